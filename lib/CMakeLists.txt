@@ -1,0 +1,29 @@
+find_package(ZLIB REQUIRED)
+pkg_check_modules(Highway REQUIRED IMPORTED_TARGET libhwy)
+pkg_check_modules(Isal REQUIRED IMPORTED_TARGET libisal)
+pkg_check_modules(Re2 REQUIRED IMPORTED_TARGET re2)
+pkg_check_modules(XxHash REQUIRED IMPORTED_TARGET libxxhash)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(ckpt STATIC ${sources})
+add_library(ckpt::ckpt ALIAS ckpt)
+ckpt_enable_warnings(ckpt)
+target_compile_features(ckpt PUBLIC cxx_std_20)
+target_include_directories(ckpt PUBLIC include PRIVATE src)
+target_link_libraries(ckpt PRIVATE
+  ckpt_proto fmt::fmt nlohmann_json::nlohmann_json Threads::Threads ZLIB::ZLIB
+  PkgConfig::Highway PkgConfig::Isal PkgConfig::Re2 PkgConfig::XxHash)
+
+set_source_files_properties(src/io/workers.cpp PROPERTIES
+  COMPILE_DEFINITIONS CKPT_VERSION="${PROJECT_VERSION}")
+# The compiler may turn a choice between floats into a vector select only if none of them traps.
+file(GLOB kernels src/kernels/*.cpp)
+set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+
+# Some builds of xxHash can choose AVX2 or AVX-512 at run time, which doubles its speed.
+include(CheckCXXSymbolExists)
+set(CMAKE_REQUIRED_LIBRARIES PkgConfig::XxHash)
+check_cxx_symbol_exists(XXH3_128bits_dispatch xxh_x86dispatch.h CKPT_XXHASH_DISPATCH)
+if(CKPT_XXHASH_DISPATCH)
+  set_source_files_properties(src/ops/scan.cpp PROPERTIES COMPILE_DEFINITIONS CKPT_XXHASH_DISPATCH)
+endif()

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "ckpt/checkpoint.h"
+#include "ckpt/runtime.h"
+
+namespace ckpt {
+
+struct TensorInfo {
+  std::string name;
+  std::string dtype;           ///< Empty if the file does not say.
+  std::optional<Shape> shape;  ///< Unset if the file does not say.
+  std::uint64_t bytes = 0;
+  std::string layout;                  ///< "dense", "quantized", "sparse_coo", "meta" and so on.
+  std::optional<std::string> same_as;  ///< The first name of the same view.
+  std::string internal_name;           ///< Paddle's other name for it; may be empty.
+};
+
+struct Summary {
+  std::vector<TensorInfo> tensors;
+  std::uint64_t total_bytes = 0;  ///< Tied tensors count once.
+  std::uint64_t values = 0;       ///< Plain values.
+  /// What loading it in Python would import, beyond the format's own helpers.
+  std::vector<std::string> foreign_classes;
+  /// Facts about the file, such as its pickle protocol or its PyText version.
+  std::vector<std::pair<std::string, std::string>> properties;
+  std::vector<std::pair<std::string, std::string>> metadata;  ///< Of safetensors.
+};
+
+/// Reads no tensor data.
+Summary summarize(const Checkpoint& checkpoint);
+
+/// Calls `visit` for each plain value. The views last for that call.
+void for_each_value(const Checkpoint& checkpoint,
+                    const std::function<void(std::string_view name, std::string_view type,
+                                             std::string_view json)>& visit);
+
+/// Of a tensor's finite values; of their magnitudes if it is complex. NaN if there are none.
+struct Statistics {
+  double min = 0;
+  double max = 0;
+  double mean = 0;
+  double standard_deviation = 0;  ///< Of the population, as in NumPy.
+  std::uint64_t nans = 0;
+  std::uint64_t infinities = 0;
+  std::vector<std::uint64_t> histogram;  ///< Equal bins from `min` to `max`.
+};
+
+/// One entry for each of `Summary::tensors`; unset where the elements are not plain numbers.
+std::vector<std::optional<Statistics>> statistics(const Checkpoint& checkpoint,
+                                                  const Runtime& runtime = {});
+
+enum class ShowAs { text, json };
+
+/// The value of that name. As text, a tensor is printed as NumPy would, and anything else as
+/// indented JSON. As JSON, a tensor is nested arrays, and a large one is a limit error.
+std::string show(const Checkpoint& checkpoint, std::string_view name, ShowAs as = ShowAs::text);
+
+}  // namespace ckpt

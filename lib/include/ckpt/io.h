@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ckpt/checkpoint.h"
+#include "ckpt/runtime.h"
+
+namespace ckpt {
+
+/// Which of a Paddle tensor's two names to use: `fc.weight` or `linear_0.w_0`.
+enum class PaddleNames { automatic, structured, internal };
+
+struct OpenOptions {
+  std::string format;   ///< Empty: recognise it by content.
+  std::string spec;     ///< A JSON file describing OneFlow variables that have no `meta`.
+  std::string program;  ///< The program that names the records of a Paddle tensor stream.
+  bool allow_unfinished = false;
+  PaddleNames paddle_names = PaddleNames::automatic;  ///< Automatic: as the file is keyed.
+};
+
+/// Reads the index of a file, folder or prefix, or of standard input for "-". No tensor data is
+/// read and nothing in the file is run.
+Checkpoint open(const std::string& path, const OpenOptions& options = {});
+
+/// What to do with tied tensors in a format that cannot share data between names.
+enum class Tied { copy, once };
+
+struct SaveOptions {
+  std::string format;           ///< Empty: chosen by the path's suffix.
+  std::optional<int> protocol;  ///< The pickle protocol, 2 to 4.
+  bool force = false;           ///< Replace an existing checkpoint.
+  bool verify = false;          ///< Read the output back before it takes its name.
+  bool dry_run = false;         ///< Check and plan only.
+  bool sync = true;             ///< Flush to disk. The save is atomic either way.
+  std::string manifest;         ///< Also write a manifest to this file.
+  std::uint64_t max_shard_size = 0;
+  Tied tied = Tied::copy;
+  std::map<std::string, std::string> metadata;  ///< For safetensors.
+  std::vector<std::string> optimizer;           ///< Globs of what belongs in a `.pdopt`.
+  std::string program;                          ///< A program file to write beside the tensors.
+  PaddleNames paddle_names = PaddleNames::automatic;  ///< Automatic: as the format needs.
+};
+
+/// One way in which a checkpoint is not what it should be.
+struct Finding {
+  /// "missing", "unexpected", "shape", "dtype", "value", "non-finite", "all-zero", "checksum",
+  /// "damaged", "unfinished" or "empty".
+  std::string kind;
+  std::string name;
+  std::string message;
+  std::string hint = {};  ///< A likely cause; may be empty.
+  std::optional<std::uint64_t> mismatched = {};
+  std::optional<double> max_abs = {};
+  std::optional<Shape> first_index = {};
+  std::optional<Shape> max_index = {};  ///< Where `max_abs` is.
+};
+
+struct WrittenFile {
+  std::string path;
+  std::uint64_t bytes = 0;
+};
+
+struct SaveReport {
+  std::string path;
+  std::string format;
+  std::uint64_t tensors = 0;
+  std::uint64_t total_bytes = 0;  ///< Of tensor data.
+  std::uint64_t dropped = 0;      ///< Values left out on request.
+  std::vector<WrittenFile> files;
+  std::vector<Warning> warnings;
+  /// What `SaveOptions::verify` found. If there is anything here, nothing was saved.
+  std::vector<Finding> findings;
+};
+
+/// Writes a checkpoint that equals `checkpoint` and loads in the format's framework, or throws and
+/// leaves the old one whole. "-" is standard output.
+SaveReport save(const Checkpoint& checkpoint, const std::string& path,
+                const SaveOptions& options = {}, const Runtime& runtime = {});
+
+struct FormatInfo {
+  std::string name;
+  std::string description;
+  std::vector<std::string> suffixes;  ///< Output paths that choose it; "/" stands for a folder.
+  std::vector<DType> dtypes;
+  bool writable = false;
+};
+
+std::vector<FormatInfo> formats();
+
+}  // namespace ckpt

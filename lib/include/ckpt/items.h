@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "ckpt/io.h"
+
+namespace ckpt {
+
+/// The parts of a checkpoint, in the notation of `ckpt save`.
+struct Items {
+  std::vector<std::string> items;  ///< "w=w.npy", "b=zeros:float32:4", "other.pt"
+  std::vector<std::string> files;  ///< JSON files that list further items.
+  std::vector<std::string> sets;   ///< "epoch=3", "config=@config.json"
+  std::uint64_t seed = 0;          ///< For "random:" items.
+};
+
+/// Builds a checkpoint from its parts. Those that are checkpoints are opened with `options`.
+Checkpoint assemble(const Items& items, const OpenOptions& options = {});
+
+}  // namespace ckpt

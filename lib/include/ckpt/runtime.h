@@ -1,0 +1,24 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <string_view>
+
+namespace ckpt {
+
+/// The library's version, as "MAJOR.MINOR.PATCH".
+std::string_view version();
+
+/// How long work is run. No result depends on it.
+struct Runtime {
+  /// Worker threads; 0 suits the machine. At most 32 are used, to keep the memory bound.
+  unsigned threads = 0;
+  /// Told how many bytes of a phase are done. Called from workers, one call at a time.
+  std::function<void(std::string_view phase, std::uint64_t done, std::uint64_t total)> progress =
+      {};
+  /// Once this is true, work stops, cleans up and throws. A signal handler may set it.
+  const std::atomic<bool>* cancelled = nullptr;
+};
+
+}  // namespace ckpt

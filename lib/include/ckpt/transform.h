@@ -1,0 +1,58 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ckpt/checkpoint.h"
+
+namespace ckpt {
+
+enum class Preset {
+  unset,  ///< Like `none`, but saving across frameworks remarks on it.
+  none,
+  torch_to_paddle,
+  paddle_to_torch,
+};
+
+struct CastRule {
+  DType to = DType::float32;
+  std::string glob = {};           ///< Empty: every name.
+  std::optional<DType> from = {};  ///< Unset: every dtype of the same family as `to`.
+};
+
+/// Steps that are applied in this order, each to the names that the one before left.
+/// The manual's page on commands describes them under the flags of the same names.
+struct Transforms {
+  std::optional<std::string> root;
+  bool state_dict = false;
+  std::vector<std::string> include;
+  std::vector<std::string> exclude;
+  bool tensors_only = false;
+  std::vector<std::string> strip_prefix;
+  std::string add_prefix;
+  std::vector<std::string> rename;  ///< "REGEX=REPLACEMENT"
+  Preset preset = Preset::unset;
+  std::vector<std::string> transpose;
+  std::vector<std::string> no_transpose;
+  std::vector<CastRule> casts;  ///< The last one that matches wins.
+  /// A checkpoint whose names, shapes and dtypes the result must have. Not owned.
+  const Checkpoint* like = nullptr;
+  bool drop_tied = false;  ///< Keep only the first name of tied tensors.
+
+  bool allow_overflow = false;
+  bool allow_unmatched = false;
+};
+
+/// Something that a transform did or chose not to do.
+struct Decision {
+  std::string name;
+  std::string action;  ///< "transpose", "keep", "rename", "drop", "add" or "cast"
+  std::string reason;
+};
+
+/// Changes `checkpoint` lazily: data is cast and transposed when it is read, so that is when an
+/// overflow is thrown. If this throws, the checkpoint is valid but partly transformed.
+std::vector<Decision> transform(Checkpoint& checkpoint, const Transforms& transforms);
+
+}  // namespace ckpt

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ckpt/io.h"
+
+namespace ckpt {
+
+/// Floating values agree when |actual - expected| <= absolute + relative * |expected|.
+struct Tolerance {
+  double absolute = 0;
+  double relative = 0;
+};
+
+struct VerifyOptions {
+  std::optional<Tolerance> tolerance;  ///< Unset: the same dtypes and bits.
+  bool finite = false;
+  std::vector<std::string> nonzero;  ///< Globs of tensors that must not be all zeros.
+  std::string manifest;              ///< A manifest to check against.
+  std::string write_manifest;        ///< A manifest to write if nothing is found.
+  bool allow_unmatched = false;
+};
+
+struct VerifyReport {
+  std::uint64_t compared = 0;  ///< Tensors and plain values.
+  std::uint64_t total_bytes = 0;
+  bool checksummed = false;       ///< Whether the data had checksums to check.
+  std::vector<Finding> findings;  ///< Worst first.
+  std::vector<Warning> warnings;
+};
+
+/// Reads every byte and checks all that the format records. Damage is a finding, not an exception.
+VerifyReport verify(const Checkpoint& checkpoint, const VerifyOptions& options = {},
+                    const Runtime& runtime = {});
+
+/// Lists every difference between two checkpoints. The other checks apply to `actual`.
+VerifyReport verify(const Checkpoint& expected, const Checkpoint& actual,
+                    const VerifyOptions& options = {}, const Runtime& runtime = {});
+
+struct RoundTripOptions {
+  /// Empty: every format that can hold the checkpoint. A named one that cannot is an error.
+  std::vector<std::string> formats;
+  std::string work_dir;  ///< Empty: the system's folder for large temporary files.
+};
+
+struct RoundTrip {
+  std::string format;
+  std::string status;  ///< "passed", "failed" or "skipped"
+  std::string reason;
+  std::vector<Finding> findings;
+};
+
+/// Writes the checkpoint in each format, reads it back, compares and cleans up.
+std::vector<RoundTrip> round_trip(const Checkpoint& checkpoint, const RoundTripOptions& options,
+                                  const Runtime& runtime = {});
+
+}  // namespace ckpt

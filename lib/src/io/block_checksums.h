@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "io/output_plan.h"
+
+namespace ckpt {
+
+/// Works out a file's CRCs from blocks that are filled in parallel, and writes them into it.
+class BlockChecksums {
+ public:
+  struct Piece {
+    std::size_t range = 0;
+    std::uint32_t crc = 0;
+    std::uint64_t size = 0;
+  };
+
+  explicit BlockChecksums(const Content& content);
+
+  /// The slow part. Any block, from any thread.
+  std::vector<Piece> measure(std::uint64_t offset, std::span<const std::byte> block) const;
+  /// Each block in turn. A field always lies after its range, so its CRC is complete by then.
+  void fill_in(std::uint64_t offset, std::span<std::byte> block, const std::vector<Piece>& pieces);
+
+ private:
+  const Content& content_;
+  std::vector<std::uint32_t> crcs_;
+};
+
+}  // namespace ckpt

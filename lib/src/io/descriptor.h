@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+namespace ckpt {
+
+/// An open file. Its operations retry when they are cut short, and throw I/O errors naming `label`.
+class Descriptor {
+ public:
+  Descriptor() = default;
+  /// Takes over `number`, which may be -1.
+  Descriptor(int number, std::string label) : number_(number), label_(std::move(label)) {}
+  Descriptor(Descriptor&& other) noexcept;
+  Descriptor& operator=(Descriptor&& other) noexcept;
+  ~Descriptor();
+
+  static Descriptor open(const std::string& path, int flags);
+
+  int number() const { return number_; }
+  bool is_open() const { return number_ >= 0; }
+
+  void read_at(std::span<std::byte> out, std::uint64_t offset) const;
+  /// Turns direct output off if the file system refuses it.
+  void write_at(std::span<const std::byte> data, std::uint64_t offset) const;
+  void flush() const;
+  /// Reports what only closing finds out, as on NFS.
+  void close();
+
+ private:
+  int number_ = -1;
+  std::string label_;
+};
+
+}  // namespace ckpt

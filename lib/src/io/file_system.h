@@ -1,0 +1,46 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+namespace ckpt {
+
+/// The system calls that move data or change the disk. Each returns what the call does and sets
+/// `errno`. Tests put a subclass in its place to inject faults.
+class FileSystem {
+ public:
+  virtual ~FileSystem() = default;
+  virtual int open(const std::string& path, int flags);
+  virtual int close(int descriptor);
+  virtual ssize_t read_at(int descriptor, std::span<std::byte> out, std::uint64_t offset);
+  virtual ssize_t write_at(int descriptor, std::span<const std::byte> data, std::uint64_t offset);
+  virtual ssize_t write(int descriptor, std::span<const std::byte> data);
+  virtual int allocate(int descriptor, std::uint64_t size);
+  virtual int truncate(int descriptor, std::uint64_t size);
+  virtual int flush(int descriptor);
+  virtual int flush_file_system(int descriptor);
+  virtual int make_folder(const std::string& path);
+  virtual int rename(const std::string& from, const std::string& to, unsigned flags);
+  /// A file or an empty folder.
+  virtual int remove(const std::string& path);
+};
+
+FileSystem& file_system();
+
+/// Puts another file system in use while it lives.
+class FileSystemOverride {
+ public:
+  explicit FileSystemOverride(FileSystem& replacement);
+  FileSystemOverride(const FileSystemOverride&) = delete;
+  FileSystemOverride& operator=(const FileSystemOverride&) = delete;
+  ~FileSystemOverride();
+
+ private:
+  FileSystem* previous_;
+};
+
+}  // namespace ckpt

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ckpt/tensor.h"
+#include "io/folders.h"
+
+namespace ckpt {
+
+/// A folder as its last committed save left it: a journal counts as applied, and the hidden files
+/// of saves are not there.
+class FolderView {
+ public:
+  /// `real_path` is where the folder is now, if a journal in its parent has yet to move it.
+  explicit FolderView(std::string path, std::string real_path = {});
+
+  const std::string& path() const { return path_; }
+  /// Where an entry, or a path below one, really is.
+  std::string locate(std::string_view relative) const;
+  PathType type(std::string_view relative) const { return path_type(locate(relative)); }
+  bool has_file(std::string_view relative) const { return type(relative) == PathType::file; }
+  SourcePtr open(std::string_view relative) const;
+  /// Sorted.
+  std::vector<std::string> names() const;
+
+ private:
+  std::string path_;
+  std::string real_path_;
+  std::string staged_;
+  std::set<std::string, std::less<>> installs_;
+  std::set<std::string, std::less<>> removals_;
+};
+
+}  // namespace ckpt

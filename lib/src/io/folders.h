@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace ckpt {
+
+enum class PathType { missing, file, folder, other };
+
+/// Follows symbolic links. Throws if the system will not say.
+PathType path_type(const std::string& path);
+/// True for a dangling symbolic link too.
+bool entry_exists(const std::string& path);
+/// Where a chain of symbolic links at `path` ends, whether or not something is there.
+std::string follow_links(std::string path);
+bool is_same_file(const std::string& first, const std::string& second);
+
+/// Sorted names.
+std::vector<std::string> list_folder(const std::string& path);
+
+/// Makes a folder and its parents. Returns those that were new, outermost first.
+std::vector<std::string> make_folders(const std::string& path);
+void flush_folder(const std::string& path);
+/// Follows no links, and ignores failures: what stays is swept up by a later save.
+void remove_tree(const std::string& path) noexcept;
+
+/// Like `rename`, but fails with EEXIST if something is at `to`.
+int rename_without_replacing(const std::string& from, const std::string& to);
+
+/// $TMPDIR, or else a folder that is on a disk: /tmp is often memory.
+std::string temporary_folder();
+
+}  // namespace ckpt

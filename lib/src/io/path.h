@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace ckpt {
+
+constexpr std::string_view kStandardStream = "-";
+
+std::string join_path(std::string_view folder, std::string_view name);
+std::string without_trailing_slashes(std::string_view path);
+/// "." for a bare name.
+std::string parent_of(std::string_view path);
+std::string base_name(std::string_view path);
+/// `path` without `suffix`, if it ends with it.
+std::string without_suffix(std::string_view path, std::string_view suffix);
+
+/// Whether a path taken from a file stays inside the folder that it is joined to.
+bool stays_inside(std::string_view relative_path);
+/// Why `name` cannot be one entry of a folder; empty if it can.
+std::string_view file_name_problem(std::string_view name);
+
+}  // namespace ckpt

@@ -1,0 +1,289 @@
+#include "io/write_engine.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <condition_variable>
+
+#include "io/block_checksums.h"
+#include "io/descriptor.h"
+#include "io/file_system.h"
+#include "io/folders.h"
+#include "io/path.h"
+#include "io/workers.h"
+#include "model/bytes.h"
+#include "model/limits.h"
+
+namespace ckpt {
+namespace {
+
+constexpr std::uint64_t kDirectAlignment = 4 * kKiB;
+// Direct output spares the copy into the page cache, but small files gain nothing from it.
+constexpr std::uint64_t kSmallestDirectFile = kMiB;
+// Workers sleep during direct writes, so the disk needs more of them than there are cores.
+constexpr unsigned kFewestDirectWorkers = 4;
+// Past this, one flush of the file system is several times faster than one for each file.
+constexpr std::size_t kMostFilesFlushedSingly = 64;
+
+/// Lets the blocks of one file through a section in order.
+class Turns {
+ public:
+  /// False if an earlier block failed, so that this turn will never come.
+  bool wait_for(std::uint64_t turn) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return next_ == turn || abandoned_; });
+    return !abandoned_;
+  }
+  void pass() {
+    change([&] { ++next_; });
+  }
+  void abandon() {
+    change([&] { abandoned_ = true; });
+  }
+
+ private:
+  template <class Change>
+  void change(Change&& apply) {
+    const std::lock_guard lock(mutex_);
+    apply();
+    changed_.notify_all();
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::uint64_t next_ = 0;
+  bool abandoned_ = false;
+};
+
+/// Produces the finished blocks of one content.
+class BlockFiller {
+ public:
+  BlockFiller(const Content& content, std::size_t block_size)
+      : content_(content), block_size_(block_size), checksums_(content) {}
+
+  static std::uint64_t block_count(const Content& content, std::size_t block_size) {
+    return std::max<std::uint64_t>(divide_up(content.size(), block_size), 1);
+  }
+
+  std::span<std::byte> block_in(std::byte* buffer, std::uint64_t index) const {
+    return {buffer, std::min<std::uint64_t>(block_size_, content_.size() - index * block_size_)};
+  }
+
+  /// Runs `in_order`, if given, in block order. False if another block failed.
+  bool fill(std::uint64_t index, std::span<std::byte> block,
+            const std::function<void()>& in_order = {}) {
+    try {
+      const std::uint64_t offset = index * block_size_;
+      content_.read(offset, block);
+      if (!in_order && content_.checksum_ranges().empty()) return true;
+      const auto pieces = checksums_.measure(offset, block);
+      if (!turns_.wait_for(index)) return false;
+      checksums_.fill_in(offset, block, pieces);
+      if (in_order) in_order();
+      turns_.pass();
+      return true;
+    } catch (...) {
+      turns_.abandon();
+      throw;
+    }
+  }
+
+ private:
+  const Content& content_;
+  std::size_t block_size_;
+  BlockChecksums checksums_;
+  Turns turns_;
+};
+
+/// One file being written. Whoever has a block first creates it; whoever is done last closes it.
+class OutputFile {
+ public:
+  OutputFile(const PlannedFile& planned, const WriteTarget& target, std::size_t block_size)
+      : planned_(planned),
+        target_(target),
+        block_size_(block_size),
+        filler_(planned.content, block_size),
+        blocks_left_(BlockFiller::block_count(planned.content, block_size)) {}
+
+  /// Returns the bytes written.
+  std::size_t write_block(std::uint64_t index, std::byte* buffer, bool flush_singly) {
+    const std::span<std::byte> block = filler_.block_in(buffer, index);
+    if (!filler_.fill(index, block)) return 0;
+    create();
+    const std::size_t padded = direct_ ? round_up(block.size(), kDirectAlignment) : block.size();
+    std::fill(buffer + block.size(), buffer + padded, std::byte{0});
+    file_.write_at({buffer, padded}, index * block_size_);
+    if (--blocks_left_ == 0) finish(flush_singly);
+    return block.size();
+  }
+
+ private:
+  std::string shown() const { return join_path(target_.shown, planned_.path); }
+
+  void create() {
+    const std::lock_guard lock(mutex_);
+    if (file_.is_open()) return;
+    const std::string path = join_path(target_.folder, planned_.path);
+    const std::uint64_t size = planned_.content.size();
+    const int number = open_in_its_folder(path);
+    if (number < 0) fail_system("create", shown(), errno);
+    file_ = Descriptor(number, shown());
+    if (size < kSmallestDirectFile) return;
+    direct_ = target_.flush && ::fcntl(number, F_SETFL, O_DIRECT) == 0;
+    // Reserving fails early on a full disk, and lets direct writes run side by side.
+    const std::uint64_t reserved = direct_ ? round_up(size, kDirectAlignment) : size;
+    if (file_system().allocate(number, reserved) != 0 &&
+        (errno == ENOSPC || errno == EDQUOT || errno == EFBIG)) {
+      fail_system("write", shown(), errno);
+    }
+  }
+
+  int open_in_its_folder(const std::string& path) const {
+    constexpr int kFlags = O_WRONLY | O_CREAT | O_EXCL;
+    const int number = file_system().open(path, kFlags);
+    if (number >= 0 || errno != ENOENT) return number;
+    if (file_system().make_folder(parent_of(path)) != 0 && errno != EEXIST) return -1;
+    return file_system().open(path, kFlags);
+  }
+
+  void finish(bool flush_singly) {
+    const std::uint64_t size = planned_.content.size();
+    if (direct_ && size % kDirectAlignment != 0 &&
+        file_system().truncate(file_.number(), size) != 0) {
+      fail_system("write", shown(), errno);
+    }
+    if (flush_singly) file_.flush();
+    file_.close();
+    if (flush_singly && planned_.path.find('/') != std::string::npos) {
+      flush_folder(parent_of(join_path(target_.folder, planned_.path)));
+    }
+  }
+
+  const PlannedFile& planned_;
+  const WriteTarget& target_;
+  std::size_t block_size_;
+  BlockFiller filler_;
+  std::atomic<std::uint64_t> blocks_left_;
+  std::mutex mutex_;
+  Descriptor file_;
+  bool direct_ = false;
+};
+
+/// Writes a run of files, keeping state only for those that are under way.
+class FileSetWriter {
+ public:
+  FileSetWriter(const WriteTarget& target, const Runtime& runtime, Progress& progress,
+                bool flush_singly)
+      : target_(target),
+        runtime_(runtime),
+        progress_(progress),
+        flush_singly_(flush_singly),
+        block_size_(block_size_for(worker_count(runtime))),
+        buffers_(block_size_ * worker_count(runtime)) {}
+
+  void write(std::span<const PlannedFile> files) {
+    std::vector<std::uint64_t> ends;
+    std::uint64_t blocks = 0;
+    for (const PlannedFile& file : files) {
+      ends.push_back(blocks += BlockFiller::block_count(file.content, block_size_));
+    }
+    parallel_for(runtime_, blocks, [&](std::size_t task, unsigned worker) {
+      const auto at =
+          static_cast<std::size_t>(std::upper_bound(ends.begin(), ends.end(), task) - ends.begin());
+      const std::uint64_t first = at == 0 ? 0 : ends[at - 1];
+      const auto file = claim(files[at], ends[at] - first);
+      progress_.advance(
+          file->write_block(task - first, buffers_.data() + worker * block_size_, flush_singly_));
+    });
+  }
+
+ private:
+  std::shared_ptr<OutputFile> claim(const PlannedFile& planned, std::uint64_t blocks) {
+    const std::lock_guard lock(mutex_);
+    auto& [file, claimed] = under_way_[&planned];
+    if (!file) file = std::make_shared<OutputFile>(planned, target_, block_size_);
+    std::shared_ptr<OutputFile> result = file;
+    if (++claimed == blocks) under_way_.erase(&planned);
+    return result;
+  }
+
+  const WriteTarget& target_;
+  const Runtime& runtime_;
+  Progress& progress_;
+  bool flush_singly_;
+  std::size_t block_size_;
+  Buffer buffers_;
+  std::mutex mutex_;
+  std::map<const PlannedFile*, std::pair<std::shared_ptr<OutputFile>, std::uint64_t>> under_way_;
+};
+
+// Network and FUSE file systems may return from syncfs with data still unwritten.
+bool can_flush_as_a_whole(const Descriptor& folder) {
+  struct statfs status {};
+  if (::fstatfs(folder.number(), &status) != 0) return false;
+  const auto type = static_cast<unsigned long>(status.f_type);
+  return type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC ||
+         type == F2FS_SUPER_MAGIC || type == TMPFS_MAGIC || type == OVERLAYFS_SUPER_MAGIC;
+}
+
+}  // namespace
+
+void write_files(const OutputPlan& plan, const WriteTarget& target, const Runtime& runtime) {
+  std::uint64_t total = 0;
+  for (const PlannedFile& file : plan) total += file.content.size();
+  Runtime writers = runtime;
+  if (runtime.threads == 0 && target.flush && total >= kSmallestDirectFile * plan.size()) {
+    writers.threads = std::max(worker_count(runtime), kFewestDirectWorkers);
+  }
+  // Opened first: syncfs reports the write errors since then.
+  const int number = file_system().open(target.folder, O_RDONLY | O_DIRECTORY);
+  if (number < 0) fail_system("write", target.shown, errno);
+  const Descriptor folder(number, target.shown);
+  const bool flush_at_once =
+      target.flush && plan.size() > kMostFilesFlushedSingly && can_flush_as_a_whole(folder);
+
+  Progress progress(runtime, "writing", total);
+  FileSetWriter writer(target, writers, progress, target.flush && !flush_at_once);
+  writer.write(std::span(plan).first(plan.size() - 1));
+  writer.write(std::span(plan).last(1));
+
+  if (flush_at_once && file_system().flush_file_system(number) != 0) {
+    fail_system("flush", target.shown, errno);
+  }
+  if (target.flush) folder.flush();
+}
+
+void write_stream(const Content& content, const StreamSink& sink, const Runtime& runtime,
+                  const std::function<void()>& before_last_block) {
+  const std::size_t block_size = block_size_for(worker_count(runtime));
+  const Buffer buffers(block_size * worker_count(runtime));
+  const std::uint64_t blocks = BlockFiller::block_count(content, block_size);
+  BlockFiller filler(content, block_size);
+  Progress progress(runtime, "writing", content.size());
+  parallel_for(runtime, blocks, [&](std::size_t index, unsigned worker) {
+    const std::span<std::byte> block = filler.block_in(buffers.data() + worker * block_size, index);
+    filler.fill(index, block, [&] {
+      if (index + 1 == blocks) before_last_block();
+      sink(block);
+      progress.advance(block.size());
+    });
+  });
+}
+
+StreamSink standard_output_sink(const Runtime& runtime) {
+  if (::isatty(STDOUT_FILENO) != 0) fail_usage("'-' means standard output, which is a terminal");
+  return [&runtime](std::span<const std::byte> data) {
+    while (!data.empty()) {
+      throw_if_cancelled(runtime);
+      const ssize_t count = file_system().write(STDOUT_FILENO, data);
+      if (count < 0 && errno != EINTR) fail_system("write", "standard output", errno);
+      if (count > 0) data = data.subspan(static_cast<std::size_t>(count));
+    }
+  };
+}
+
+}  // namespace ckpt

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include "ckpt/checkpoint.h"
+#include "model/graph.h"
+
+namespace ckpt {
+
+/// A framework's description of the network, which travels beside the tensors.
+struct Program {
+  enum class Language { mlir, paddle_protobuf, paddle_json };
+  Language language = Language::mlir;
+  std::string format;  ///< The one that it is copied within.
+  std::string path;
+  SourcePtr bytes;
+};
+
+using TextPairs = std::vector<std::pair<std::string, std::string>>;
+
+/// What a `Checkpoint` holds.
+struct Contents {
+  Graph graph;
+  Value root = kAbsent;
+
+  std::string path;
+  std::string format;
+  Framework framework = Framework::none;
+  TextPairs properties;
+  TextPairs metadata;
+  std::vector<std::string> foreign_classes;
+  std::vector<Warning> warnings;
+
+  std::optional<Program> program;
+  /// Further files that go with the program, by the name or suffix that the format gives them.
+  std::vector<std::pair<std::string, SourcePtr>> companions;
+  /// Every record of the files that has a CRC, used by a tensor or not.
+  std::vector<std::shared_ptr<const ChecksummedSource>> checksums;
+  /// Folders among its inputs that lack their marker, unless the user accepted that.
+  std::vector<std::string> unfinished;
+
+  /// The keys of the dict whose items are at `top_keys_of`, for finding clashes while building.
+  std::unordered_set<std::string> top_keys;
+  const Value* top_keys_of = nullptr;
+
+  std::uint64_t dropped = 0;
+  bool orientation_chosen = false;  ///< The user said whether to transpose weights.
+
+  void warn(std::string kind, std::string name, std::string message) {
+    warnings.push_back({std::move(kind), std::move(name), std::move(message)});
+  }
+
+  /// Copies in the graph of a part, and what is known about it. Returns the part's root.
+  Value absorb(const Contents& part);
+};
+
+Contents& contents_of(Checkpoint& checkpoint);
+const Contents& contents_of(const Checkpoint& checkpoint);
+
+void warn_of_stray(Contents& contents, const std::string& relative_path);
+
+/// The value of `key`; null if there is none.
+const std::string* find_pair(const TextPairs& pairs, std::string_view key);
+
+}  // namespace ckpt

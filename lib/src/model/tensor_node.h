@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "model/tensor.h"
+
+namespace ckpt {
+
+/// A node of a `Graph`.
+enum class Value : std::uint32_t {};
+constexpr Value kAbsent{0};
+
+enum class Layout : std::uint8_t {
+  dense,
+  quantized,  ///< The view holds the integers, and `details` the scales and zero points.
+  sparse,     ///< No storage: `details` is the call that rebuilds it from other tensors.
+  nested,     ///< Likewise.
+  meta,       ///< Likewise, but there is no data at all.
+  untyped,    ///< Bytes whose dtype and shape are recorded nowhere.
+  numpy_raw,  ///< Bytes of NumPy strings, dates or records: `details` is (descr, fortran, shape).
+};
+
+class ChecksummedSource;
+
+/// A tensor with the annotations that formats keep beside it.
+struct TensorNode {
+  Tensor view;
+  Layout layout = Layout::dense;
+  bool parameter = false;
+  bool requires_grad = false;
+  bool bare_array = false;         ///< A NumPy array among its framework's own tensors.
+  bool keep_strides = false;       ///< Its memory order was chosen in torch, so torch gets it back.
+  bool optimizer_state = false;    ///< Belongs in a `.pdopt`.
+  bool script_state = false;       ///< A parameter or buffer of a TorchScript module.
+  bool maybe_bfloat16 = false;     ///< A `u2` array in a pickle that may be Paddle's.
+  std::string internal_name = {};  ///< Paddle's `linear_0.w_0`, if it is not keyed by that.
+  std::string structured_name = {};  ///< Paddle's `fc.weight`, if it is not keyed by that.
+  Value details = kAbsent;
+  Value subclass = kAbsent;
+  Value attributes = kAbsent;                              ///< Python attributes of a torch tensor.
+  std::shared_ptr<const ChecksummedSource> checksum = {};  ///< The record that holds its data.
+};
+
+}  // namespace ckpt

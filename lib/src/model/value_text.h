@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "model/graph.h"
+
+namespace ckpt {
+
+/// Python's word for it: "int", "str", "dict".
+std::string_view type_name(const Graph& graph, Value value);
+
+/// The class of an object, or the name of a symbol.
+std::string class_name(const Graph& graph, Value value);
+
+/// A value as JSON for people and scripts to read. It is not meant to be read back.
+/// `indent` is the spaces per level; 0 gives one line.
+std::string to_json(const Graph& graph, Value value, int indent = 0);
+
+/// A leaf as one line of text that is equal for equal values and for no others.
+/// Manifests store it, so it must not change.
+std::string canonical_text(const Graph& graph, Value leaf);
+
+/// A tensor as users see it, whatever its layout.
+struct TensorFacts {
+  std::string dtype;           ///< Empty if the file does not say.
+  std::optional<Shape> shape;  ///< Unset if the file does not say.
+  std::string layout;
+  std::uint64_t bytes = 0;
+};
+
+TensorFacts facts_of(const Graph& graph, Value tensor);
+
+}  // namespace ckpt

@@ -1,0 +1,79 @@
+#include "sources/basic.h"
+
+#include <algorithm>
+
+#include "io/output_plan.h"
+#include "model/bytes.h"
+#include "model/limits.h"
+#include "model/tensor.h"
+
+namespace ckpt {
+namespace {
+
+class MemorySource final : public Source {
+ public:
+  explicit MemorySource(std::string bytes) : bytes_(std::move(bytes)) {}
+  std::uint64_t size() const override { return bytes_.size(); }
+  void read(std::uint64_t offset, std::span<std::byte> out) const override {
+    std::copy_n(bytes_of(bytes_).data() + offset, out.size(), out.data());
+  }
+
+ private:
+  std::string bytes_;
+};
+
+class Slice final : public Source {
+ public:
+  Slice(SourcePtr whole, std::uint64_t offset, std::uint64_t size)
+      : whole_(std::move(whole)), offset_(offset), size_(size) {}
+  std::uint64_t size() const override { return size_; }
+  void read(std::uint64_t offset, std::span<std::byte> out) const override {
+    whole_->read(offset_ + offset, out);
+  }
+
+ private:
+  SourcePtr whole_;
+  std::uint64_t offset_;
+  std::uint64_t size_;
+};
+
+class Joined final : public Source {
+ public:
+  explicit Joined(std::vector<SourcePtr> parts) {
+    for (SourcePtr& part : parts) content_.append(std::move(part));
+  }
+  std::uint64_t size() const override { return content_.size(); }
+  void read(std::uint64_t offset, std::span<std::byte> out) const override {
+    content_.read(offset, out);
+  }
+
+ private:
+  Content content_;
+};
+
+}  // namespace
+
+SourcePtr memory_source(std::string bytes) {
+  return std::make_shared<MemorySource>(std::move(bytes));
+}
+
+SourcePtr slice(SourcePtr whole, std::uint64_t offset, std::uint64_t size) {
+  check_range(*whole, offset, size);
+  if (size == whole->size()) return whole;
+  return std::make_shared<Slice>(std::move(whole), offset, size);
+}
+
+bool same_bytes(const Source& first, const Source& second) {
+  if (first.size() != second.size()) return false;
+  for (std::uint64_t at = 0; at < first.size(); at += kMiB) {
+    const std::uint64_t count = std::min(kMiB, first.size() - at);
+    if (read_string(first, at, count) != read_string(second, at, count)) return false;
+  }
+  return true;
+}
+
+SourcePtr joined(std::vector<SourcePtr> parts) {
+  return std::make_shared<Joined>(std::move(parts));
+}
+
+}  // namespace ckpt

@@ -1,0 +1,120 @@
+#include "sources/checksummed.h"
+
+#include <algorithm>
+
+#include "io/crc32.h"
+#include "io/workers.h"
+#include "model/text.h"
+#include "sources/element_source.h"
+
+namespace ckpt {
+namespace {
+
+// Scattered small reads, as for a transposed view, cost more to note than to read again.
+constexpr std::size_t kSmallestNoted = 32 * kKiB;
+constexpr std::uint64_t kGapTask = 4 * kMiB;
+
+}  // namespace
+
+ChecksummedSource::ChecksummedSource(SourcePtr data, std::uint32_t recorded, std::string record)
+    : data_(std::move(data)), recorded_(recorded), record_(std::move(record)) {}
+
+void ChecksummedSource::read(std::uint64_t offset, std::span<std::byte> out) const {
+  const bool worth_noting = out.size() >= std::min<std::uint64_t>(kSmallestNoted, size() / 2);
+  // In steps, so that each is still in the cache for its CRC.
+  constexpr std::size_t kStep = 256 * kKiB;
+  for (std::size_t done = 0; done < out.size(); done += kStep) {
+    const std::span<std::byte> part = out.subspan(done, std::min(kStep, out.size() - done));
+    data_->read(offset + done, part);
+    if (worth_noting) note(offset + done, part);
+  }
+}
+
+// The caller holds the mutex.
+void ChecksummedSource::list_gaps(std::uint64_t begin, std::uint64_t end,
+                                  std::vector<Gap>& gaps) const {
+  auto next = noted_.upper_bound(begin);
+  if (next != noted_.begin()) begin = std::max(begin, std::prev(next)->second.end);
+  for (; begin < end; ++next) {
+    const std::uint64_t stop = next == noted_.end() ? end : std::min(end, next->first);
+    if (begin < stop) gaps.push_back({this, begin, stop});
+    if (next == noted_.end()) break;
+    begin = next->second.end;
+  }
+}
+
+void ChecksummedSource::note(std::uint64_t offset, std::span<const std::byte> data) const {
+  std::vector<Gap> gaps;
+  std::unique_lock lock(mutex_);
+  list_gaps(offset, offset + data.size(), gaps);
+  for (const Gap& gap : gaps) {
+    lock.unlock();
+    const std::uint32_t crc = crc32_of(data.subspan(gap.begin - offset, gap.end - gap.begin));
+    lock.lock();
+    std::vector<Gap> still;
+    list_gaps(gap.begin, gap.end, still);
+    if (still.size() == 1 && still[0].begin == gap.begin && still[0].end == gap.end) {
+      insert(gap.begin, {gap.end, crc});
+    }
+  }
+}
+
+// The caller holds the mutex.
+void ChecksummedSource::insert(std::uint64_t begin, Stretch stretch) const {
+  if (const auto after = noted_.find(stretch.end); after != noted_.end()) {
+    stretch = {after->second.end,
+               crc32_joined(stretch.crc, after->second.crc, after->second.end - after->first)};
+    noted_.erase(after);
+  }
+  const auto next = noted_.lower_bound(begin);
+  if (next != noted_.begin() && std::prev(next)->second.end == begin) {
+    Stretch& before = std::prev(next)->second;
+    before = {stretch.end, crc32_joined(before.crc, stretch.crc, stretch.end - begin)};
+  } else {
+    noted_.emplace_hint(next, begin, stretch);
+  }
+}
+
+std::string ChecksummedSource::mismatch_message() const {
+  return fmt::format("checksum mismatch: the data of record {} does not match its CRC-32",
+                     quote(record_));
+}
+
+bool ChecksummedSource::matches() const {
+  const std::lock_guard lock(mutex_);
+  return (noted_.empty() ? 0 : noted_.begin()->second.crc) == recorded_;
+}
+
+std::vector<const ChecksummedSource*> ChecksummedSource::find_damaged(
+    const std::vector<const ChecksummedSource*>& sources, const Runtime& runtime) {
+  // One round does it, unless another thread's reads get in the way of our notes.
+  while (true) {
+    std::vector<Gap> gaps;
+    std::uint64_t total = 0;
+    for (const ChecksummedSource* source : sources) {
+      const std::lock_guard lock(source->mutex_);
+      for (std::uint64_t at = 0; at < source->size(); at += kGapTask) {
+        source->list_gaps(at, std::min(at + kGapTask, source->size()), gaps);
+      }
+    }
+    if (gaps.empty()) break;
+    for (const Gap& gap : gaps) total += gap.end - gap.begin;
+    Progress progress(runtime, "checking", total);
+    parallel_for(runtime, gaps.size(), [&](std::size_t index, unsigned) {
+      const Gap& gap = gaps[index];
+      const auto scratch = make_scratch(kScratchBytes);
+      for (std::uint64_t at = gap.begin; at < gap.end; at += kScratchBytes) {
+        const std::span<std::byte> part(scratch.get(),
+                                        std::min<std::uint64_t>(kScratchBytes, gap.end - at));
+        gap.source->data_->read(at, part);
+        gap.source->note(at, part);
+      }
+      progress.advance(gap.end - gap.begin);
+    });
+  }
+  std::vector<const ChecksummedSource*> damaged = sources;
+  std::erase_if(damaged, [](const ChecksummedSource* source) { return source->matches(); });
+  return damaged;
+}
+
+}  // namespace ckpt

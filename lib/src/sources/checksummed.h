@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "ckpt/runtime.h"
+#include "ckpt/tensor.h"
+
+namespace ckpt {
+
+/// Data with a recorded CRC-32. It notes the CRC of each range that is read, so that checking it
+/// afterwards costs only the ranges that nobody read.
+class ChecksummedSource final : public Source {
+ public:
+  ChecksummedSource(SourcePtr data, std::uint32_t recorded, std::string record);
+
+  std::uint64_t size() const override { return data_->size(); }
+  void read(std::uint64_t offset, std::span<std::byte> out) const override;
+
+  std::string mismatch_message() const;
+
+  /// Reads what is still unread of each, and returns those whose data does not match its CRC.
+  static std::vector<const ChecksummedSource*> find_damaged(
+      const std::vector<const ChecksummedSource*>& sources, const Runtime& runtime);
+
+ private:
+  struct Stretch {
+    std::uint64_t end = 0;
+    std::uint32_t crc = 0;
+  };
+  struct Gap {
+    const ChecksummedSource* source;
+    std::uint64_t begin;
+    std::uint64_t end;
+  };
+
+  void list_gaps(std::uint64_t begin, std::uint64_t end, std::vector<Gap>& gaps) const;
+  void note(std::uint64_t offset, std::span<const std::byte> data) const;
+  void insert(std::uint64_t begin, Stretch stretch) const;
+  bool matches() const;
+
+  SourcePtr data_;
+  std::uint32_t recorded_;
+  std::string record_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::uint64_t, Stretch> noted_;  // By where they begin; none touch.
+};
+
+}  // namespace ckpt

@@ -1,0 +1,159 @@
+#include "sources/elementwise.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "kernels/cast.h"
+#include "model/bytes.h"
+#include "model/tensor.h"
+#include "model/text.h"
+#include "sources/basic.h"
+#include "sources/element_source.h"
+
+namespace ckpt {
+namespace {
+
+template <class T, class Change>
+void change_each(std::byte* data, std::size_t count, Change change) {
+  for (std::size_t i = 0; i < count; ++i) {
+    store(data + i * sizeof(T), static_cast<T>(change(load<T>(data + i * sizeof(T)))));
+  }
+}
+
+class ByteSwapped final : public ElementSource {
+ public:
+  ByteSwapped(SourcePtr storage, std::size_t width)
+      : ElementSource(storage->size() / width, width), storage_(std::move(storage)) {}
+
+ private:
+  void read_elements(std::uint64_t first, std::size_t count, std::byte* out) const override {
+    storage_->read(first * element_size(), {out, count * element_size()});
+    if (element_size() == 2) {
+      change_each<std::uint16_t>(out, count, [](auto x) { return __builtin_bswap16(x); });
+    } else if (element_size() == 4) {
+      change_each<std::uint32_t>(out, count, [](auto x) { return __builtin_bswap32(x); });
+    } else {
+      change_each<std::uint64_t>(out, count, [](auto x) { return __builtin_bswap64(x); });
+    }
+  }
+
+  SourcePtr storage_;
+};
+
+class SignsApplied final : public ElementSource {
+ public:
+  SignsApplied(SourcePtr storage, DType dtype, bool conjugate, bool negate)
+      : ElementSource(storage->size() / item_size(dtype), item_size(dtype)),
+        storage_(std::move(storage)),
+        dtype_(dtype),
+        flip_first_(negate),
+        flip_second_(family(dtype) == Family::complex && conjugate != negate) {}
+
+ private:
+  void read_elements(std::uint64_t first, std::size_t count, std::byte* out) const override {
+    const std::size_t size = element_size();
+    const std::size_t part = item_size(component_type(dtype_));
+    const bool inexact = is_inexact(dtype_);
+    storage_->read(first * size, {out, count * size});
+    for (std::byte* element = out; element != out + count * size; element += size) {
+      if (inexact) {
+        if (flip_first_) element[part - 1] ^= std::byte{0x80};
+        if (flip_second_) element[size - 1] ^= std::byte{0x80};
+      } else if (flip_first_) {
+        std::uint64_t number = 0;
+        std::memcpy(&number, element, size);
+        number = -number;
+        std::memcpy(element, &number, size);
+      }
+    }
+  }
+
+  SourcePtr storage_;
+  DType dtype_;
+  bool flip_first_;
+  bool flip_second_;
+};
+
+class Cast final : public ElementSource {
+ public:
+  Cast(SourcePtr elements, DType from, DType to, CastOptions options)
+      : ElementSource(elements->size() / item_size(from), item_size(to)),
+        elements_(std::move(elements)),
+        from_(from),
+        to_(to),
+        options_(std::move(options)) {}
+
+ private:
+  void read_elements(std::uint64_t first, std::size_t count, std::byte* out) const override {
+    const std::size_t in_size = item_size(from_);
+    const std::size_t step = std::min(count, kScratchBytes / in_size);
+    const auto scratch = make_scratch(step * in_size);
+    for (std::size_t done = 0; done < count; done += step) {
+      const std::size_t batch = std::min(step, count - done);
+      elements_->read((first + done) * in_size, {scratch.get(), batch * in_size});
+      if (!cast_elements(from_, scratch.get(), to_, out + done * element_size(), batch) &&
+          !options_.allow_overflow) {
+        fail_overflow(scratch.get());
+      }
+    }
+  }
+
+  [[noreturn]] void fail_overflow(const std::byte* in) const {
+    const DType from = component_type(from_);
+    std::byte ignored[8];
+    while (cast_elements(from, in, component_type(to_), ignored, 1)) in += item_size(from);
+    double value = 0;
+    widen_to_double(from, in, &value, 1);
+    throw Error(ErrorKind::unsupported,
+                fmt::format("the value {:.9g} overflows {}; cast this tensor to a wider dtype, or "
+                            "use --allow-overflow",
+                            value, to_string(to_)),
+                {}, options_.name);
+  }
+
+  SourcePtr elements_;
+  DType from_;
+  DType to_;
+  CastOptions options_;
+};
+
+// Whether the view holds each element of its span once, in whatever order.
+bool is_permutation(const Tensor& tensor) {
+  std::vector<std::size_t> order(tensor.shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(),
+            [&](std::size_t a, std::size_t b) { return tensor.strides[a] < tensor.strides[b]; });
+  std::int64_t expected = 1;
+  for (const std::size_t axis : order) {
+    if (tensor.shape[axis] != 1 && tensor.strides[axis] != expected) return false;
+    expected *= tensor.shape[axis];
+  }
+  return expected > 0;
+}
+
+}  // namespace
+
+SourcePtr byte_swapped(SourcePtr storage, DType dtype) {
+  const std::size_t width = item_size(component_type(dtype));
+  if (width == 1) return storage;
+  return std::make_shared<ByteSwapped>(std::move(storage), width);
+}
+
+SourcePtr with_signs_applied(SourcePtr storage, DType dtype, bool conjugate, bool negate) {
+  return std::make_shared<SignsApplied>(std::move(storage), dtype, conjugate, negate);
+}
+
+Tensor cast_tensor(const Tensor& tensor, DType to, CastOptions options) {
+  if (tensor.dtype == to) return tensor;
+  // Casting beneath a transposition leaves that the large reads it needs, and less data to move.
+  const bool beneath = is_permutation(tensor);
+  SourcePtr elements =
+      beneath ? slice(tensor.storage,
+                      static_cast<std::uint64_t>(tensor.offset) * item_size(tensor.dtype),
+                      byte_size(tensor))
+              : dense_bytes(tensor);
+  return {to, tensor.shape, beneath ? tensor.strides : c_strides(tensor.shape), 0,
+          std::make_shared<Cast>(std::move(elements), tensor.dtype, to, std::move(options))};
+}
+
+}  // namespace ckpt

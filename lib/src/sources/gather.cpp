@@ -1,0 +1,153 @@
+#include "sources/gather.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "model/tensor.h"
+#include "sources/element_source.h"
+
+namespace ckpt {
+namespace {
+
+// A read costs about as much as copying this many bytes, so smaller gaps are read along.
+constexpr std::uint64_t kCheapGapBytes = 2 * kKiB;
+
+void assign_dense_out_strides(std::span<Axis> axes) {
+  std::uint64_t stride = 1;
+  for (std::size_t i = axes.size(); i-- > 0;) {
+    axes[i].out_stride = stride;
+    stride *= axes[i].extent;
+  }
+}
+
+// Drops axes of one element and fuses neighbours that run on from each other.
+std::vector<Axis> simplified_axes(const Tensor& tensor) {
+  std::vector<Axis> axes;
+  for (std::size_t i = 0; i < tensor.shape.size(); ++i) {
+    const Axis axis{static_cast<std::uint64_t>(tensor.shape[i]),
+                    static_cast<std::uint64_t>(tensor.strides[i])};
+    if (axis.extent == 1) continue;
+    if (!axes.empty() && axes.back().in_stride == axis.in_stride * axis.extent) {
+      axes.back() = {axes.back().extent * axis.extent, axis.in_stride};
+    } else {
+      axes.push_back(axis);
+    }
+  }
+  if (axes.empty()) axes.emplace_back();
+  return axes;
+}
+
+}  // namespace
+
+Gather::Gather(const Tensor& tensor)
+    : storage_(tensor.storage),
+      offset_(static_cast<std::uint64_t>(tensor.offset)),
+      item_size_(item_size(tensor.dtype)),
+      axes_(simplified_axes(tensor)) {
+  // Subtracting one puts the zero strides of expanded axes last.
+  const auto fastest = std::min_element(
+      axes_.begin(), axes_.end(),
+      [](const Axis& a, const Axis& b) { return a.in_stride - 1 < b.in_stride - 1; });
+  row_axes_ = static_cast<std::size_t>(fastest - axes_.begin()) + 1;
+  assign_dense_out_strides(std::span(axes_).first(row_axes_));
+  assign_dense_out_strides(std::span(axes_).subspan(row_axes_));
+  for (std::size_t i = 0; i < axes_.size(); ++i)
+    (i < row_axes_ ? rows_ : columns_) *= axes_[i].extent;
+}
+
+// Cuts a range into boxes, each as large as its start's alignment and the range's end allow.
+std::vector<Gather::Box> Gather::boxes_of(std::span<const Axis> axes, Positions range) {
+  if (axes.empty()) return {Box{}};
+  std::vector<Box> boxes;
+  for (std::uint64_t at = range.begin; at < range.end;) {
+    std::size_t outer = 0;
+    while (at % axes[outer].out_stride != 0 || axes[outer].out_stride > range.end - at) ++outer;
+    Box box{0, at - range.begin, {axes.begin() + static_cast<std::ptrdiff_t>(outer), axes.end()}};
+    for (const Axis& axis : axes)
+      box.in_offset += at / axis.out_stride % axis.extent * axis.in_stride;
+    Axis& cut = box.axes[0];
+    cut.extent =
+        std::min(cut.extent - at / cut.out_stride % cut.extent, (range.end - at) / cut.out_stride);
+    at += cut.extent * cut.out_stride;
+    boxes.push_back(std::move(box));
+  }
+  return boxes;
+}
+
+void Gather::read(Positions range, std::byte* out) const {
+  while (range.size() > 0) {
+    const std::uint64_t row = range.begin / columns_;
+    const std::uint64_t column = range.begin % columns_;
+    const std::uint64_t rows =
+        column == 0 ? std::max<std::uint64_t>(range.size() / columns_, 1) : 1;
+    const std::uint64_t width = std::min(columns_ - column, range.size());
+    read_block({row, row + rows}, {column, column + width}, out);
+    range.begin += rows * width;
+    out += rows * width * item_size_;
+  }
+}
+
+void Gather::read_block(Positions rows, Positions columns, std::byte* out) const {
+  const auto scratch = make_scratch(kScratchBytes);
+  const std::vector<Box> column_boxes = boxes_of(std::span(axes_).subspan(row_axes_), columns);
+  for (Box& row_box : boxes_of(std::span(axes_).first(row_axes_), rows)) {
+    for (Axis& axis : row_box.axes) axis.out_stride *= columns.size();
+    for (const Box& column_box : column_boxes) {
+      std::vector<Axis> axes = row_box.axes;
+      axes.insert(axes.end(), column_box.axes.begin(), column_box.axes.end());
+      std::sort(axes.begin(), axes.end(),
+                [](const Axis& a, const Axis& b) { return a.in_stride > b.in_stride; });
+      const std::uint64_t position = row_box.out_offset * columns.size() + column_box.out_offset;
+      read_box(offset_ + row_box.in_offset + column_box.in_offset, std::move(axes),
+               out + position * item_size_, scratch.get());
+    }
+  }
+}
+
+// The axes are sorted by their stride in the storage, largest first.
+void Gather::read_box(std::uint64_t in_offset, std::vector<Axis> axes, std::byte* out,
+                      std::byte* scratch) const {
+  std::erase_if(axes, [](const Axis& axis) { return axis.extent == 1; });
+  // The inner axes lie so close together that one read takes them all.
+  std::size_t outer = axes.size();
+  std::uint64_t run = 1;
+  for (; outer > 0 && axes[outer - 1].in_stride <= run + kCheapGapBytes / item_size_; --outer) {
+    run += (axes[outer - 1].extent - 1) * axes[outer - 1].in_stride;
+  }
+  std::vector<Axis> packed = axes;
+  std::vector<Axis> runs(axes.begin(), axes.begin() + static_cast<std::ptrdiff_t>(outer));
+  std::uint64_t needed = run;
+  for (std::size_t i = outer; i-- > 0 && needed * item_size_ <= kScratchBytes;) {
+    packed[i].in_stride = runs[i].out_stride = needed;
+    needed *= axes[i].extent;
+  }
+  if (needed * item_size_ <= kScratchBytes) {
+    read_runs(in_offset, runs, run, scratch);
+    copy_strided(scratch, out, packed, item_size_);
+    return;
+  }
+  // Halve the box: along the storage while runs are long, so that tiles stay wide enough to write.
+  constexpr std::uint64_t kLongRunBytes = 4 * kKiB;
+  Axis& cut = run * item_size_ > kLongRunBytes && axes.back().in_stride > 0 &&
+                      axes.back().extent * item_size_ > kLongRunBytes
+                  ? axes.back()
+                  : axes.front();
+  const Axis whole = cut;
+  const std::uint64_t half = std::bit_floor(whole.extent - 1);
+  cut.extent = half;
+  read_box(in_offset, axes, out, scratch);
+  cut.extent = whole.extent - half;
+  read_box(in_offset + half * whole.in_stride, std::move(axes),
+           out + half * whole.out_stride * item_size_, scratch);
+}
+
+void Gather::read_runs(std::uint64_t in_offset, std::span<const Axis> outer, std::uint64_t run,
+                       std::byte* scratch) const {
+  if (outer.empty()) return storage_->read(in_offset * item_size_, {scratch, run * item_size_});
+  for (std::uint64_t i = 0; i < outer[0].extent; ++i) {
+    read_runs(in_offset + i * outer[0].in_stride, outer.subspan(1), run,
+              scratch + i * outer[0].out_stride * item_size_);
+  }
+}
+
+}  // namespace ckpt

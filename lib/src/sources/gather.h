@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "ckpt/tensor.h"
+#include "kernels/strided_copy.h"
+
+namespace ckpt {
+
+/// A half-open range of positions in C order.
+struct Positions {
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
+  std::uint64_t size() const { return end - begin; }
+};
+
+/// Reads parts of a strided view with few, long reads of its storage. The view is taken as a
+/// matrix: its rows are the axes up to the one along which the storage runs, and its columns the
+/// rest, so that a block of the matrix is close together in both the storage and the result.
+class Gather {
+ public:
+  /// The tensor is not empty.
+  explicit Gather(const Tensor& tensor);
+
+  std::uint64_t rows() const { return rows_; }
+  std::uint64_t columns() const { return columns_; }
+
+  void read(Positions range, std::byte* out) const;
+  /// Into `out`, as a dense matrix.
+  void read_block(Positions rows, Positions columns, std::byte* out) const;
+
+ private:
+  struct Box {
+    std::uint64_t in_offset = 0;
+    std::uint64_t out_offset = 0;
+    std::vector<Axis> axes;
+  };
+
+  static std::vector<Box> boxes_of(std::span<const Axis> axes, Positions range);
+  void read_box(std::uint64_t in_offset, std::vector<Axis> axes, std::byte* out,
+                std::byte* scratch) const;
+  void read_runs(std::uint64_t in_offset, std::span<const Axis> outer, std::uint64_t run,
+                 std::byte* scratch) const;
+
+  SourcePtr storage_;
+  std::uint64_t offset_;
+  std::size_t item_size_;
+  std::vector<Axis> axes_;
+  std::size_t row_axes_ = 0;
+  std::uint64_t rows_ = 1;
+  std::uint64_t columns_ = 1;
+};
+
+}  // namespace ckpt

@@ -1,0 +1,87 @@
+# shellcheck shell=bash
+# Shared by the scripts in this folder: locations, package installs and the build.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+cache=${CKPT_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ckpt}
+
+say() { printf '\n== %s\n' "$*" >&2; }
+
+die() {
+  printf '%s: %s\n' "${0##*/}" "$*" >&2
+  exit 2
+}
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# Installs those of the named Debian packages that are missing.
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    say "not Debian or Ubuntu: assuming that the equivalents of these are installed: $*"
+    return
+  fi
+  local package missing=()
+  for package in "$@"; do
+    dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
+      missing+=("$package")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  say "installing ${missing[*]}"
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+install_build_packages() {
+  install_packages g++ cmake ninja-build ccache pkg-config libcli11-dev nlohmann-json3-dev \
+    libprotobuf-dev protobuf-compiler libfmt-dev libxxhash-dev libisal-dev libre2-dev libhwy-dev
+}
+
+install_test_packages() {
+  install_packages catch2 librapidcheck-dev
+}
+
+# build FOLDER TARGET [CMAKE OPTION...]
+build() {
+  local folder=$1 target=$2
+  shift 2
+  # Relative paths in the cache keys let a fresh clone reuse another checkout's objects.
+  export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
+  local launcher=()
+  if command -v ccache >/dev/null; then launcher=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
+  cmake -S "$root" -B "$folder" -G Ninja -DCMAKE_BUILD_TYPE=Release "${launcher[@]}" "$@" >/dev/null
+  cmake --build "$folder" --target "$target" --parallel "$(nproc)"
+}
+
+# environment_is_current NAME RECIPE: true if that environment was completed from this recipe.
+environment_is_current() {
+  [ "$(cat "$cache/$1/.recipe" 2>/dev/null)" = "$2" ]
+}
+
+# Prints the path of a Python of version $1, from PATH, pyenv or micromamba.
+find_python() {
+  local candidate
+  for candidate in "$(command -v "python$1")" "${PYENV_ROOT:-$HOME/.pyenv}/versions/$1".*/bin/python \
+    "$cache/python$1/bin/python"; do
+    if "$candidate" -c 'import ensurepip' 2>/dev/null; then
+      echo "$candidate"
+      return
+    fi
+  done
+  command -v micromamba >/dev/null || die "Python $1 is needed: install it, pyenv or micromamba"
+  micromamba create -q -y -p "$cache/python$1" -c conda-forge "python=$1" >&2
+  echo "$cache/python$1/bin/python"
+}
+
+# python_environment NAME PYTHON REQUIREMENT...: a cached virtual environment in $cache/NAME.
+python_environment() {
+  local name=$1 python=$2
+  shift 2
+  environment_is_current "$name" "$*" && return
+  say "making the $name environment"
+  rm -rf "${cache:?}/$name"
+  "$python" -m venv "$cache/$name"
+  "$cache/$name/bin/python" -m pip install -q "$@"
+  echo "$*" >"$cache/$name/.recipe"
+}

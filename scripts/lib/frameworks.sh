@@ -1,0 +1,30 @@
+# shellcheck shell=bash
+# One cached environment per framework: their NumPy and OpenMP needs conflict.
+# Expects common.sh to be loaded.
+: "${cache:?}"
+
+make_torch_environment() {
+  local packages=(pytest 'numpy>=2' 'safetensors>=0.8' transformers)
+  if ! command -v micromamba >/dev/null; then
+    python_environment torch "$(find_python 3.11)" torch "${packages[@]}"
+    return
+  fi
+  # conda-forge has a CPU build; PyPI's brings gigabytes of CUDA libraries.
+  environment_is_current torch "conda ${packages[*]}" && return
+  say "making the torch environment"
+  rm -rf "${cache:?}/torch"
+  micromamba create -q -y -p "$cache/torch" -c conda-forge python=3.12 pip pytorch-cpu
+  "$cache/torch/bin/python" -m pip install -q --root-user-action=ignore "${packages[@]}"
+  echo "conda ${packages[*]}" >"$cache/torch/.recipe"
+}
+
+make_framework_environments() {
+  python_environment paddle "$(find_python 3.11)" pytest setuptools 'paddlepaddle==3.3.*'
+  # OneFlow's only build links cuDNN and cuBLAS without declaring them, and runs on the CPU too.
+  python_environment oneflow "$(find_python 3.10)" pytest oneflow==0.9.0 'numpy<1.24' \
+    nvidia-cudnn-cu11==8.5.0.96 nvidia-cublas-cu11
+  make_torch_environment
+  export CKPT_PYTHON_PADDLE=$cache/paddle/bin/python
+  export CKPT_PYTHON_ONEFLOW=$cache/oneflow/bin/python
+  export CKPT_PYTHON_TORCH=$cache/torch/bin/python
+}
