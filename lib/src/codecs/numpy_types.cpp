@@ -1,0 +1,42 @@
+#include "codecs/numpy_types.h"
+
+#include "model/tensor.h"
+#include "sources/elementwise.h"
+
+namespace ckpt {
+namespace {
+
+constexpr DTypeCode<std::string_view> kCodes[] = {
+    {DType::boolean, "b1"},   {DType::int8, "i1"},        {DType::int16, "i2"},
+    {DType::int32, "i4"},     {DType::int64, "i8"},       {DType::uint8, "u1"},
+    {DType::uint16, "u2"},    {DType::uint32, "u4"},      {DType::uint64, "u8"},
+    {DType::float16, "f2"},   {DType::float32, "f4"},     {DType::float64, "f8"},
+    {DType::complex64, "c8"}, {DType::complex128, "c16"},
+};
+
+}  // namespace
+
+std::optional<DType> dtype_of_numpy_code(std::string_view code) {
+  return dtype_of_code(kCodes, code);
+}
+
+std::string_view numpy_code(DType dtype) {
+  return code_of_dtype(kCodes, dtype).value();
+}
+
+char numpy_byte_order(DType dtype) {
+  return item_size(dtype) == 1 ? '|' : '<';
+}
+
+std::vector<DType> numpy_dtypes() {
+  return dtypes_in(kCodes);
+}
+
+Tensor array_tensor(const ArrayHeader& header, SourcePtr data) {
+  if (header.big_endian) data = byte_swapped(std::move(data), header.dtype);
+  Tensor tensor = make_tensor(header.dtype, header.shape, std::move(data));
+  if (header.fortran_order) tensor.strides = fortran_strides(header.shape);
+  return tensor;
+}
+
+}  // namespace ckpt

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "ckpt/tensor.h"
+
+namespace ckpt {
+
+/// From a kind and size such as "f4", without the byte order.
+std::optional<DType> dtype_of_numpy_code(std::string_view code);
+/// The dtype is one of `numpy_dtypes()`.
+std::string_view numpy_code(DType dtype);
+char numpy_byte_order(DType dtype);
+std::vector<DType> numpy_dtypes();
+
+struct ArrayHeader {
+  DType dtype = DType::float32;
+  bool big_endian = false;
+  bool fortran_order = false;
+  Shape shape;
+};
+
+Tensor array_tensor(const ArrayHeader& header, SourcePtr data);
+
+}  // namespace ckpt

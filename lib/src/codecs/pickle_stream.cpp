@@ -1,0 +1,189 @@
+#include "codecs/pickle_stream.h"
+
+#include <bit>
+#include <utility>
+
+#include "codecs/numpy_types.h"
+#include "model/big_integer.h"
+#include "model/bytes.h"
+#include "model/error.h"
+#include "model/text.h"
+#include "sources/latin1_text.h"
+
+namespace ckpt {
+
+PickleStream::PickleStream(int protocol, const Runtime& runtime)
+    : protocol_(protocol), runtime_(runtime) {
+  op(Op::proto);
+  out_.append_number(static_cast<std::uint8_t>(protocol));
+}
+
+void PickleStream::integer(std::int64_t number) {
+  if (std::in_range<std::uint8_t>(number)) {
+    op(Op::binint1);
+    out_.append_number(static_cast<std::uint8_t>(number));
+  } else if (std::in_range<std::int32_t>(number)) {
+    op(Op::binint);
+    out_.append_number(static_cast<std::int32_t>(number));
+  } else {
+    std::string bytes;
+    append_number(bytes, number);
+    big_integer(shortest_big_integer(bytes));
+  }
+}
+
+void PickleStream::big_integer(std::string_view bytes) {
+  if (std::in_range<std::uint8_t>(bytes.size())) {
+    op(Op::long1);
+    out_.append_number(static_cast<std::uint8_t>(bytes.size()));
+  } else {
+    sized(Op::long4, bytes.size());
+  }
+  out_.append(bytes);
+}
+
+void PickleStream::real(double number) {
+  op(Op::binfloat);
+  out_.append_number(__builtin_bswap64(std::bit_cast<std::uint64_t>(number)));
+}
+
+void PickleStream::sized(Op opcode, std::uint64_t size) {
+  if (std::in_range<std::uint32_t>(size)) {
+    op(opcode);
+    out_.append_number(static_cast<std::uint32_t>(size));
+  } else if (protocol_ >= 4 && opcode == Op::binbytes) {
+    op(Op::binbytes8);
+    out_.append_number(size);
+  } else {
+    fail_unsupported(
+        "an array takes {} at pickle protocol {}, whose limit is 4 GiB; use --protocol 4",
+        format_size(size), protocol_);
+  }
+}
+
+void PickleStream::string(std::string_view text) {
+  sized(Op::binunicode, text.size());
+  out_.append(text);
+}
+
+void PickleStream::bytes(std::string_view data) {
+  if (protocol_ >= 3) {
+    sized(Op::binbytes, data.size());
+    out_.append(data);
+    return;
+  }
+  call("_codecs", "encode", [&] {
+    string(latin1_to_utf8(data));
+    string("latin1");
+  });
+}
+
+void PickleStream::bytes(SourcePtr data) {
+  if (protocol_ >= 3) {
+    sized(Op::binbytes, data->size());
+    out_.append(std::move(data));
+    return;
+  }
+  call("_codecs", "encode", [&] {
+    SourcePtr text = latin1_encoded(std::move(data), runtime_);
+    sized(Op::binunicode, text->size());
+    out_.append(std::move(text));
+    string("latin1");
+  });
+}
+
+void PickleStream::symbol(std::string_view module, std::string_view name) {
+  const std::string lines = fmt::format("{}\n{}\n", module, name);
+  const std::size_t dot = name.rfind('.');
+  shared("symbol " + lines, [&] {
+    if (module == kExtensionModule) {
+      sized(Op::ext4, static_cast<std::uint32_t>(parse_integer(name).value_or(0)));
+    } else if (protocol_ < 4 && dot != std::string_view::npos) {
+      // Old protocols look a name up in one step, so an inner class takes several.
+      const auto steps = split(name, '.');
+      for (std::size_t i = 1; i < steps.size(); ++i) symbol("builtins", "getattr");
+      symbol(module, steps[0]);
+      for (std::size_t i = 1; i < steps.size(); ++i) {
+        string(steps[i]);
+        op(Op::tuple2);
+        op(Op::reduce);
+      }
+    } else {
+      op(Op::global);
+      out_.append(lines);
+    }
+  });
+}
+
+void PickleStream::shape(const Shape& dimensions) {
+  tuple([&] {
+    for (const std::int64_t dimension : dimensions) integer(dimension);
+  });
+}
+
+void PickleStream::numpy_dtype(DType dtype) {
+  shared(fmt::format("dtype {}", numpy_code(dtype)), [&] {
+    call("numpy", "dtype", [&] {
+      string(numpy_code(dtype));
+      boolean(false);
+      boolean(true);
+    });
+    tuple([&] {
+      integer(3);
+      string(std::string(1, numpy_byte_order(dtype)));
+      for (int i = 0; i < 3; ++i) op(Op::none);
+      for (const int number : {-1, -1, 0}) integer(number);
+    });
+    op(Op::build);
+  });
+}
+
+void PickleStream::ndarray(DType dtype, const Shape& dimensions, SourcePtr data) {
+  symbol("numpy.core.multiarray", "_reconstruct");
+  shared("array arguments", [&] {
+    tuple([&] {
+      symbol("numpy", "ndarray");
+      shape({0});
+      bytes("b");
+    });
+  });
+  op(Op::reduce);
+  tuple([&] {
+    integer(1);
+    shape(dimensions);
+    numpy_dtype(dtype);
+    boolean(false);
+    bytes(std::move(data));
+  });
+  op(Op::build);
+}
+
+void PickleStream::numpy_scalar(DType dtype, std::string_view data) {
+  call("numpy.core.multiarray", "scalar", [&] {
+    numpy_dtype(dtype);
+    bytes(data);
+  });
+}
+
+std::uint32_t PickleStream::remember() {
+  op(Op::long_binput);
+  out_.append_number(memo_size_);
+  return ++memo_size_;
+}
+
+void PickleStream::recall(std::uint32_t index) {
+  if (std::in_range<std::uint8_t>(index - 1)) {
+    op(Op::binget);
+    out_.append_number(static_cast<std::uint8_t>(index - 1));
+  } else {
+    op(Op::long_binget);
+    out_.append_number(index - 1);
+  }
+}
+
+Content PickleStream::finish() {
+  op(Op::stop);
+  return std::move(out_);
+}
+
+}  // namespace ckpt

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+// The arguments of protocol 0's text opcodes.
+namespace ckpt {
+
+/// The bytes of a quoted Python 2 string literal.
+std::string unescape_string_literal(std::string_view literal);
+
+/// Python's "raw-unicode-escape" as UTF-8.
+std::string unescape_raw_unicode(std::string_view text);
+
+double parse_python_float(std::string_view text);
+
+}  // namespace ckpt

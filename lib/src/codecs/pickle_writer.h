@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "codecs/pickle_stream.h"
+#include "model/graph.h"
+
+namespace ckpt {
+
+/// Pickles a graph, keeping what is shared or cyclic. Tensors become NumPy arrays unless a format
+/// says otherwise.
+class PickleWriter {
+ public:
+  /// A container type that belongs to a framework is kept only if that is `framework`.
+  PickleWriter(const Graph& graph, Value root, Framework framework, int protocol,
+               const Runtime& runtime);
+  virtual ~PickleWriter() = default;
+
+  Content dump();
+
+ protected:
+  void write(Value value);
+  virtual void write_root(Value root) { write(root); }
+  virtual void write_tensor(Value tensor);
+  virtual void write_tuple(Value tuple);
+  virtual void write_numpy_scalar(Value number);
+
+  void write_number(Value number);
+  /// Tied tensors become one array.
+  void write_array(const Tensor& tensor);
+  void write_as_list(Value sequence);
+  bool is_native(Value value) const { return graph_.origin(value) == framework_; }
+
+  const Graph& graph() const { return graph_; }
+  PickleStream& out() { return out_; }
+
+ private:
+  void write_new(Value value);
+  void write_dict(Value dict);
+  void write_object(Value object);
+  void write_items(std::span<const Value> items, Op closing);
+  bool remember(Value value);
+
+  const Graph& graph_;
+  Value root_;
+  Framework framework_;
+  PickleStream out_;
+  std::vector<std::uint8_t> references_;  // 0, 1, or 2 for more
+  std::vector<std::uint32_t> memo_;
+  int depth_ = 0;
+};
+
+/// Whether a pickle for `framework` keeps the Python attributes of `dict`.
+bool keeps_dict_attributes(const Graph& graph, Value dict, Framework framework);
+/// Whether those are just a state dict's `_metadata`.
+bool has_only_metadata(const Graph& graph, Value dict);
+/// And whether that holds no more than the usual version numbers.
+bool has_plain_metadata(const Graph& graph, Value dict);
+
+}  // namespace ckpt

@@ -1,0 +1,160 @@
+#include "codecs/zip_reader.h"
+
+#include <algorithm>
+
+#include "codecs/cursor.h"
+#include "codecs/zip_format.h"
+#include "model/error.h"
+#include "model/tensor.h"
+#include "model/text.h"
+#include "sources/basic.h"
+
+namespace ckpt {
+namespace {
+
+struct Directory {
+  std::uint64_t count = 0;
+  std::uint64_t size = 0;
+  std::uint64_t offset = 0;
+};
+
+struct Entry {
+  std::string name;
+  std::uint16_t flags = 0;
+  std::uint16_t method = 0;
+  std::uint32_t crc = 0;
+  std::uint64_t stored_size = 0;
+  std::uint64_t size = 0;
+  std::uint64_t header_offset = 0;
+};
+
+Directory find_directory(const Source& file) {
+  constexpr std::size_t kEndSize = 22;
+  constexpr std::size_t kLocatorSize = 20;
+  constexpr std::uint64_t kLongestTail = kLocatorSize + kEndSize + 0xFFFF;
+  const std::uint64_t tail_size = std::min(file.size(), kLongestTail);
+  const std::string tail = read_string(file, file.size() - tail_size, tail_size);
+  const std::size_t end =
+      tail.size() < kEndSize ? std::string::npos : tail.rfind(zip::kEnd, tail.size() - kEndSize);
+  if (end == std::string::npos) {
+    fail_damaged("truncated: the zip file ends at byte {} without its directory", file.size());
+  }
+  if (end < kLocatorSize || tail.compare(end - kLocatorSize, 4, zip::kEnd64Locator) != 0) {
+    return {load<std::uint16_t>(&tail[end + 10]), load<std::uint32_t>(&tail[end + 12]),
+            load<std::uint32_t>(&tail[end + 16])};
+  }
+  const std::string record = read_string(file, load<std::uint64_t>(&tail[end - 12]), 56);
+  if (!record.starts_with(zip::kEnd64))
+    fail_damaged("the zip64 directory is not where it should be");
+  return {load<std::uint64_t>(&record[32]), load<std::uint64_t>(&record[40]),
+          load<std::uint64_t>(&record[48])};
+}
+
+void apply_zip64_extra(std::string_view extras, Entry& entry) {
+  while (extras.size() >= 4) {
+    const auto id = load<std::uint16_t>(extras.data());
+    std::string_view field = extras.substr(4, load<std::uint16_t>(&extras[2]));
+    extras.remove_prefix(4 + field.size());
+    if (id != zip::kZip64Extra) continue;
+    for (std::uint64_t* number : {&entry.size, &entry.stored_size, &entry.header_offset}) {
+      if (*number != zip::kSeeZip64 || field.size() < 8) continue;
+      *number = load<std::uint64_t>(field.data());
+      field.remove_prefix(8);
+    }
+  }
+}
+
+Entry read_entry(Cursor& directory) {
+  const std::string fixed(directory.take(46));
+  if (!fixed.starts_with(zip::kCentralHeader)) fail_damaged("the zip directory is corrupt");
+  Entry entry{std::string(directory.take(load<std::uint16_t>(&fixed[28]))),
+              load<std::uint16_t>(&fixed[8]),
+              load<std::uint16_t>(&fixed[10]),
+              load<std::uint32_t>(&fixed[16]),
+              load<std::uint32_t>(&fixed[20]),
+              load<std::uint32_t>(&fixed[24]),
+              load<std::uint32_t>(&fixed[42])};
+  apply_zip64_extra(directory.take(load<std::uint16_t>(&fixed[30])), entry);
+  directory.take(load<std::uint16_t>(&fixed[32]));
+  return entry;
+}
+
+SourcePtr data_of(const SourcePtr& file, const Entry& entry,
+                  const std::shared_ptr<InflationSpool>& spool) {
+  if ((entry.flags & 1) != 0) fail_unsupported("the zip member {} is encrypted", quote(entry.name));
+  // Only the local header says how long its own padding is.
+  const std::string header =
+      read_string(*file, entry.header_offset, zip::kLocalHeaderSize + entry.name.size());
+  if (!header.starts_with(zip::kLocalHeader) || !header.ends_with(entry.name) ||
+      load<std::uint16_t>(&header[26]) != entry.name.size()) {
+    fail_damaged("the header of zip member {} at byte {} is corrupt", quote(entry.name),
+                 entry.header_offset);
+  }
+  SourcePtr stored =
+      slice(file, entry.header_offset + header.size() + load<std::uint16_t>(&header[28]),
+            entry.stored_size);
+  if (entry.method == zip::kDeflated) return inflated(std::move(stored), entry.size, spool);
+  if (entry.method != zip::kStored) {
+    fail_unsupported(
+        "the zip member {} uses compression method {}; only stored and deflated are read",
+        quote(entry.name), entry.method);
+  }
+  if (entry.size != entry.stored_size)
+    fail_damaged("the zip member {} has two sizes", quote(entry.name));
+  return stored;
+}
+
+}  // namespace
+
+void ZipMember::check() const {
+  if (checksum && !ChecksummedSource::find_damaged({checksum.get()}, {}).empty()) {
+    fail_damaged("{}", checksum->mismatch_message());
+  }
+}
+
+bool ZipArchive::starts_like_zip(std::string_view head) {
+  return head.starts_with(zip::kLocalHeader) || head.starts_with(zip::kEnd);
+}
+
+ZipArchive::ZipArchive(const SourcePtr& file) {
+  const Directory directory = find_directory(*file);
+  const auto spool = std::make_shared<InflationSpool>();
+  Cursor cursor(slice(file, directory.offset, directory.size));
+  std::uint64_t count = 0;
+  std::uint64_t stored_bytes = 0;
+  for (; cursor.remaining() > 0; ++count) {
+    const Entry entry = read_entry(cursor);
+    if (entry.name.ends_with('/') && entry.size == 0) continue;
+    ZipMember member{entry.name, data_of(file, entry, spool), nullptr};
+    if ((stored_bytes += entry.stored_size) > file->size()) fail_damaged("zip members overlap");
+    if (entry.crc != 0) {
+      member.data = member.checksum =
+          std::make_shared<ChecksummedSource>(member.data, entry.crc, entry.name);
+    }
+    members_.push_back(std::move(member));
+  }
+  // Some writers let the 16-bit count wrap around.
+  if (count % 0x10000 != directory.count % 0x10000 && directory.count != 0xFFFF) {
+    fail_damaged("the zip directory lists {} members where it promises {}", count, directory.count);
+  }
+  for (std::size_t i = 0; i < members_.size(); ++i) {
+    if (!by_name_.emplace(members_[i].name, i).second) {
+      fail_damaged("two zip members are named {}", quote(members_[i].name));
+    }
+  }
+}
+
+const ZipMember* ZipArchive::find(std::string_view name) const {
+  const auto found = by_name_.find(name);
+  return found == by_name_.end() ? nullptr : &members_[found->second];
+}
+
+std::vector<std::shared_ptr<const ChecksummedSource>> ZipArchive::checksums() const {
+  std::vector<std::shared_ptr<const ChecksummedSource>> all;
+  for (const ZipMember& member : members_) {
+    if (member.checksum) all.push_back(member.checksum);
+  }
+  return all;
+}
+
+}  // namespace ckpt

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "sources/checksummed.h"
+#include "sources/inflated.h"
+
+namespace ckpt {
+
+struct ZipMember {
+  std::string name;
+  SourcePtr data;  ///< Lazy, and inflated if need be.
+  /// The same source, if a CRC was recorded. Torch can be told to write zeros instead.
+  std::shared_ptr<const ChecksummedSource> checksum;
+
+  /// Reads all of the member, and throws if it does not match its CRC.
+  void check() const;
+};
+
+/// The index of a zip file. Opening it reads the directory and each member's header.
+class ZipArchive {
+ public:
+  explicit ZipArchive(const SourcePtr& file);
+
+  static bool starts_like_zip(std::string_view head);
+
+  const std::vector<ZipMember>& members() const { return members_; }
+  /// Null if there is none.
+  const ZipMember* find(std::string_view name) const;
+  std::vector<std::shared_ptr<const ChecksummedSource>> checksums() const;
+
+ private:
+  std::vector<ZipMember> members_;
+  std::unordered_map<std::string_view, std::size_t> by_name_;
+};
+
+}  // namespace ckpt

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ckpt/io.h"
+#include "formats/input.h"
+#include "io/output_plan.h"
+#include "model/contents.h"
+
+namespace ckpt {
+
+/// How much of a value graph a format can hold. Each level includes those before it.
+enum class Structure {
+  one_tensor,
+  flat_tensors,    ///< Nesting is flattened into names.
+  plain_values,    ///< Nesting, numbers and text.
+  python_objects,  ///< Cycles too, and the objects of the format's own framework.
+};
+
+/// A format's statement of what it can hold, which is checked before anything is written.
+struct Abilities {
+  Structure structure = Structure::flat_tensors;
+  std::vector<DType> dtypes;
+  std::vector<Layout> layouts = {Layout::dense};
+  std::size_t max_rank = 64;
+  bool shares_ties = false;
+  /// Tensors are stored by name, so the names must differ.
+  bool needs_distinct_names = true;
+  /// Why the format cannot have this name or leaf; empty if it can. Optional.
+  std::string_view (*name_problem)(std::string_view name) = nullptr;
+  std::string_view (*leaf_problem)(const Graph& graph, Value leaf) = nullptr;
+};
+
+/// What the target path stands for.
+enum class Footprint {
+  file,
+  siblings,  ///< Files beside each other, named after the path.
+  folder,
+};
+
+struct WriteRequest {
+  std::string name;  ///< The last part of the target path, or "-".
+  const SaveOptions& options;
+  const Runtime& runtime;
+  std::vector<Warning>& warnings;
+  /// What lies beside the target. Null for a stream, or a folder that is not there yet.
+  const FolderView* neighbours = nullptr;
+
+  int protocol() const { return options.protocol.value_or(4); }
+  bool has_neighbour(const std::string& file) const {
+    return neighbours != nullptr && neighbours->has_file(file);
+  }
+};
+
+/// The evidence that a probe found. The format with the most reads the input.
+enum class Evidence { none, container, suffix, content };
+
+struct Format {
+  std::string_view name;
+  std::string_view description;
+  std::vector<std::string_view> suffixes = {};  ///< Of output paths that choose it.
+  Framework framework = Framework::none;
+  Footprint footprint = Footprint::file;
+  Abilities abilities;
+  std::vector<int> protocols = {};
+  bool takes_program = false;
+  /// The usual name of a whole model's file, for a format that can be sharded.
+  std::string_view model_file = {};
+
+  Evidence (*probe)(Input& input) = nullptr;
+  Contents (*read)(Input& input) = nullptr;
+  /// A changed copy, if the format needs the checkpoint itself to change. Optional.
+  std::optional<Contents> (*adapt)(const Contents& contents, const WriteRequest& request) = nullptr;
+  /// Given contents that it can hold. Null for a format that is only read.
+  OutputPlan (*write)(const Contents& contents, const WriteRequest& request) = nullptr;
+};
+
+inline OutputPlan single_file(const WriteRequest& request, Content content) {
+  OutputPlan plan;
+  plan.push_back({request.name, std::move(content)});
+  return plan;
+}
+
+}  // namespace ckpt

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "formats/format.h"
+
+namespace ckpt {
+
+/// One reason why a format cannot hold some values, with all the values that it applies to.
+struct Obstacle {
+  std::string problem;  ///< "bfloat16 tensors"
+  std::string remedy;   ///< "use --cast-dtype bfloat16=float32"
+  std::vector<std::string> first_names = {};
+  std::uint64_t count = 0;
+};
+
+/// Compares a checkpoint with a format's statement of what it can hold.
+std::vector<Obstacle> find_obstacles(const Contents& contents, const Format& format);
+
+/// Throws an error that lists the obstacles, if any, and the formats that have none.
+void require_holdable(const Contents& contents, const Format& format);
+
+/// Warns of the bookkeeping that `format` has no place for, and of other likely surprises.
+void warn_of_losses(const Contents& contents, const Format& format, std::vector<Warning>& warnings);
+
+}  // namespace ckpt

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "formats/input.h"
+
+namespace ckpt {
+
+/// Throws if the input is empty, or is one of the things that failed downloads leave.
+void refuse_failed_download(const Input& input);
+
+/// Throws an error that says what an input which no format claimed seems to be.
+[[noreturn]] void fail_unrecognised(const Input& input);
+
+}  // namespace ckpt

@@ -1,0 +1,164 @@
+// One array, and the zip of them.
+#include <algorithm>
+#include <array>
+
+#include "codecs/npy_header.h"
+#include "codecs/numpy_objects.h"
+#include "codecs/numpy_types.h"
+#include "codecs/zip_writer.h"
+#include "formats/numpy/formats.h"
+#include "formats/pickled.h"
+#include "io/path.h"
+#include "model/error.h"
+#include "model/expect.h"
+#include "model/names.h"
+#include "model/text.h"
+#include "sources/basic.h"
+
+namespace ckpt {
+namespace {
+
+constexpr std::string_view kMemberSuffix = ".npy";
+
+TensorNode raw_array(Graph& graph, const NpyHeader& header, SourcePtr data) {
+  const Value shape = graph.add_container(Kind::tuple);
+  for (const std::int64_t dimension : header.shape)
+    graph.append(shape, graph.add_integer(dimension));
+  const std::array details = {graph.add_string(header.descr), graph.add_bool(header.fortran_order),
+                              shape};
+  const auto size = static_cast<std::int64_t>(data->size());
+  return {.view = make_tensor(DType::uint8, {size}, std::move(data)),
+          .layout = Layout::numpy_raw,
+          .details = graph.add_container(Kind::tuple, details)};
+}
+
+Value read_array(Contents& contents, const SourcePtr& file,
+                 std::shared_ptr<const ChecksummedSource> checksum) {
+  const NpyHeader header = read_npy_header(*file);
+  if (header.holds_objects) {
+    Contents pickled;
+    read_pickled(pickled, file, header.data_offset);
+    pickled.root = unwrap_object_array(pickled.graph, pickled.root);
+    finish_pickled(pickled, Framework::numpy);
+    if (checksum) ZipMember{{}, file, std::move(checksum)}.check();
+    return contents.absorb(pickled);
+  }
+  const std::uint64_t size = element_count({static_cast<std::int64_t>(element_count(header.shape)),
+                                            static_cast<std::int64_t>(header.item_size)});
+  SourcePtr data = slice(file, header.data_offset, size);
+  warn_of_trailing_bytes(contents, header.data_offset + size, file->size());
+  TensorNode tensor = header.dtype
+                          ? TensorNode{.view = array_tensor({*header.dtype, header.big_endian,
+                                                             header.fortran_order, header.shape},
+                                                            std::move(data))}
+                          : raw_array(contents.graph, header, std::move(data));
+  tensor.checksum = std::move(checksum);
+  return contents.graph.add_tensor(std::move(tensor));
+}
+
+Content array_file(const Graph& graph, Value value) {
+  const TensorNode& tensor = graph.tensor(value);
+  const DType dtype = tensor.view.dtype;
+  const std::span<const Value> raw = graph.items(tensor.details);
+  Content content(
+      tensor.layout == Layout::numpy_raw
+          ? npy_preamble(graph.text(raw[0]), graph.integer(raw[1]) != 0,
+                         expect_shape(graph, raw[2], "the shape"))
+          : npy_preamble(fmt::format("'{}{}'", numpy_byte_order(dtype), numpy_code(dtype)), false,
+                         tensor.view.shape));
+  content.append(dense_bytes(tensor.view));
+  return content;
+}
+
+Evidence probe_npy(Input& input) {
+  return input.head().starts_with(kNpyMagic) ? Evidence::content : Evidence::none;
+}
+
+Contents read_npy(Input& input) {
+  Contents contents;
+  contents.framework = Framework::numpy;
+  contents.root = read_array(contents, input.file(), nullptr);
+  return contents;
+}
+
+OutputPlan write_npy(const Contents& contents, const WriteRequest& request) {
+  return single_file(request, array_file(contents.graph,
+                                         named_tensors(contents.graph, contents.root).at(0).value));
+}
+
+Evidence probe_npz(Input& input) {
+  if (input.zip() == nullptr) return Evidence::none;
+  const std::vector<ZipMember>& members = input.zip()->members();
+  const auto is_array = [](const ZipMember& member) {
+    return member.name.ends_with(kMemberSuffix);
+  };
+  return members.empty() || std::any_of(members.begin(), members.end(), is_array) ? Evidence::suffix
+                                                                                  : Evidence::none;
+}
+
+Contents read_npz(Input& input) {
+  input.file();
+  if (input.zip() == nullptr) fail_unsupported("this is not a zip file, so it is not an npz");
+  Contents contents;
+  contents.framework = Framework::numpy;
+  contents.root = contents.graph.add_dict();
+  for (const ZipMember& member : input.zip()->members()) {
+    if (!member.name.ends_with(kMemberSuffix)) {
+      warn_of_stray(contents, member.name);
+      continue;
+    }
+    const std::string name = without_suffix(member.name, kMemberSuffix);
+    contents.graph.insert(contents.root, name, in_tensor(name, [&] {
+                            return read_array(contents, member.data, member.checksum);
+                          }));
+  }
+  contents.checksums = input.zip()->checksums();
+  return contents;
+}
+
+OutputPlan write_npz(const Contents& contents, const WriteRequest& request) {
+  ZipWriter zip;
+  for (const Named& tensor : named_tensors(contents.graph, contents.root)) {
+    zip.add(tensor.name + std::string(kMemberSuffix), array_file(contents.graph, tensor.value));
+  }
+  return single_file(request, zip.finish());
+}
+
+std::string_view member_name_problem(std::string_view name) {
+  if (name.size() > 65000) return "it is too long for a zip file";
+  if (name.find('\0') != std::string_view::npos) return "it holds a NUL character";
+  return is_utf8(name) ? "" : "it is not UTF-8";
+}
+
+Abilities array_abilities(Structure structure) {
+  return {.structure = structure,
+          .dtypes = numpy_dtypes(),
+          .layouts = {Layout::dense, Layout::numpy_raw},
+          .name_problem = member_name_problem};
+}
+
+}  // namespace
+
+Format npz_format() {
+  return {.name = "npz",
+          .description = "NumPy's zip of arrays",
+          .suffixes = {".npz"},
+          .framework = Framework::numpy,
+          .abilities = array_abilities(Structure::flat_tensors),
+          .probe = probe_npz,
+          .read = read_npz,
+          .write = write_npz};
+}
+
+Format npy_format() {
+  return {.name = "npy",
+          .description = "one NumPy array",
+          .suffixes = {".npy"},
+          .framework = Framework::numpy,
+          .abilities = array_abilities(Structure::one_tensor),
+          .probe = probe_npy,
+          .read = read_npy,
+          .write = write_npy};
+}
+
+}  // namespace ckpt

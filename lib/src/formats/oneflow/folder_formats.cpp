@@ -1,0 +1,150 @@
+// The two layouts that name each variable by its folder.
+#include <algorithm>
+
+#include "formats/oneflow/formats.h"
+#include "formats/oneflow/mlir.h"
+#include "formats/oneflow/variables.h"
+#include "io/input_file.h"
+#include "io/journal.h"
+#include "io/path.h"
+#include "model/error.h"
+#include "model/text.h"
+
+namespace ckpt {
+namespace {
+
+std::string_view variable_name_problem(std::string_view name) {
+  if (name == kSnapshotDone || name == kPickledData || name == kGraphProgram ||
+      name == kEmbeddingOptions) {
+    return "OneFlow uses it for a file of its own";
+  }
+  if (name.starts_with(kHiddenPrefix)) return "it starts like ckpt's temporary files";
+  return file_name_problem(name);
+}
+
+Abilities variable_folder_abilities() {
+  return {.structure = Structure::flat_tensors,
+          .dtypes = loadable_meta_dtypes(),
+          .max_rank = kOneFlowMaxRank,
+          .name_problem = variable_name_problem};
+}
+
+bool has_variables(const FolderView& folder) {
+  const std::vector<std::string> names = folder.names();
+  return std::any_of(names.begin(), names.end(),
+                     [&](const std::string& name) { return is_variable_folder(folder, name); });
+}
+
+bool is_single_variable(const FolderView& folder) {
+  return folder.has_file("out") && !folder.has_file(kSnapshotDone);
+}
+
+VariableWriter variables_of(const Contents& contents, const WriteRequest& request) {
+  VariableWriter writer(request);
+  for (const Named& tensor : named_tensors(contents.graph, contents.root)) {
+    writer.add(tensor.name, contents.graph.tensor(tensor.value).view);
+  }
+  return writer;
+}
+
+Evidence probe_dir(Input& input) {
+  if (!input.is_folder() || input.folder().has_file(kPickledData)) return Evidence::none;
+  if (input.folder().has_file(kSnapshotDone)) return Evidence::content;
+  return is_single_variable(input.folder()) || has_variables(input.folder()) ? Evidence::container
+                                                                             : Evidence::none;
+}
+
+Contents read_dir(Input& input) {
+  Contents contents;
+  contents.framework = Framework::oneflow;
+  VariableReader reader(input, contents);
+  if (is_single_variable(input.folder())) {
+    contents.root = contents.graph.add_tensor(reader.read(""));
+    return contents;
+  }
+  contents.root = reader.read_all({kSnapshotDone});
+  if (!input.folder().has_file(kSnapshotDone)) {
+    contents.warn("unfinished", "",
+                  "the folder has no snapshot_done, so its save may be unfinished");
+    if (!input.options().allow_unfinished) contents.unfinished.push_back(input.path());
+  }
+  return contents;
+}
+
+OutputPlan write_dir(const Contents& contents, const WriteRequest& request) {
+  return variables_of(contents, request).finish(kSnapshotDone, {});
+}
+
+Evidence probe_graph(Input& input) {
+  // Less than a marker: a folder that has one of those is what the marker says.
+  return input.is_folder() && input.folder().has_file(kGraphProgram) ? Evidence::suffix
+                                                                     : Evidence::none;
+}
+
+Contents read_graph(Input& input) {
+  const FolderView& folder = input.folder();
+  Contents contents;
+  contents.framework = Framework::oneflow;
+  contents.program = {Program::Language::mlir, "oneflow-graph", folder.locate(kGraphProgram),
+                      folder.open(kGraphProgram)};
+  if (folder.has_file(kEmbeddingOptions))
+    contents.companions.emplace_back(kEmbeddingOptions, folder.open(kEmbeddingOptions));
+
+  const std::vector<Declaration> declared = mlir_variables(read_text(*contents.program->bytes));
+  VariableReader reader(input, contents);
+  for (const Declaration& variable : declared) {
+    if (variable.dtype && variable.shape)
+      reader.assume(variable.name, {*variable.dtype, *variable.shape});
+  }
+  contents.root = reader.read_all({kGraphProgram, kEmbeddingOptions});
+  const std::string mismatch =
+      first_mismatch(declared, contents.graph, named_tensors(contents.graph, contents.root));
+  if (!mismatch.empty()) fail_damaged("the variables do not go with model.mlir: {}", mismatch);
+  return contents;
+}
+
+OutputPlan write_graph(const Contents& contents, const WriteRequest& request) {
+  if (!contents.program || contents.program->language != Program::Language::mlir) {
+    fail_unsupported("oneflow-graph needs the graph's model.mlir; give it with --program FILE");
+  }
+  const std::string mismatch =
+      first_mismatch(mlir_variables(read_text(*contents.program->bytes)), contents.graph,
+                     named_tensors(contents.graph, contents.root));
+  if (!mismatch.empty()) {
+    fail_unsupported("the output would not load with the program {}: {}",
+                     quote(contents.program->path), mismatch);
+  }
+  OutputPlan plan =
+      variables_of(contents, request).finish(kGraphProgram, Content(contents.program->bytes));
+  for (const auto& [name, bytes] : contents.companions)
+    plan.insert(plan.end() - 1, {name, Content(bytes)});
+  return plan;
+}
+
+}  // namespace
+
+Format oneflow_dir_format() {
+  return {.name = "oneflow-dir",
+          .description = "NAME/out and NAME/meta for each variable, and snapshot_done",
+          .suffixes = {"/"},
+          .framework = Framework::oneflow,
+          .footprint = Footprint::folder,
+          .abilities = variable_folder_abilities(),
+          .probe = probe_dir,
+          .read = read_dir,
+          .write = write_dir};
+}
+
+Format oneflow_graph_format() {
+  return {.name = "oneflow-graph",
+          .description = "model.mlir and variable folders",
+          .framework = Framework::oneflow,
+          .footprint = Footprint::folder,
+          .abilities = variable_folder_abilities(),
+          .takes_program = true,
+          .probe = probe_graph,
+          .read = read_graph,
+          .write = write_graph};
+}
+
+}  // namespace ckpt

@@ -1,0 +1,155 @@
+#include "formats/oneflow/variables.h"
+
+#include <algorithm>
+
+#include "io/input_file.h"
+#include "io/path.h"
+#include "model/error.h"
+#include "model/text.h"
+
+namespace ckpt {
+namespace {
+
+bool is_variable_file(std::string_view name) {
+  return name == "out" || name == "meta";
+}
+
+Tensor typed(const VariableMeta& meta, SourcePtr data) {
+  const std::uint64_t needed = byte_size(meta.dtype, meta.shape);
+  if (meta.dtype == DType::bfloat16 && needed > 0 && data->size() == 2 * needed) {
+    return narrowed_to_bfloat16(make_tensor(DType::float32, meta.shape, std::move(data)));
+  }
+  if (data->size() != needed) {
+    fail_damaged("its out file has the wrong size{}: {} bytes, where {} takes {}",
+                 data->size() < needed ? " (truncated)" : "", data->size(),
+                 describe(meta.dtype, meta.shape), needed);
+  }
+  return make_tensor(meta.dtype, meta.shape, std::move(data));
+}
+
+}  // namespace
+
+bool is_variable_folder(const FolderView& root, const std::string& name) {
+  return root.has_file(name + "/out") || root.has_file(name + "/meta");
+}
+
+Tensor narrowed_to_bfloat16(Tensor widened) {
+  widened.dtype = DType::bfloat16;
+  widened.offset = 2 * widened.offset + 1;
+  for (std::int64_t& stride : widened.strides) stride *= 2;
+  return widened;
+}
+
+VariableReader::VariableReader(const Input& input, Contents& contents)
+    : root_(input.folder()), contents_(contents) {
+  if (!input.options().spec.empty()) spec_ = read_spec(input.options().spec);
+}
+
+const VariableMeta& VariableReader::meta_in(const std::string& path) {
+  const std::string text = read_text(*root_.open(path));
+  auto found = parsed_.find(text);
+  if (found == parsed_.end()) found = parsed_.emplace(text, parse_meta(text)).first;
+  return found->second;
+}
+
+TensorNode VariableReader::read(const std::string& folder) {
+  const std::string name = folder.empty() ? "tensor" : folder;
+  return in_tensor(name, [&] {
+    const std::string out = join_path(folder, "out");
+    const std::string meta = join_path(folder, "meta");
+    if (!root_.has_file(out)) fail_damaged("its data file, {}, is missing", quote(out));
+    if (root_.has_file(meta)) return TensorNode{.view = typed(meta_in(meta), root_.open(out))};
+    const std::string own_name = base_name(root_.path());
+    return read_without_meta(folder.empty() && spec_.contains(own_name) ? own_name : name,
+                             root_.open(out));
+  });
+}
+
+TensorNode VariableReader::read_without_meta(const std::string& name, SourcePtr data) {
+  if (const auto given = spec_.find(name); given != spec_.end()) {
+    try {
+      return {.view = typed(given->second, std::move(data))};
+    } catch (const Error& error) {
+      fail_usage("--spec does not fit: {}", error.cause());
+    }
+  }
+  if (const auto known = assumed_.find(name); known != assumed_.end()) {
+    return {.view = typed(known->second, std::move(data))};
+  }
+  const auto size = static_cast<std::int64_t>(data->size());
+  return {.view = make_tensor(DType::uint8, {size}, std::move(data)), .layout = Layout::untyped};
+}
+
+Value VariableReader::read_all(const std::set<std::string_view>& expected) {
+  Graph& graph = contents_.graph;
+  const Value dict = graph.add_dict();
+  std::vector<std::string> untyped;
+  for (const std::string& name : root_.names()) {
+    // The pieces of a split variable, which an old writer could leave behind.
+    if (!is_variable_folder(root_, name) ||
+        (name.starts_with("tmp-part-") && !root_.has_file(name + "/meta"))) {
+      if (!expected.contains(name)) warn_of_stray(contents_, name);
+      continue;
+    }
+    const Value tensor = graph.add_tensor(read(name));
+    graph.insert(dict, name, tensor);
+    if (graph.tensor(tensor).layout == Layout::untyped) untyped.push_back(name);
+    for (const std::string& file : list_folder(root_.locate(name))) {
+      if (!is_variable_file(file)) warn_of_stray(contents_, join_path(name, file));
+    }
+  }
+  if (!untyped.empty()) {
+    contents_.warn("no-meta", untyped[0],
+                   fmt::format("no meta file gives the dtype and shape of {}; --spec FILE can",
+                               quote_some(untyped)));
+  }
+  return dict;
+}
+
+void VariableWriter::add(const std::string& folder, const Tensor& tensor) {
+  if (needs_oneflow_1(tensor.dtype) && warned_of_.insert(tensor.dtype).second) {
+    request_.warnings.push_back(
+        {"newer-framework", "",
+         fmt::format("{} tensors need OneFlow 1.0 or later to load", to_string(tensor.dtype))});
+  }
+  std::string& text = texts_[{tensor.dtype, tensor.shape}];
+  if (text.empty()) text = meta_text({tensor.dtype, tensor.shape});
+  plan_.push_back({folder + "/out", Content(dense_bytes(tensor))});
+  plan_.push_back({folder + "/meta", Content(text)});
+}
+
+OutputPlan VariableWriter::finish(std::string_view name, Content content) {
+  plan_.push_back({std::string(name), std::move(content)});
+  return std::move(plan_);
+}
+
+std::vector<std::string> oneflow_entries(const FolderView& root) {
+  const bool marked = root.has_file(kSnapshotDone) || root.has_file(kPickledData);
+  std::vector<std::string> entries;
+  bool described = marked;
+  for (const std::string& name : root.names()) {
+    if ((name == kSnapshotDone || name == kPickledData) && root.has_file(name))
+      entries.push_back(name);
+    if (!is_variable_folder(root, name)) continue;
+    const bool complete = root.has_file(name + "/out") && root.has_file(name + "/meta");
+    const std::vector<std::string> files = list_folder(root.locate(name));
+    const auto other = std::find_if(files.begin(), files.end(), [&](const std::string& file) {
+      return !is_variable_file(file) || !root.has_file(join_path(name, file));
+    });
+    if (other != files.end() && complete) {
+      fail_usage(
+          "replacing the checkpoint would delete {}, which is not part of it; move that first",
+          quote(join_path(name, *other)));
+    }
+    if (other == files.end()) entries.push_back(name);
+    described = described || complete;
+  }
+  // With neither a marker nor a `meta`, files called `out` could be anybody's.
+  if (!described) return {};
+  for (const std::string_view name : {kEmbeddingOptions, kGraphProgram}) {
+    if (!marked && root.has_file(kGraphProgram) && root.has_file(name)) entries.emplace_back(name);
+  }
+  return entries;
+}
+
+}  // namespace ckpt

@@ -1,0 +1,74 @@
+#include "formats/paddle/names.h"
+
+#include <unordered_map>
+#include <utility>
+
+#include "model/flatten.h"
+#include "sources/basic.h"
+
+namespace ckpt {
+namespace {
+
+using NameField = std::string TensorNode::*;
+
+bool any_has(const Contents& contents, NameField field) {
+  bool found = false;
+  contents.graph.for_each_reachable(contents.root, [&](Value value) {
+    found = found || (contents.graph.is(value, Kind::tensor) &&
+                      !(contents.graph.tensor(value).*field).empty());
+  });
+  return found;
+}
+
+bool have_same_data(const Tensor& a, const Tensor& b) {
+  return a.dtype == b.dtype && a.shape == b.shape &&
+         (view_key(a) == view_key(b) || same_bytes(*dense_bytes(a), *dense_bytes(b)));
+}
+
+}  // namespace
+
+void use_paddle_names(Contents& contents, PaddleNames names) {
+  if (names == PaddleNames::automatic) return;
+  const bool internal = names == PaddleNames::internal;
+  const NameField wanted = internal ? &TensorNode::internal_name : &TensorNode::structured_name;
+  const NameField other = internal ? &TensorNode::structured_name : &TensorNode::internal_name;
+  if (!any_has(contents, wanted)) {
+    if (!internal && (contents.format == "paddle-binary" || contents.format == "paddle-static")) {
+      contents.warn("no-structured-names", "",
+                    "only internal names are recorded, so those are used");
+    }
+    return;
+  }
+  Graph& graph = contents.graph;
+  std::vector<Named> entries;
+  std::unordered_map<std::string, Value> renamed;
+  for (Named& entry : named_leaves(graph, contents.root)) {
+    if (graph.is(entry.value, Kind::tensor) && !(graph.tensor(entry.value).*wanted).empty()) {
+      entry.value = graph.add_copy(entry.value);
+      TensorNode& tensor = graph.tensor(entry.value);
+      tensor.*other = std::exchange(entry.name, std::exchange(tensor.*wanted, {}));
+      // Paddle writes a tied weight once for each key, but it is one variable.
+      const auto [first, is_new] = renamed.emplace(entry.name, entry.value);
+      if (!is_new && have_same_data(graph.tensor(first->second).view, tensor.view)) continue;
+    }
+    entries.push_back(std::move(entry));
+  }
+  contents.root =
+      add_flat_dict(graph, entries, contents.root,
+                    internal ? "using Paddle's internal names" : "using Paddle's structured names");
+}
+
+std::optional<Contents> with_internal_names(const Contents& contents, const WriteRequest& request) {
+  if (request.options.paddle_names == PaddleNames::structured ||
+      !any_has(contents, &TensorNode::internal_name)) {
+    return std::nullopt;
+  }
+  Contents renamed = contents;
+  use_paddle_names(renamed, PaddleNames::internal);
+  request.warnings.push_back({"internal-names", "",
+                              "tensors are written under Paddle's internal names; compare the "
+                              "output with --paddle-names internal"});
+  return renamed;
+}
+
+}  // namespace ckpt

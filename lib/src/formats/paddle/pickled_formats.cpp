@@ -1,0 +1,159 @@
+// A file of `paddle.save`, and the pair of them that `paddle.static.save` writes.
+#include <algorithm>
+#include <set>
+
+#include "formats/paddle/formats.h"
+#include "formats/paddle/names.h"
+#include "formats/paddle/pickle.h"
+#include "formats/paddle/program.h"
+#include "formats/pickled.h"
+#include "io/path.h"
+#include "model/error.h"
+#include "model/glob.h"
+#include "model/text.h"
+
+namespace ckpt {
+namespace {
+
+constexpr std::string_view kStatic = "paddle-static";
+
+Evidence probe_file(Input& input) {
+  const Contents* pickle = input.pickle();
+  if (pickle == nullptr) return Evidence::none;
+  if (has_paddle_markers(*pickle)) return Evidence::content;
+  return has_paddle_suffix(input.name()) ? Evidence::suffix : Evidence::none;
+}
+
+Contents read_file(Input& input) {
+  Contents contents = input.take_pickle();
+  lift_paddle_values(contents);
+  return contents;
+}
+
+OutputPlan write_file(const Contents& contents, const WriteRequest& request) {
+  const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
+  const bool has_bfloat16 = std::any_of(tensors.begin(), tensors.end(), [&](const Named& tensor) {
+    return contents.graph.tensor(tensor.value).view.dtype == DType::bfloat16;
+  });
+  return single_file(
+      request,
+      write_paddle_pickle(contents.graph, contents.root, request,
+                          {.force_names = has_bfloat16 && !has_paddle_suffix(request.name)}));
+}
+
+Evidence probe_static(Input& input) {
+  return !input.exists() && input.neighbours().has_file(input.name() + ".pdparams")
+             ? Evidence::content
+             : Evidence::none;
+}
+
+Contents read_part(const Input& input, const std::string& name) {
+  return in_file(join_path(input.neighbours().path(), name), [&] {
+    const SourcePtr file = input.neighbours().open(name);
+    if (file->size() == 0) fail_damaged("the file is empty");
+    Contents part = read_pickled_file(file);
+    lift_paddle_values(part);
+    if (!part.graph.is(part.root, Kind::dict))
+      fail_unsupported("the file does not hold a dict of variables");
+    return part;
+  });
+}
+
+void overlay_optimizer_state(Contents& contents, Contents state) {
+  std::set<std::string, std::less<>> names;
+  for (const Named& tensor : named_tensors(state.graph, state.root)) {
+    state.graph.tensor(tensor.value).optimizer_state = true;
+    names.insert(tensor.name);
+  }
+  Graph& graph = contents.graph;
+  std::vector<Value> items;
+  graph.for_each_entry(contents.root, [&](Value key, Value value) {
+    if (!names.contains(graph.text(key))) items.insert(items.end(), {key, value});
+  });
+  const std::span<const Value> added = graph.items(contents.absorb(state));
+  items.insert(items.end(), added.begin(), added.end());
+  graph.set_items(contents.root, items);
+}
+
+Contents read_static(Input& input) {
+  if (input.is_file() && !input.neighbours().has_file(input.name() + ".pdparams"))
+    return read_file(input);
+  Contents contents = read_part(input, input.name() + ".pdparams");
+  if (input.neighbours().has_file(input.name() + ".pdopt")) {
+    overlay_optimizer_state(contents, read_part(input, input.name() + ".pdopt"));
+  }
+  contents.program = find_paddle_program(input.neighbours(), input.name(), kStatic);
+  return contents;
+}
+
+OutputPlan write_static(const Contents& contents, const WriteRequest& request) {
+  const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
+  std::vector<bool> chosen(tensors.size());
+  for (const std::string& glob : request.options.optimizer) {
+    const std::vector<bool> matched = match_tensors(contents.graph, contents.root, glob);
+    if (std::find(matched.begin(), matched.end(), true) == matched.end()) {
+      fail_usage("--optimizer {} matches no tensor; {}", quote(glob),
+                 nearest_names(contents.graph, contents.root, glob));
+    }
+    std::transform(matched.begin(), matched.end(), chosen.begin(), chosen.begin(),
+                   std::logical_or());
+  }
+  Graph graph;
+  const Value parameters = graph.add_dict();
+  const Value state = graph.add_dict();
+  std::size_t index = 0;
+  for (const Named& each : tensors) {
+    const TensorNode& tensor = contents.graph.tensor(each.value);
+    const bool is_state = chosen[index++] || tensor.optimizer_state;
+    graph.insert(is_state ? state : parameters, each.name, graph.add_tensor({.view = tensor.view}));
+  }
+  Content parameter_file = write_paddle_pickle(graph, parameters, request, {.with_names = false});
+  if (request.name.ends_with(".pdparams")) {
+    if (graph.items(state).empty()) return single_file(request, std::move(parameter_file));
+    fail_usage(
+        "a .pdparams path means that file alone, but there is optimizer state; name the prefix {}",
+        quote(without_suffix(request.name, ".pdparams")));
+  }
+  OutputPlan plan;
+  plan_paddle_program(contents, request, request.name, kStatic, plan);
+  // Paddle never joins slices in a .pdopt.
+  plan.push_back(
+      {request.name + ".pdopt",
+       write_paddle_pickle(graph, state, request, {.with_names = false, .with_slices = false})});
+  plan.push_back({request.name + ".pdparams", std::move(parameter_file)});
+  return plan;
+}
+
+}  // namespace
+
+Format paddle_format() {
+  return {.name = "paddle",
+          .description = "the pickle of paddle.save",
+          .suffixes = {".pdparams", ".pdopt", ".pdtensor"},
+          .framework = Framework::paddle,
+          .abilities = paddle_pickle_abilities(),
+          .protocols = {2, 3, 4},
+          .model_file = "model_state.pdparams",
+          .probe = probe_file,
+          .read = read_file,
+          .write = write_file};
+}
+
+Format paddle_static_format() {
+  Abilities abilities = paddle_pickle_abilities();
+  abilities.structure = Structure::flat_tensors;
+  abilities.needs_distinct_names = true;
+  return {.name = kStatic,
+          .description = "PREFIX.pdparams and PREFIX.pdopt, named by the prefix",
+          .framework = Framework::paddle,
+          .footprint = Footprint::siblings,
+          .abilities = std::move(abilities),
+          .protocols = {2, 3, 4},
+          .takes_program = true,
+          .probe = probe_static,
+          .read = read_static,
+          .adapt = with_internal_names,
+          .write = write_static};
+}
+
+}  // namespace ckpt

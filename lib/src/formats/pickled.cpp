@@ -1,0 +1,57 @@
+#include "formats/pickled.h"
+
+#include "codecs/numpy_objects.h"
+#include "codecs/pickle_reader.h"
+#include "codecs/python_values.h"
+#include "formats/foreign_classes.h"
+#include "model/error.h"
+#include "model/text.h"
+
+namespace ckpt {
+
+std::uint64_t read_pickled(Contents& contents, const SourcePtr& source, std::uint64_t offset) {
+  const Pickle pickle = read_pickle(contents.graph, source, offset);
+  contents.root = pickle.root;
+  contents.properties.emplace_back(
+      "protocol", pickle.protocol > 0 ? std::to_string(pickle.protocol) : "0 or 1");
+  if (pickle.discarded_calls > 0) {
+    contents.warn("discarded-call", "",
+                  "the pickle makes calls whose results it throws away; a rewrite leaves them out");
+  }
+  lift_python_values(contents.graph);
+  lift_numpy_values(contents.graph);
+  load_lazy_values(contents.graph, contents.root, LazyValues::text);
+  return pickle.end;
+}
+
+Contents read_pickled_file(const SourcePtr& file) {
+  Contents contents;
+  warn_of_trailing_bytes(contents, read_pickled(contents, file), file->size());
+  return contents;
+}
+
+bool mentions_package(const Graph& graph, std::string_view package) {
+  bool found = false;
+  graph.for_each_node([&](Value value) {
+    if (!graph.is(value, Kind::symbol)) return;
+    const std::string_view module = graph.symbol_module(value);
+    found = found || module.substr(0, module.find('.')) == package;
+  });
+  return found;
+}
+
+void finish_pickled(Contents& contents, Framework framework) {
+  load_lazy_values(contents.graph, contents.root, LazyValues::all);
+  list_foreign_classes(contents, framework);
+  contents.graph.set_origin(framework);
+  contents.framework = framework;
+}
+
+void warn_of_trailing_bytes(Contents& contents, std::uint64_t end, std::uint64_t file_size) {
+  if (end >= file_size) return;
+  contents.warn("trailing-data", "",
+                fmt::format("the checkpoint ends at byte {}; the {} after it are not read", end,
+                            format_size(file_size - end)));
+}
+
+}  // namespace ckpt

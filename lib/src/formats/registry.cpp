@@ -1,0 +1,85 @@
+#include "formats/registry.h"
+
+#include "formats/impostors.h"
+#include "formats/numpy/formats.h"
+#include "formats/oneflow/formats.h"
+#include "formats/oneflow/spec.h"
+#include "formats/paddle/formats.h"
+#include "formats/paddle/names.h"
+#include "formats/safetensors/format.h"
+#include "formats/shards/shards.h"
+#include "formats/torch/formats.h"
+#include "io/path.h"
+#include "model/error.h"
+#include "model/text.h"
+
+namespace ckpt {
+namespace {
+
+struct Claim {
+  const Format* format = nullptr;
+  Evidence evidence = Evidence::none;
+};
+
+Claim best_claim(Input& input) {
+  Claim best;
+  for (const Format& format : all_formats()) {
+    const Evidence evidence = format.probe(input);
+    if (evidence > best.evidence) best = {&format, evidence};
+  }
+  return best;
+}
+
+Contents read_input(Input& input) {
+  refuse_failed_download(input);
+  const std::string& forced = input.options().format;
+  const Claim claim = forced.empty() ? best_claim(input) : Claim{&format_named(forced)};
+  const bool may_be_sharded =
+      forced.empty() ? claim.evidence < Evidence::content : !claim.format->model_file.empty();
+  if (may_be_sharded) {
+    if (auto contents = read_sharded(input)) return std::move(*contents);
+  }
+  if (claim.format == nullptr) fail_unrecognised(input);
+  Contents contents = claim.format->read(input);
+  if (contents.format.empty()) contents.format = claim.format->name;
+  return contents;
+}
+
+}  // namespace
+
+const std::vector<Format>& all_formats() {
+  static const std::vector<Format> list = {
+      oneflow_dir_format(),   oneflow_external_format(), oneflow_file_format(),
+      oneflow_graph_format(), paddle_format(),           paddle_static_format(),
+      paddle_binary_format(), pickle_format(),           torch_format(),
+      pytext_format(),        safetensors_format(),      npz_format(),
+      npy_format(),
+  };
+  return list;
+}
+
+const Format& format_named(std::string_view name) {
+  std::vector<std::string> names;
+  for (const Format& format : all_formats()) {
+    if (format.name == lowercase(name)) return format;
+    names.emplace_back(format.name);
+  }
+  fail_usage("{} is not a format; the formats are {}", quote(name), join(names, ", "));
+}
+
+Contents read_contents(const std::string& path, const OpenOptions& options) {
+  // Mistakes in the options are reported whatever the input turns out to be.
+  if (!options.format.empty()) format_named(options.format);
+  if (!options.spec.empty() && path_type(options.spec) != PathType::other) read_spec(options.spec);
+
+  const std::string shown = path == kStandardStream ? "standard input" : path;
+  return in_file(shown, [&] {
+    Input input(path, options);
+    Contents contents = read_input(input);
+    contents.path = shown;
+    use_paddle_names(contents, options.paddle_names);
+    return contents;
+  });
+}
+
+}  // namespace ckpt

@@ -1,0 +1,267 @@
+#include "formats/safetensors/format.h"
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_map>
+
+#include "codecs/json.h"
+#include "formats/safetensors/structure.h"
+#include "model/bytes.h"
+#include "model/error.h"
+#include "model/expect.h"
+#include "model/names.h"
+#include "model/text.h"
+#include "sources/basic.h"
+
+namespace ckpt {
+namespace {
+
+constexpr std::string_view kMetadataKey = "__metadata__";
+
+constexpr DTypeCode<std::string_view> kCodes[] = {
+    {DType::float32, "F32"},
+    {DType::bfloat16, "BF16"},
+    {DType::float16, "F16"},
+    {DType::float64, "F64"},
+    {DType::boolean, "BOOL"},
+    {DType::int8, "I8"},
+    {DType::int16, "I16"},
+    {DType::int32, "I32"},
+    {DType::int64, "I64"},
+    {DType::uint8, "U8"},
+    {DType::uint16, "U16"},
+    {DType::uint32, "U32"},
+    {DType::uint64, "U64"},
+    {DType::complex64, "C64"},
+    {DType::float8_e4m3fn, "F8_E4M3"},
+    {DType::float8_e4m3fnuz, "F8_E4M3FNUZ"},
+    {DType::float8_e5m2, "F8_E5M2"},
+    {DType::float8_e5m2fnuz, "F8_E5M2FNUZ"},
+    {DType::float8_e8m0fnu, "F8_E8M0"},
+    {DType::float4_e2m1fn, "F4"},
+    {DType::float4_e2m1fn_x2, "F4"},
+    {DType::float6_e2m3fn, "F6_E2M3"},
+    {DType::float6_e3m2fn, "F6_E3M2"},
+};
+
+bool fills_whole_bytes(DType dtype, const Shape& shape) {
+  return element_count(shape) * bit_width(dtype) % 8 == 0;
+}
+
+// An F4 shape counts values, where torch's counts pairs of them.
+bool packs_in_pairs(DType dtype, const Shape& shape) {
+  return dtype == DType::float4_e2m1fn && !shape.empty() && shape.back() % 2 == 0;
+}
+
+Evidence probe(Input& input) {
+  const std::string_view head = input.head();
+  if (head.size() > 8 && load<std::uint64_t>(head.data()) <= kLargestSafetensorsHeader &&
+      trim(head.substr(8)).starts_with('{')) {
+    return Evidence::content;
+  }
+  // A file with no other claim on it is most likely a damaged one of these.
+  return input.is_file() && input.has_suffix(".safetensors") ? Evidence::container : Evidence::none;
+}
+
+struct Entry {
+  std::string_view name;
+  DType dtype = DType::float32;
+  Shape shape;
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
+};
+
+Entry read_entry(const Graph& json, std::string_view name, Value fields) {
+  const auto field = [&](std::string_view key, std::size_t position) {
+    return json.is(fields, Kind::list) ? expect_sequence(json, fields, "its entry", 3)[position]
+                                       : json.find(fields, key);
+  };
+  const std::string_view code = expect_string(json, field("dtype", 0), "its dtype");
+  const auto dtype = dtype_of_code(kCodes, code);
+  if (!dtype) fail_unsupported("{} is not a safetensors dtype", quote(code));
+  const Shape offsets = expect_shape(json, field("data_offsets", 2), "its data_offsets");
+  if (offsets.size() != 2 || offsets[0] < 0 || offsets[1] < offsets[0]) {
+    fail_damaged("its data_offsets {} are not a range", format_shape(offsets));
+  }
+  Entry entry{name, *dtype, expect_shape(json, field("shape", 1), "its shape"),
+              static_cast<std::uint64_t>(offsets[0]), static_cast<std::uint64_t>(offsets[1])};
+  if (!fills_whole_bytes(entry.dtype, entry.shape) ||
+      byte_size(entry.dtype, entry.shape) != entry.end - entry.begin) {
+    fail_damaged("its range of {} bytes is not the size of {}", entry.end - entry.begin,
+                 describe(entry.dtype, entry.shape));
+  }
+  if (packs_in_pairs(entry.dtype, entry.shape)) {
+    entry.dtype = DType::float4_e2m1fn_x2;
+    entry.shape.back() /= 2;
+  }
+  return entry;
+}
+
+void require_tiling(const std::vector<Entry>& entries, std::uint64_t data_start,
+                    std::uint64_t file_size) {
+  std::vector<const Entry*> sorted;
+  sorted.reserve(entries.size());
+  for (const Entry& entry : entries) sorted.push_back(&entry);
+  std::sort(sorted.begin(), sorted.end(), [](const Entry* a, const Entry* b) {
+    return std::pair(a->begin, a->end) < std::pair(b->begin, b->end);
+  });
+  std::uint64_t end = 0;
+  for (const Entry* entry : sorted) {
+    if (entry->begin != end) {
+      fail_damaged("the data of {} {}", quote(entry->name),
+                   entry->begin < end ? "overlaps another tensor's" : "follows a gap");
+    }
+    end = entry->end;
+  }
+  if (end > file_size - data_start) {
+    fail_damaged("truncated: the tensors need {} bytes, but the data ends at byte {}",
+                 data_start + end, file_size);
+  }
+  if (end < file_size - data_start)
+    fail_damaged("{} follow the last tensor", count_of(file_size - data_start - end, "stray byte"));
+}
+
+Value read_header(Graph& json, const Source& file, std::uint64_t size) {
+  if (size > kLargestSafetensorsHeader) {
+    fail_damaged("this is not a safetensors file, or its header of {} is over the limit of 100 MB",
+                 format_size(size));
+  }
+  const std::string text = read_string(file, 8, size);
+  if (!trim(text).starts_with('{')) fail_damaged("the header is not a JSON object");
+  return parse_json(json, text, RepeatedKeys::keep_all);
+}
+
+Contents read(Input& input) {
+  const SourcePtr& file = input.file();
+  const auto header_size = load<std::uint64_t>(read_string(*file, 0, 8).data());
+  Graph json;
+  const Value header = read_header(json, *file, header_size);
+
+  std::vector<Entry> entries;
+  std::unordered_map<std::string_view, std::size_t> positions;
+  json.for_each_entry(header, [&](Value key, Value fields) {
+    const std::string_view name = json.text(key);
+    if (name == kMetadataKey) return;
+    // As in the reference reader, the last entry of a name wins.
+    const std::size_t position = positions.try_emplace(name, entries.size()).first->second;
+    entries.resize(positions.size());
+    entries[position] = in_tensor(name, [&] { return read_entry(json, name, fields); });
+  });
+  require_tiling(entries, 8 + header_size, file->size());
+
+  Contents contents;
+  contents.root = contents.graph.add_dict();
+  for (Entry& entry : entries) {
+    SourcePtr data = slice(file, 8 + header_size + entry.begin, entry.end - entry.begin);
+    contents.graph.insert(
+        contents.root, entry.name,
+        contents.graph.add_tensor(
+            {.view = make_tensor(entry.dtype, std::move(entry.shape), std::move(data))}));
+  }
+  const Value metadata = json.find(header, kMetadataKey);
+  if (metadata == kAbsent || json.is(metadata, Kind::none)) return contents;
+  json.for_each_entry(expect_dict(json, metadata, kMetadataKey), [&](Value key, Value value) {
+    const std::string_view text = expect_string(json, value, "a metadata value");
+    if (json.text(key).starts_with(kStructureKeyPrefix)) {
+      restore_structure(contents, json.text(key), text);
+    } else {
+      contents.metadata.emplace_back(json.text(key), text);
+    }
+  });
+  return contents;
+}
+
+std::string metadata_json(const Contents& contents, const SaveOptions& options) {
+  std::map<std::string, std::string> metadata = options.metadata;
+  metadata.insert(contents.metadata.begin(), contents.metadata.end());
+  metadata.emplace("format", "pt");
+  std::vector<std::string> members;
+  for (const auto& [key, value] : metadata) {
+    if (key.starts_with(kStructureKeyPrefix))
+      fail_usage("the metadata key {} is ckpt's own", quote(key));
+    if (!is_utf8(key) || !is_utf8(value))
+      fail_usage("the metadata entry {} is not UTF-8", quote(key));
+    members.push_back(json_string(key) + ":" + json_string(value));
+  }
+  if (const auto structure = encode_structure(contents.graph, contents.root)) {
+    members.push_back(json_string(kStructureKey) + ":" + json_string(*structure));
+  }
+  return "{" + join(members, ",") + "}";
+}
+
+OutputPlan write(const Contents& contents, const WriteRequest& request) {
+  const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
+  const auto view = [&](std::size_t index) -> const Tensor& {
+    return contents.graph.tensor(tensors[index].value).view;
+  };
+  // The header keeps the names' order; the data has the widest types first, which aligns them all.
+  std::vector<std::size_t> order(tensors.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
+    return item_size(view(a).dtype) > item_size(view(b).dtype);
+  });
+  Content data;
+  std::vector<std::uint64_t> begins(tensors.size());
+  for (const std::size_t index : order) {
+    begins[index] = data.size();
+    data.append(dense_bytes(view(index)));
+  }
+
+  std::string header =
+      fmt::format("{{\"{}\":{}", kMetadataKey, metadata_json(contents, request.options));
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    Shape shape = view(i).shape;
+    if (view(i).dtype == DType::float4_e2m1fn_x2) shape.back() *= 2;
+    std::string dimensions = format_shape(shape);
+    std::erase(dimensions, ' ');
+    header +=
+        fmt::format(R"(,{}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})",
+                    json_string(tensors[i].name), code_of_dtype(kCodes, view(i).dtype).value(),
+                    dimensions, begins[i], begins[i] + byte_size(view(i)));
+  }
+  header += '}';
+  header.resize(round_up(header.size(), 8), ' ');
+  if (header.size() > kLargestSafetensorsHeader) {
+    fail_unsupported(
+        "the safetensors header would take {}, over its limit of 100 MB; use --tensors-only or "
+        "--max-shard-size",
+        format_size(header.size()));
+  }
+  Content file;
+  file.append_number<std::uint64_t>(header.size());
+  file.append(header);
+  file.append(data);
+  return single_file(request, std::move(file));
+}
+
+std::string_view name_problem(std::string_view name) {
+  if (name == kMetadataKey) return "the header keeps its metadata under it";
+  return is_utf8(name) ? "" : "it is not UTF-8";
+}
+
+std::string_view leaf_problem(const Graph& graph, Value leaf) {
+  if (!graph.is(leaf, Kind::tensor)) return {};
+  const Tensor& view = graph.tensor(leaf).view;
+  const bool misfit = !fills_whole_bytes(view.dtype, view.shape) ||
+                      packs_in_pairs(view.dtype, view.shape) ||
+                      (view.dtype == DType::float4_e2m1fn_x2 && view.shape.empty());
+  return misfit ? "packed floats of this shape" : "";
+}
+
+}  // namespace
+
+Format safetensors_format() {
+  return {.name = "safetensors",
+          .description = "one file, or shards with an index",
+          .suffixes = {".safetensors"},
+          .abilities = {.structure = Structure::plain_values,
+                        .dtypes = dtypes_in(kCodes),
+                        .name_problem = name_problem,
+                        .leaf_problem = leaf_problem},
+          .model_file = "model.safetensors",
+          .probe = probe,
+          .read = read,
+          .write = write};
+}
+
+}  // namespace ckpt

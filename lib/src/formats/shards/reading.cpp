@@ -1,0 +1,169 @@
+#include <algorithm>
+#include <map>
+
+#include "codecs/json.h"
+#include "formats/registry.h"
+#include "formats/safetensors/structure.h"
+#include "formats/shards/shards.h"
+#include "io/input_file.h"
+#include "io/path.h"
+#include "model/error.h"
+#include "model/expect.h"
+#include "model/flatten.h"
+#include "model/glob.h"
+#include "model/text.h"
+
+namespace ckpt {
+namespace {
+
+/// An index file: which shard holds each tensor.
+class Index {
+ public:
+  explicit Index(const Source& file) : root_(parse_json(json_, read_text(file))) {
+    const Value map =
+        expect_dict(json_, json_.find(root_, "weight_map"), "the index's \"weight_map\"");
+    json_.for_each_entry(map, [&](Value key, Value value) {
+      const std::string_view shard = expect_string(json_, value, "a shard's name");
+      if (!stays_inside(shard))
+        fail_damaged("the shard {} lies outside the index's folder", quote(shard));
+      entries_.emplace_back(json_.text(key), shard);
+      shards_.emplace_back(shard);
+    });
+    std::sort(shards_.begin(), shards_.end());
+    shards_.erase(std::unique(shards_.begin(), shards_.end()), shards_.end());
+  }
+
+  void restore_nesting(Contents& contents) const {
+    const Value metadata = json_.find(root_, "metadata");
+    if (!json_.is(metadata, Kind::dict)) return;
+    json_.for_each_entry(metadata, [&](Value key, Value value) {
+      if (!json_.text(key).starts_with(kStructureKeyPrefix)) return;
+      restore_structure(contents, json_.text(key),
+                        expect_string(json_, value, "the recorded nesting"));
+    });
+  }
+
+  const std::vector<std::pair<std::string_view, std::string_view>>& entries() const {
+    return entries_;
+  }
+  /// Sorted.
+  const std::vector<std::string>& shards() const { return shards_; }
+
+ private:
+  Graph json_;
+  Value root_;
+  std::vector<std::pair<std::string_view, std::string_view>> entries_;
+  std::vector<std::string> shards_;
+};
+
+Contents read_shard(const FolderView& folder, const std::string& name, const Input& input) {
+  if (name.ends_with(".json") || !folder.has_file(name))
+    fail_damaged("{} is not a file of tensors", quote(name));
+  OpenOptions options;
+  options.format = input.options().format;
+  return read_contents(folder.locate(name), options);
+}
+
+Contents read_index(const FolderView& folder, const Index& index, const Input& input) {
+  std::vector<std::string> missing = index.shards();
+  std::erase_if(missing, [&](const std::string& shard) { return folder.has_file(shard); });
+  if (!missing.empty()) {
+    fail_damaged("{} missing: {}", missing.size() == 1 ? "a shard is" : "shards are",
+                 quote_some(missing, 10));
+  }
+  Contents contents;
+  std::map<std::pair<std::string_view, std::string>, Value> found;
+  for (const std::string& name : index.shards()) {
+    const Contents shard = read_shard(folder, name, input);
+    contents.format = shard.format;
+    for (Named& leaf : named_leaves(contents.graph, contents.absorb(shard))) {
+      found.emplace(std::pair(std::string_view(name), std::move(leaf.name)), leaf.value);
+    }
+  }
+  std::vector<Named> entries;
+  for (const auto& [name, shard] : index.entries()) {
+    const auto entry = found.extract({shard, std::string(name)});
+    if (entry.empty())
+      fail_damaged("the index puts {} in {}, which does not hold it", quote(name), quote(shard));
+    entries.push_back({std::string(name), entry.mapped()});
+  }
+  // Loaders take everything in a shard, listed or not.
+  for (const auto& [place, value] : found) {
+    contents.warn("unlisted-tensor", place.second,
+                  fmt::format("{} is in {}, but the index does not say so", quote(place.second),
+                              quote(place.first)));
+    entries.push_back({place.second, value});
+  }
+  contents.root = add_flat_dict(contents.graph, entries, kAbsent, "joining the shards");
+  index.restore_nesting(contents);
+  if (contents.format.empty()) contents.format = "safetensors";
+  contents.properties.emplace_back("shards", std::to_string(index.shards().size()));
+  return contents;
+}
+
+// In the order in which `transformers` looks, and then an index of any other name.
+std::vector<std::string> weight_files(const FolderView& folder, const std::string& forced) {
+  std::vector<std::string> files;
+  for (const std::string_view format : {"safetensors", "torch", "paddle"}) {
+    if (!forced.empty() && format_named(forced).name != format) continue;
+    const std::string single(format_named(format).model_file);
+    for (const std::string& name : {single, single + std::string(kIndexSuffix)}) {
+      if (folder.has_file(name)) files.push_back(name);
+    }
+  }
+  if (!files.empty()) return files;
+  files = folder.names();
+  std::erase_if(files, [](const std::string& name) { return !name.ends_with(kIndexSuffix); });
+  if (files.size() > 1) files.clear();
+  return files;
+}
+
+}  // namespace
+
+std::optional<Contents> read_sharded(Input& input) {
+  if (input.is_file()) {
+    const bool is_index = input.has_suffix(kIndexSuffix) ||
+                          (input.has_suffix(".json") &&
+                           input.head().find("\"weight_map\"") != std::string_view::npos);
+    if (!is_index) return std::nullopt;
+    return read_index(input.neighbours(), Index(*input.file()), input);
+  }
+  if (!input.is_folder()) return std::nullopt;
+  const FolderView& folder = input.folder();
+  const std::vector<std::string> files = weight_files(folder, input.options().format);
+  if (files.empty()) return std::nullopt;
+  Contents contents = !files[0].ends_with(kIndexSuffix)
+                          ? read_shard(folder, files[0], input)
+                          : in_file(join_path(folder.path(), files[0]), [&] {
+                              return read_index(folder, Index(*folder.open(files[0])), input);
+                            });
+  if (files.size() > 1) {
+    contents.warn(
+        "several-checkpoints", files[1],
+        fmt::format("read {}; the folder also holds {}", quote(files[0]), quote(files[1])));
+  }
+  return contents;
+}
+
+std::vector<std::string> sharded_entries(const FolderView& folder, const Format& format) {
+  const std::string single(format.model_file);
+  const std::string index = single + std::string(kIndexSuffix);
+  const std::size_t dot = single.rfind('.');
+  const std::string pattern = single.substr(0, dot) + R"(-?????-of-?????)" + single.substr(dot);
+  std::vector<std::string> listed;
+  try {
+    if (folder.has_file(index)) listed = Index(*folder.open(index)).shards();
+  } catch (const Error&) {
+    listed.clear();  // A damaged index can be replaced too; its shards are known by their names.
+  }
+  std::vector<std::string> names = folder.names();
+  std::erase_if(names, [&](const std::string& name) {
+    const bool is_listed = name.ends_with(single.substr(dot)) &&
+                           std::binary_search(listed.begin(), listed.end(), name);
+    return !(name == single || name == index || is_listed || glob_matches(pattern, name)) ||
+           !folder.has_file(name);
+  });
+  return names;
+}
+
+}  // namespace ckpt

@@ -1,0 +1,154 @@
+#include "formats/torch/containers.h"
+
+#include <algorithm>
+#include <map>
+
+#include "codecs/cursor.h"
+#include "codecs/pickle_reader.h"
+#include "formats/foreign_classes.h"
+#include "formats/pickled.h"
+#include "formats/torch/rebuild.h"
+#include "formats/torch/torchscript.h"
+#include "model/error.h"
+#include "model/expect.h"
+#include "model/text.h"
+
+namespace ckpt {
+namespace {
+
+// Torch takes the folder that all records are in from the first of them.
+std::string root_folder(const ZipArchive& zip) {
+  for (const ZipMember& member : zip.members()) {
+    const std::string root = member.name.substr(0, member.name.find('/') + 1);
+    if (zip.find(root + "data.pkl") != nullptr) return root;
+  }
+  return {};
+}
+
+std::string checked_text(const ZipMember* member, std::string_view otherwise) {
+  if (member == nullptr) return std::string(otherwise);
+  member->check();
+  return std::string(
+      trim(read_string(*member->data, 0, std::min<std::uint64_t>(member->data->size(), 64))));
+}
+
+// `STEM.pkl`, whose storages are the records under `STEM/`.
+Contents read_record(const ZipArchive& zip, const std::string& stem, bool big_endian,
+                     Framework framework) {
+  const ZipMember& pickle = *zip.find(stem + ".pkl");
+  pickle.check();
+  Contents contents;
+  read_pickled(contents, pickle.data);
+  lift_torch_values(contents, [&](const StorageId& id) {
+    const std::string name = fmt::format("{}/{}", stem, id.key);
+    const ZipMember* record = zip.find(name);
+    if (record == nullptr) fail_damaged("the record {} is missing", quote(name));
+    return StoredBytes{record->data, record->checksum, big_endian};
+  });
+  finish_pickled(contents, framework);
+  return contents;
+}
+
+/// The legacy stream: three pickles of header, the object, the keys of its storages, their data.
+class LegacyStream {
+ public:
+  explicit LegacyStream(const SourcePtr& file) {
+    std::uint64_t at = 0;
+    Contents others;
+    for (int i = 0; i < 3; ++i) at = read_pickle(others.graph, file, at).end;
+    at = read_pickled(contents, file, at);
+    const Pickle keys = read_pickle(others.graph, file, at);
+    // Python runs these pickles too.
+    list_foreign_classes(others, Framework::torch);
+    contents.foreign_classes = others.foreign_classes;
+    locate_storages(others.graph, keys, file);
+  }
+
+  StoredBytes lookup(const StorageId& id) const {
+    const auto found = storages_.find(id.key);
+    if (found == storages_.end()) fail_damaged("storage {} is missing", quote(id.key));
+    return {found->second};
+  }
+
+  Contents contents;
+
+ private:
+  void locate_storages(const Graph& key_graph, const Pickle& keys, const SourcePtr& file) {
+    // Only the object's pickle says how wide each storage's elements are.
+    std::map<std::string_view, DType> dtypes;
+    contents.graph.for_each_node([&](Value value) {
+      if (const auto id = storage_id_of(contents.graph, value)) dtypes.emplace(id->key, id->dtype);
+    });
+    Cursor in(file, keys.end);
+    for (const Value item : expect_sequence(key_graph, keys.root, "the list of storages")) {
+      const auto found = dtypes.find(expect_string(key_graph, item, "a storage's key"));
+      if (found == dtypes.end())
+        fail_damaged("storage {} belongs to no tensor", quote(key_graph.text(item)));
+      const std::uint64_t count = element_count({in.number<std::int64_t>()});
+      storages_[found->first] = in.skip(count * item_size(found->second));
+    }
+    warn_of_trailing_bytes(contents, in.position(), file->size());
+  }
+
+  std::map<std::string_view, SourcePtr> storages_;
+};
+
+}  // namespace
+
+bool is_torch_zip(const ZipArchive& zip) {
+  return zip.find(root_folder(zip) + "data.pkl") != nullptr;
+}
+
+Contents read_torch_zip(const ZipArchive& zip) {
+  if (!is_torch_zip(zip)) fail_damaged("the zip file has no data.pkl");
+  const std::string root = root_folder(zip);
+  const std::string order = checked_text(zip.find(root + "byteorder"), "little");
+  if (order != "little" && order != "big") fail_damaged("{} is not a byte order", quote(order));
+  const bool script = zip.find(root + "constants.pkl") != nullptr;
+  const Framework framework = script ? Framework::torchscript : Framework::torch;
+  Contents contents = read_record(zip, root + "data", order == "big", framework);
+  contents.properties.emplace_back("container", script ? "TorchScript" : "zip");
+  if (script) {
+    note_script_state(contents, zip, root);
+    add_script_constants(contents, read_record(zip, root + "constants", order == "big", framework));
+  }
+  contents.checksums = zip.checksums();
+  return contents;
+}
+
+bool starts_like_legacy_stream(std::string_view head) {
+  constexpr std::string_view kMagic = "\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19.";
+  constexpr std::string_view kMagicAsText = "L119547037146038801333356L";
+  // From protocol 4 on, a frame comes between the protocol and the number.
+  return head.starts_with(kMagicAsText) ||
+         (head.starts_with('\x80') &&
+          head.substr(0, 11 + kMagic.size()).find(kMagic) != std::string_view::npos);
+}
+
+Contents read_legacy_stream(const SourcePtr& file) {
+  LegacyStream stream(file);
+  lift_torch_values(stream.contents, [&](const StorageId& id) { return stream.lookup(id); });
+  finish_pickled(stream.contents, Framework::torch);
+  stream.contents.properties.emplace_back("container", "legacy");
+  return std::move(stream.contents);
+}
+
+Tensor read_embedded_storage(const SourcePtr& stream, Contents& outer) {
+  LegacyStream inner(stream);
+  const auto id = storage_id_of(inner.contents.graph, inner.contents.root);
+  if (!id) fail_damaged("a tensor's embedded data is not a storage");
+  list_foreign_classes(inner.contents, Framework::torch);
+  for (std::string& name : inner.contents.foreign_classes)
+    outer.foreign_classes.push_back(std::move(name));
+  return make_tensor(id->dtype, {static_cast<std::int64_t>(id->bytes / item_size(id->dtype))},
+                     inner.lookup(*id).data);
+}
+
+void lift_embedded_torch_values(Contents& pickled) {
+  lift_torch_values(pickled, [](const StorageId&) -> StoredBytes {
+    fail_unsupported(
+        "this is the pickle from inside a torch file, without its storages; name that file");
+  });
+}
+
+}  // namespace ckpt

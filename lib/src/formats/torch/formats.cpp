@@ -1,0 +1,147 @@
+#include "formats/torch/formats.h"
+
+#include <algorithm>
+
+#include "formats/torch/containers.h"
+#include "formats/torch/writing.h"
+#include "model/error.h"
+#include "model/expect.h"
+#include "model/text.h"
+
+namespace ckpt {
+namespace {
+
+constexpr std::string_view kVersionKey = "pytext_serialization_version";
+constexpr std::int64_t kLatestVersion = 3;
+constexpr std::string_view kSnapshotKeys[] = {"data_state", "config_json", "model_state",
+                                              kVersionKey,  "tensorizers", "training_state"};
+
+bool is_snapshot(const Contents& contents) {
+  return contents.graph.find(contents.root, "config_json") != kAbsent &&
+         contents.graph.find(contents.root, "model_state") != kAbsent;
+}
+
+// The first version is known by having no number.
+std::int64_t snapshot_version(const Contents& contents) {
+  const Value version = contents.graph.find(contents.root, kVersionKey);
+  return version == kAbsent ? 1 : expect_integer(contents.graph, version, kVersionKey);
+}
+
+void describe_snapshot(Contents& contents) {
+  std::vector<std::string> parts;
+  for (const std::string_view key : kSnapshotKeys) {
+    const Value part = contents.graph.find(contents.root, key);
+    if (key != kVersionKey && part != kAbsent && !contents.graph.is(part, Kind::none))
+      parts.emplace_back(key);
+  }
+  contents.format = "pytext";
+  contents.properties.emplace_back("version", std::to_string(snapshot_version(contents)));
+  contents.properties.emplace_back("parts", join(parts, ", "));
+}
+
+Evidence probe(Input& input) {
+  const bool found = starts_like_legacy_stream(input.head()) ||
+                     (input.zip() != nullptr && is_torch_zip(*input.zip()));
+  return found ? Evidence::content : Evidence::none;
+}
+
+Contents read(Input& input) {
+  if (input.zip() == nullptr && !starts_like_legacy_stream(input.head())) {
+    input.file();
+    fail_unsupported("this is neither torch's zip nor its legacy stream");
+  }
+  Contents contents =
+      input.zip() != nullptr ? read_torch_zip(*input.zip()) : read_legacy_stream(input.file());
+  if (input.options().format != "torch" && is_snapshot(contents)) describe_snapshot(contents);
+  return contents;
+}
+
+Contents read_snapshot(Input& input) {
+  Contents contents = read(input);
+  if (!is_snapshot(contents))
+    fail_unsupported(
+        "this torch file is not a PyText snapshot: it lacks config_json or model_state");
+  return contents;
+}
+
+// PyText's last loader needs all six keys, and fails on version 2.
+std::optional<Contents> as_latest_snapshot(const Contents& contents, const WriteRequest& request) {
+  const auto part = [&](std::string_view key) { return contents.graph.find(contents.root, key); };
+  if (!contents.graph.is(part("model_state"), Kind::dict) ||
+      !contents.graph.is(part("config_json"), Kind::dict)) {
+    fail_unsupported(
+        "a PyText snapshot needs the dicts model_state and config_json, as in: "
+        "ckpt save OUT --to pytext model_state=WEIGHTS --set config_json=@config.json");
+  }
+  const std::int64_t version = snapshot_version(contents);
+  if (version > kLatestVersion)
+    fail_unsupported("PyText snapshot version {} is newer than {}", version, kLatestVersion);
+  const bool complete = std::none_of(std::begin(kSnapshotKeys), std::end(kSnapshotKeys),
+                                     [&](std::string_view key) { return part(key) == kAbsent; });
+  if (complete && version == kLatestVersion) return std::nullopt;
+  if (contents.format == "pytext") {
+    request.warnings.push_back(
+        {"upgraded", "",
+         fmt::format("the version {} snapshot is written as version 3, with all six keys",
+                     version)});
+  }
+  Contents latest = contents;
+  Graph& graph = latest.graph;
+  latest.root = graph.add_dict();
+  for (const std::string_view key : kSnapshotKeys) {
+    graph.insert(latest.root, key,
+                 key == kVersionKey     ? graph.add_integer(kLatestVersion)
+                 : part(key) != kAbsent ? part(key)
+                                        : graph.add_none());
+  }
+  graph.for_each_entry(contents.root, [&](Value key, Value value) {
+    if (std::find(std::begin(kSnapshotKeys), std::end(kSnapshotKeys), graph.text(key)) ==
+        std::end(kSnapshotKeys)) {
+      graph.insert(latest.root, key, value);
+    }
+  });
+  return latest;
+}
+
+Abilities abilities() {
+  std::vector<DType> dtypes = all_dtypes();
+  std::erase_if(dtypes, [](DType dtype) {
+    return bit_width(dtype) < 8 && family(dtype) != Family::quantized;
+  });
+  return {
+      .structure = Structure::python_objects,
+      .dtypes = std::move(dtypes),
+      .layouts = {Layout::dense, Layout::quantized, Layout::sparse, Layout::nested, Layout::meta},
+      .shares_ties = true,
+      .needs_distinct_names = false};
+}
+
+}  // namespace
+
+Format torch_format() {
+  return {.name = "torch",
+          .description = "the zip of torch.save; legacy files and TorchScript are read too",
+          .suffixes = {".pt", ".pth", ".bin", ".ckpt"},
+          .framework = Framework::torch,
+          .abilities = abilities(),
+          .protocols = {2},
+          .model_file = "pytorch_model.bin",
+          .probe = probe,
+          .read = read,
+          .write = write_torch};
+}
+
+Format pytext_format() {
+  return {.name = "pytext",
+          .description = "a torch file holding PyText's snapshot",
+          .framework = Framework::torch,
+          .abilities = abilities(),
+          .protocols = {2},
+          // Only reading a torch file tells whether it is one, so that reader says so.
+          .probe = [](Input&) { return Evidence::none; },
+          .read = read_snapshot,
+          .adapt = as_latest_snapshot,
+          .write = write_torch};
+}
+
+}  // namespace ckpt

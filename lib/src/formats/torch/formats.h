@@ -1,0 +1,10 @@
+#pragma once
+
+#include "formats/format.h"
+
+namespace ckpt {
+
+Format torch_format();
+Format pytext_format();
+
+}  // namespace ckpt

@@ -1,0 +1,143 @@
+#include "formats/torch/writing.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "codecs/numpy_types.h"
+#include "codecs/pickle_writer.h"
+#include "codecs/zip_writer.h"
+#include "formats/torch/storage_plan.h"
+#include "formats/torch/storages.h"
+#include "model/error.h"
+
+namespace ckpt {
+namespace {
+
+// Such as NumPy's random state, which has to come back as an array.
+bool stays_array(const Graph& graph, Value value) {
+  static const std::vector<DType> numpy = numpy_dtypes();
+  const TensorNode& tensor = graph.tensor(value);
+  return tensor.bare_array && graph.origin(value) == Framework::torch &&
+         std::find(numpy.begin(), numpy.end(), tensor.view.dtype) != numpy.end();
+}
+
+std::vector<const TensorNode*> tensors_with_storage(const Graph& graph, Value root) {
+  std::vector<const TensorNode*> tensors;
+  graph.for_each_reachable(root, [&](Value value) {
+    if (graph.is(value, Kind::tensor) && graph.tensor(value).view.storage &&
+        !stays_array(graph, value)) {
+      tensors.push_back(&graph.tensor(value));
+    }
+  });
+  return tensors;
+}
+
+class TorchPickler final : public PickleWriter {
+ public:
+  TorchPickler(const Contents& contents, const Runtime& runtime)
+      : PickleWriter(contents.graph, contents.root, Framework::torch, 2, runtime),
+        plan_(tensors_with_storage(contents.graph, contents.root)) {}
+
+  /// After `dump`: the data of each key, which are numbered by first use.
+  const std::vector<SourcePtr>& storages() const { return storages_; }
+
+ private:
+  // `weights_only` refuses everything of NumPy's, and a plain number is the same value.
+  void write_numpy_scalar(Value number) override { write_number(number); }
+
+  void write_tensor(Value value) override {
+    const TensorNode& tensor = graph().tensor(value);
+    if (stays_array(graph(), value)) return write_array(tensor.view);
+    if (!tensor.parameter) return write_data(tensor, true);
+    const bool with_state = tensor.attributes != kAbsent;
+    out().call("torch._utils", with_state ? "_rebuild_parameter_with_state" : "_rebuild_parameter",
+               [&] {
+                 write_data(tensor, false);
+                 write_grad_and_hooks(tensor, true);
+                 if (with_state) write(tensor.attributes);
+               });
+  }
+
+  void write_data(const TensorNode& tensor, bool outermost) {
+    const bool with_state = outermost && tensor.attributes != kAbsent;
+    if (!with_state && tensor.subclass == kAbsent) {
+      write_function(tensor);
+      write_arguments(tensor, outermost);
+      return out().op(Op::reduce);
+    }
+    out().call("torch._tensor", "_rebuild_from_type_v2", [&] {
+      write_function(tensor);
+      tensor.subclass != kAbsent ? write(tensor.subclass) : out().symbol("torch", "Tensor");
+      write_arguments(tensor, outermost);
+      with_state ? write(tensor.attributes) : out().op(Op::empty_dict);
+    });
+  }
+
+  void write_function(const TensorNode& tensor) {
+    if (!tensor.view.storage) return write(graph().part(tensor.details, Part::callable));
+    out().symbol("torch._utils", tensor.layout == Layout::quantized    ? "_rebuild_qtensor"
+                                 : storage_class_of(tensor.view.dtype) ? "_rebuild_tensor_v2"
+                                                                       : "_rebuild_tensor_v3");
+  }
+
+  void write_arguments(const TensorNode& tensor, bool outermost) {
+    if (!tensor.view.storage) return write(graph().part(tensor.details, Part::arguments));
+    const Tensor& view = tensor.view;
+    const StoragePlan::Placement& placement = plan_.placement_of(view);
+    out().tuple([&] {
+      write_storage_id(placement.storage, view.dtype);
+      out().integer(placement.offset);
+      out().shape(view.shape);
+      out().shape(placement.in_c_order ? c_strides(view.shape) : view.strides);
+      if (tensor.layout == Layout::quantized) write(tensor.details);
+      write_grad_and_hooks(tensor, outermost);
+      if (!storage_class_of(view.dtype)) out().symbol("torch", to_string(view.dtype));
+    });
+  }
+
+  void write_grad_and_hooks(const TensorNode& tensor, bool outermost) {
+    out().boolean(outermost && tensor.requires_grad && is_inexact(tensor.view.dtype));
+    out().call("collections", "OrderedDict", [] {});
+  }
+
+  void write_storage_id(std::size_t storage, DType dtype) {
+    const auto [key, is_new] = keys_.try_emplace(storage, keys_.size());
+    const std::string key_text = std::to_string(key->second);
+    const SourcePtr& data = plan_.storage(storage);
+    if (is_new) storages_.push_back(data);
+    const auto type = storage_class_of(dtype);
+    out().tuple([&] {
+      out().string("storage");
+      out().symbol(type ? "torch" : "torch.storage", type.value_or("UntypedStorage"));
+      out().string(key_text);
+      out().string("cpu");
+      out().integer(static_cast<std::int64_t>(data->size() / (type ? item_size(dtype) : 1)));
+    });
+    out().op(Op::binpersid);
+  }
+
+  StoragePlan plan_;
+  std::unordered_map<std::size_t, std::size_t> keys_;
+  std::vector<SourcePtr> storages_;
+};
+
+}  // namespace
+
+// There is no `.format_version` record: it would promise torch's own layout, to the byte.
+OutputPlan write_torch(const Contents& contents, const WriteRequest& request) {
+  if (request.name.ends_with(".safetensors")) {
+    fail_usage(
+        "torch.load takes any path that ends in .safetensors for that format; choose another name");
+  }
+  TorchPickler pickler(contents, request.runtime);
+  ZipWriter zip;
+  zip.add("archive/data.pkl", pickler.dump());
+  zip.add("archive/byteorder", Content("little"));
+  for (std::size_t key = 0; key < pickler.storages().size(); ++key) {
+    zip.add(fmt::format("archive/data/{}", key), Content(pickler.storages()[key]));
+  }
+  zip.add("archive/version", Content("3\n"));
+  return single_file(request, zip.finish());
+}
+
+}  // namespace ckpt
