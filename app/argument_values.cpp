@@ -1,0 +1,67 @@
+#include "argument_values.h"
+
+#include <fmt/core.h>
+
+#include <cctype>
+#include <charconv>
+#include <cmath>
+
+#include "ckpt/text.h"
+
+namespace ckpt::app {
+
+void fail_usage(const std::string& message) {
+  throw Error(ErrorKind::usage, message);
+}
+
+std::uint64_t parse_size(std::string_view flag, std::string_view text) {
+  double amount = 0;
+  const char* end =
+      std::from_chars(text.data(), text.data() + text.size(), amount, std::chars_format::fixed).ptr;
+  std::string unit;
+  for (const char c : text.substr(static_cast<std::size_t>(end - text.data()))) {
+    if (c != ' ') unit += static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
+  }
+  if (unit.ends_with('B')) unit.pop_back();
+  const bool binary = unit.size() == 2 && unit[1] == 'I';
+  const std::size_t power = unit.empty() ? 0 : std::string_view("KMGT").find(unit[0]) + 1;
+  const double bytes = std::round(amount * std::pow(binary ? 1024 : 1000, power));
+  if ((!unit.empty() && (power == 0 || unit.size() > (binary ? 2 : 1))) ||
+      !(bytes >= 1 && bytes < 1e18)) {
+    fail_usage(fmt::format("{} '{}' is not a size; write one like 5GB, 500MB or 2GiB", flag,
+                           printable(text)));
+  }
+  return static_cast<std::uint64_t>(bytes);
+}
+
+std::uint64_t parse_count(std::string_view flag, std::string_view text) {
+  std::uint64_t count = 0;
+  const auto result = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (result.ec != std::errc() || result.ptr != text.data() + text.size()) {
+    fail_usage(fmt::format("{} '{}' is not a whole number from 0 up", flag, printable(text)));
+  }
+  return count;
+}
+
+CastRule parse_cast(std::string_view text) {
+  const std::size_t equals = text.rfind('=');
+  if (equals == std::string_view::npos) return {parse_dtype(text)};
+  if (equals == 0)
+    fail_usage(fmt::format("--cast '{}' has no pattern before its '='", printable(text)));
+  return {parse_dtype(text.substr(equals + 1)), std::string(text.substr(0, equals))};
+}
+
+CastRule parse_cast_dtype(std::string_view text) {
+  const auto [from, to] = parse_assignment("--cast-dtype", text);
+  return {parse_dtype(to), {}, parse_dtype(from)};
+}
+
+std::pair<std::string, std::string> parse_assignment(std::string_view flag, std::string_view text) {
+  const std::size_t equals = text.find('=');
+  if (equals == std::string_view::npos || equals == 0) {
+    fail_usage(fmt::format("{} '{}' is not two parts joined by '='", flag, printable(text)));
+  }
+  return {std::string(text.substr(0, equals)), std::string(text.substr(equals + 1))};
+}
+
+}  // namespace ckpt::app

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "ckpt/transform.h"
+
+// The small languages of option values. Each function throws a usage error that names the flag.
+namespace ckpt::app {
+
+/// "5GB" is 5 * 10^9 bytes, and "5GiB" 5 * 2^30.
+std::uint64_t parse_size(std::string_view flag, std::string_view text);
+std::uint64_t parse_count(std::string_view flag, std::string_view text);
+
+/// "DTYPE" or "GLOB=DTYPE"
+CastRule parse_cast(std::string_view text);
+/// "FROM=TO"
+CastRule parse_cast_dtype(std::string_view text);
+
+/// At the first "=".
+std::pair<std::string, std::string> parse_assignment(std::string_view flag, std::string_view text);
+
+[[noreturn]] void fail_usage(const std::string& message);
+
+}  // namespace ckpt::app

@@ -1,0 +1,92 @@
+#include "console.h"
+
+#include <fmt/core.h>
+
+#include <map>
+
+#include "interruption.h"
+
+namespace ckpt::app {
+namespace {
+
+// Messages have line breaks of their own; any other control character came from a file.
+std::string printable_lines(std::string_view text) {
+  std::string out;
+  for (std::size_t end = text.find('\n'); end != std::string_view::npos; end = text.find('\n')) {
+    out += printable(text.substr(0, end)) + '\n';
+    text.remove_prefix(end + 1);
+  }
+  return out + printable(text);
+}
+
+}  // namespace
+
+Console::Console(bool json, bool quiet) : json_(json), quiet_(quiet) {}
+
+const Terminal& Console::out() {
+  flush_notes();
+  return out_;
+}
+
+Runtime Console::runtime(unsigned threads) {
+  Runtime runtime{threads, {}, &interrupted()};
+  if (err_.is_interactive() && !quiet_) {
+    runtime.progress = [this](std::string_view phase, std::uint64_t done, std::uint64_t total) {
+      progress_.update(phase, done, total);
+    };
+  }
+  return runtime;
+}
+
+void Console::warn(const std::vector<Warning>& warnings) {
+  warnings_.insert(warnings_.end(), warnings.begin(), warnings.end());
+}
+
+void Console::flush_notes() {
+  progress_.clear();
+  constexpr std::size_t kMostOfOneKind = 5;
+  std::map<std::string_view, std::size_t> seen;
+  const auto print = [&](std::string_view kind, std::string_view message) {
+    const bool note = kind == "orientation" || kind == "flattened" || kind == "internal-names";
+    if (!quiet_)
+      err_.line(fmt::format(
+          "{} {}",
+          note ? err_.styled("note:", Style::bold) : err_.styled("warning:", Style::yellow),
+          printable(message)));
+  };
+  for (; warnings_printed_ < warnings_.size(); ++warnings_printed_) {
+    const Warning& warning = warnings_[warnings_printed_];
+    if (++seen[warning.kind] <= kMostOfOneKind) print(warning.kind, warning.message);
+  }
+  for (const auto& [kind, count] : seen) {
+    if (count > kMostOfOneKind)
+      print(kind, fmt::format("and {} more of the kind '{}'; --json lists them all",
+                              count - kMostOfOneKind, kind));
+  }
+}
+
+void Console::print_json(bool ok, const std::function<void(JsonDocument&)>& add_members) {
+  printed_json_ = true;
+  JsonDocument document(out(), ok);
+  add_members(document);
+  document.begin_list("warnings");
+  for (const Warning& warning : warnings_) {
+    document.item(JsonObject()
+                      .text("kind", warning.kind)
+                      .text("name", warning.name)
+                      .text("message", warning.message));
+  }
+}
+
+void Console::print_error(const Error& error) {
+  flush_notes();
+  err_.line(fmt::format("{} {}", err_.styled("error:", Style::red), printable_lines(error.what())));
+  if (!json_ || printed_json_) return;
+  print_json(false, [&](JsonDocument& document) {
+    document.raw(
+        "error",
+        JsonObject().text("kind", to_string(error.kind())).text("message", error.what()).str());
+  });
+}
+
+}  // namespace ckpt::app

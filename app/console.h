@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "arguments.h"
+#include "json_writer.h"
+#include "progress_bar.h"
+
+namespace ckpt::app {
+
+enum class Exit { success = 0, check_failed = 1, trouble = 2 };
+
+/// Where a command's results, warnings, errors and progress go.
+class Console {
+ public:
+  Console(bool json, bool quiet);
+
+  bool json() const { return json_; }
+  bool quiet() const { return quiet_; }
+  /// For results. Asking for it clears the progress bar and prints the warnings so far.
+  const Terminal& out();
+  Runtime runtime(unsigned threads);
+
+  void warn(const std::vector<Warning>& warnings);
+  /// Prints the document, with the members that `add_members` gives it and the warnings.
+  void print_json(bool ok, const std::function<void(JsonDocument&)>& add_members);
+  void print_error(const Error& error);
+  void flush_notes();
+
+ private:
+  bool json_;
+  bool quiet_;
+  Terminal out_{stdout};
+  Terminal err_{stderr};
+  ProgressBar progress_{err_};
+  std::vector<Warning> warnings_;
+  std::size_t warnings_printed_ = 0;
+  bool printed_json_ = false;
+};
+
+}  // namespace ckpt::app

@@ -1,0 +1,57 @@
+#pragma once
+
+// What each command's help ends with.
+namespace ckpt::app::help {
+
+constexpr const char* kMain = R"(Exit codes: 0 success; 1 a check failed; 2 trouble.
+
+Examples:
+  ckpt inspect model.pdparams
+  ckpt convert model.pdparams model/
+  ckpt verify model.pdparams model/
+  ckpt save w.safetensors w=random:float32:3x4)";
+
+constexpr const char* kInspect = R"(Examples:
+  ckpt inspect model.pt
+  ckpt inspect model/ --tree --depth 2
+  ckpt inspect last.ckpt --root state_dict --stats
+  ckpt inspect model.pdparams --show fc.bias)";
+
+constexpr const char* kConvert =
+    R"(The output equals the (transformed) source and loads in the target's framework, or
+nothing is written.
+
+Examples:
+  ckpt convert model.pdparams model/
+  ckpt convert model/ model.pt --verify
+  ckpt convert model.pt model.pdparams --preset torch-to-paddle --dry-run
+  ckpt convert last.ckpt out/ --root state_dict --cast bf16 --max-shard-size 5GB)";
+
+constexpr const char* kSave = R"(Items:
+  NAME=w.npy                 one array
+  NAME=w.raw:float32:3x4     raw little-endian bytes
+  NAME=random:float32:3x4    also zeros: and ones:; the 0-d shape is "scalar"
+  NAME=CHECKPOINT            any checkpoint, nested under NAME
+  CHECKPOINT                 its entries, merged at the top
+
+Examples:
+  ckpt save big.pdparams fc_0.w_0=random:float32:10x67108864
+  ckpt save train.pt model=model.safetensors --set epoch=3
+  ckpt save snapshot.pt --to pytext model_state=w.pt --set config_json=@config.json)";
+
+constexpr const char* kVerify =
+    R"(Transforms apply to EXPECTED, so the flags of a conversion verify its output.
+Exits with 1 on any difference, damage or unfinished save.
+
+Examples:
+  ckpt verify model.pt
+  ckpt verify model.pdparams model/
+  ckpt verify ref/ new.pt --rtol 1e-5 --finite --junit report.xml
+  ckpt verify model.safetensors --manifest model.manifest.json
+  ckpt verify model.pdparams --roundtrip all --nonzero '*.w_0')";
+
+constexpr const char* kFormats = R"(Examples:
+  ckpt formats
+  ckpt formats --json)";
+
+}  // namespace ckpt::app::help

@@ -1,0 +1,132 @@
+#include <fmt/core.h>
+
+#include "commands.h"
+#include "listing.h"
+
+namespace ckpt::app {
+namespace {
+
+using TextPairs = std::vector<std::pair<std::string, std::string>>;
+
+std::string pairs_json(const TextPairs& pairs) {
+  JsonObject object;
+  for (const auto& [key, value] : pairs) object.text(key, value);
+  return object.str();
+}
+
+JsonObject tensor_json(const TensorInfo& tensor, const Statistics* statistics) {
+  JsonObject object;
+  object.text("name", tensor.name)
+      .raw("dtype", tensor.dtype.empty() ? "null" : json_string(tensor.dtype))
+      .raw("shape", tensor.shape ? format_shape(*tensor.shape) : "null")
+      .count("bytes", tensor.bytes);
+  if (tensor.layout != "dense") object.text("layout", tensor.layout);
+  if (tensor.same_as) object.text("same_as", *tensor.same_as);
+  if (!tensor.internal_name.empty()) object.text("internal_name", tensor.internal_name);
+  if (statistics == nullptr) return object;
+  return object.raw(
+      "stats",
+      JsonObject()
+          .number("min", statistics->min)
+          .number("max", statistics->max)
+          .number("mean", statistics->mean)
+          .number("std", statistics->standard_deviation)
+          .count("nan", statistics->nans)
+          .count("inf", statistics->infinities)
+          .raw("histogram", json_list(statistics->histogram,
+                                      [](std::uint64_t count) { return std::to_string(count); }))
+          .str());
+}
+
+void add_listing(const Checkpoint& checkpoint, const Summary& summary,
+                 const AllStatistics& statistics, JsonDocument& document) {
+  document.text("format", checkpoint.format());
+  document.count("total_bytes", summary.total_bytes);
+  document.raw("properties", pairs_json(summary.properties));
+  if (!summary.metadata.empty()) document.raw("metadata", pairs_json(summary.metadata));
+  document.begin_list("tensors");
+  for (std::size_t i = 0; i < summary.tensors.size(); ++i) {
+    const bool measured = !statistics.empty() && statistics[i].has_value();
+    document.item(tensor_json(summary.tensors[i], measured ? &statistics[i].value() : nullptr));
+  }
+  document.begin_list("values");
+  for_each_value(
+      checkpoint, [&](std::string_view name, std::string_view type, std::string_view json) {
+        document.item(JsonObject().text("name", name).text("type", type).raw("value", json));
+      });
+  document.raw("foreign_classes", json_list(summary.foreign_classes, json_string));
+}
+
+void print_totals(const Checkpoint& checkpoint, const Summary& summary, const Terminal& out) {
+  std::uint64_t elements = 0;
+  for (const TensorInfo& tensor : summary.tensors)
+    elements += tensor.same_as ? 0 : element_count(tensor);
+  std::string properties;
+  for (const auto& [key, value] : summary.properties)
+    properties += fmt::format("{}{} {}", properties.empty() ? " (" : "; ", key, value);
+  out.wrapped(fmt::format("{}{}: {}, {}, {}{}", checkpoint.format(),
+                          properties.empty() ? "" : properties + ")",
+                          counted(summary.tensors.size(), "tensor"), counted(elements, "element"),
+                          format_size(summary.total_bytes),
+                          summary.values > 0 ? "; " + counted(summary.values, "other value") : ""));
+  for (const auto& [key, value] : summary.metadata) {
+    out.line(shortened(printable(fmt::format("metadata: {}={}", key, value)),
+                       out.width().value_or(SIZE_MAX)));
+  }
+  std::string classes;
+  for (const std::string& name : summary.foreign_classes)
+    classes += (classes.empty() ? "" : ", ") + printable(name);
+  if (!classes.empty()) out.wrapped("foreign classes: " + classes);
+}
+
+void print_listing(const Checkpoint& checkpoint, const Summary& summary,
+                   const AllStatistics& statistics, const InspectArguments& own,
+                   const Terminal& out) {
+  // A pipe may feed grep, so it gets every name of any model that a person could still scroll
+  // through.
+  const std::size_t most_rows = own.all ? SIZE_MAX : out.is_interactive() ? 100 : 1000;
+  if (own.tree) print_tree(summary, own.depth, !own.all, out);
+  if (own.tree && own.stats) out.line();
+  if (!own.tree || own.stats)
+    print_tensor_table(summary, statistics, summary.tensors.size() > most_rows, out);
+  if (!summary.tensors.empty()) out.line();
+  if (!own.tree && summary.values > 0) {
+    print_value_table(checkpoint, summary.values > most_rows, out);
+    out.line();
+  }
+  print_totals(checkpoint, summary, out);
+}
+
+void print_one(const Checkpoint& checkpoint, const std::string& name, Console& console) {
+  const std::string text = show(checkpoint, name, console.json() ? ShowAs::json : ShowAs::text);
+  if (!console.json()) return console.out().line(text);
+  console.print_json(true, [&](JsonDocument& document) {
+    document.text("format", checkpoint.format());
+    document.text("name", name);
+    document.raw("value", text);
+  });
+}
+
+}  // namespace
+
+Exit run_inspect(const Arguments& arguments, Console& console) {
+  Checkpoint checkpoint = open(arguments.input, arguments.open);
+  apply_transforms(checkpoint, arguments.transforms, arguments.like, console);
+  const InspectArguments& own = arguments.inspect;
+  if (own.show) {
+    print_one(checkpoint, *own.show, console);
+    return Exit::success;
+  }
+  const Summary summary = summarize(checkpoint);
+  const AllStatistics all =
+      own.stats ? statistics(checkpoint, console.runtime(arguments.threads)) : AllStatistics{};
+  if (console.json()) {
+    console.print_json(
+        true, [&](JsonDocument& document) { add_listing(checkpoint, summary, all, document); });
+  } else {
+    print_listing(checkpoint, summary, all, own, console.out());
+  }
+  return Exit::success;
+}
+
+}  // namespace ckpt::app

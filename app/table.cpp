@@ -1,0 +1,85 @@
+#include "table.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace ckpt::app {
+namespace {
+
+constexpr std::size_t kGap = 2;
+
+std::size_t total_of(const std::vector<std::size_t>& widths) {
+  std::size_t total = 0;
+  for (const std::size_t width : widths) total += width > 0 ? width + kGap : 0;
+  return total - std::min(total, kGap);
+}
+
+}  // namespace
+
+void Table::add(std::vector<std::string> cells, std::string below) {
+  cells.resize(columns_.size());
+  rows_.push_back({std::move(cells), std::move(below)});
+}
+
+// A column with nothing in it gets no width, and is left out.
+std::vector<std::size_t> Table::natural_widths() const {
+  std::vector<std::size_t> widths(columns_.size());
+  for (std::size_t i = 0; i < widths.size(); ++i) {
+    for (const Row& row : rows_) widths[i] = std::max(widths[i], display_width(row.cells[i]));
+    if (widths[i] > 0) widths[i] = std::max(widths[i], columns_[i].heading.size());
+  }
+  return widths;
+}
+
+std::size_t Table::natural_width() const {
+  return total_of(natural_widths());
+}
+
+std::vector<std::size_t> Table::widths_within(std::size_t available) const {
+  std::vector<std::size_t> widths = natural_widths();
+  for (std::size_t& width : widths) width = std::min(width, available);
+  for (const bool any_column : {false, true}) {
+    const std::size_t narrowest = any_column ? 3 : 16;
+    while (total_of(widths) > available) {
+      std::size_t* widest = nullptr;
+      for (std::size_t i = 0; i < widths.size(); ++i) {
+        if ((any_column || columns_[i].shrinks) &&
+            widths[i] > (widest != nullptr ? *widest : narrowest))
+          widest = &widths[i];
+      }
+      if (widest == nullptr) break;
+      --*widest;
+    }
+  }
+  return widths;
+}
+
+void Table::print(const Terminal& out) const {
+  if (rows_.empty()) return;
+  const std::vector<std::size_t> widths = widths_within(out.width().value_or(SIZE_MAX));
+  const auto print_row = [&](const std::vector<std::string>& cells, bool heading) {
+    std::string line;
+    std::size_t pending_spaces = 0;
+    for (std::size_t i = 0; i < cells.size(); ++i) {
+      if (widths[i] == 0) continue;
+      const std::string text = shortened(cells[i], widths[i]);
+      const std::size_t padding = widths[i] - display_width(text);
+      if (columns_[i].right_aligned) pending_spaces += padding;
+      if (!text.empty())
+        line.append(std::exchange(pending_spaces, 0), ' ') +=
+            out.styled(text, heading ? Style::bold : columns_[i].style);
+      pending_spaces += kGap + (columns_[i].right_aligned ? 0 : padding);
+    }
+    if (!line.empty()) out.line(line);
+  };
+  std::vector<std::string> headings;
+  headings.reserve(columns_.size());
+  for (const Column& column : columns_) headings.push_back(column.heading);
+  print_row(headings, true);
+  for (const Row& row : rows_) {
+    print_row(row.cells, false);
+    if (!row.below.empty()) out.wrapped(row.below, "    ");
+  }
+}
+
+}  // namespace ckpt::app

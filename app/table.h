@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "terminal.h"
+
+namespace ckpt::app {
+
+/// Aligned columns that fit the terminal. Cells are printable text.
+class Table {
+ public:
+  struct Column {
+    std::string heading;
+    bool right_aligned = false;
+    bool shrinks = false;  ///< Gives up width first.
+    Style style = Style::plain;
+  };
+
+  explicit Table(std::vector<Column> columns) : columns_(std::move(columns)) {}
+
+  /// `below` goes on a line of its own under the row.
+  void add(std::vector<std::string> cells, std::string below = {});
+  /// The width that it would like.
+  std::size_t natural_width() const;
+  void print(const Terminal& out) const;
+
+ private:
+  struct Row {
+    std::vector<std::string> cells;
+    std::string below;
+  };
+
+  std::vector<std::size_t> natural_widths() const;
+  std::vector<std::size_t> widths_within(std::size_t available) const;
+
+  std::vector<Column> columns_;
+  std::vector<Row> rows_;
+};
+
+}  // namespace ckpt::app

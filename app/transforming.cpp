@@ -1,0 +1,17 @@
+#include "commands.h"
+
+namespace ckpt::app {
+
+std::vector<Decision> apply_transforms(Checkpoint& checkpoint, Transforms transforms,
+                                       const std::string& like, Console& console) {
+  // First, since they may explain why a transform fails.
+  const auto from_reading = static_cast<std::ptrdiff_t>(checkpoint.warnings().size());
+  console.warn(checkpoint.warnings());
+  std::optional<Checkpoint> reference;
+  if (!like.empty()) transforms.like = &reference.emplace(open(like));
+  std::vector<Decision> decisions = transform(checkpoint, transforms);
+  console.warn({checkpoint.warnings().begin() + from_reading, checkpoint.warnings().end()});
+  return decisions;
+}
+
+}  // namespace ckpt::app

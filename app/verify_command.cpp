@@ -1,0 +1,171 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "argument_values.h"
+#include "ckpt/inspect.h"
+#include "commands.h"
+#include "findings_output.h"
+#include "interruption.h"
+#include "junit.h"
+#include "table.h"
+
+namespace ckpt::app {
+namespace {
+
+class Verification {
+ public:
+  Verification(const Arguments& arguments, Console& console)
+      : arguments_(arguments),
+        own_(arguments.verify),
+        console_(console),
+        runtime_(console.runtime(arguments.threads)) {}
+
+  void run() {
+    if (arguments_.input == "-" && own_.actual == "-")
+      fail_usage("only one of the two checkpoints can come from standard input");
+    std::optional<Checkpoint> expected = open_checked(arguments_.input, arguments_.open.format);
+    std::optional<Checkpoint> actual =
+        own_.actual ? open_checked(*own_.actual, own_.actual_format) : std::nullopt;
+    if (!expected || (own_.actual && !actual)) return;
+
+    apply_transforms(*expected, arguments_.transforms, arguments_.like, console_);
+    if (actual) transform_actual(*actual);
+    format_ = expected->format();
+    if (!own_.junit.empty()) {
+      for (TensorInfo& tensor : summarize(*expected).tensors)
+        tensor_names_.push_back(std::move(tensor.name));
+    }
+    const CleanInterruption interruption;
+    report_ = actual ? verify(*expected, *actual, own_.options, runtime_)
+                     : verify(*expected, own_.options, runtime_);
+    console_.warn(report_.warnings);
+    if (own_.round_trip) run_round_trips(*expected, *own_.round_trip);
+  }
+
+  bool ok() const { return report_.findings.empty(); }
+
+  JunitRun junit(std::string error) const {
+    return {
+        fmt::format("ckpt verify {}{}", arguments_.input, own_.actual ? " " + *own_.actual : ""),
+        tensor_names_, report_.findings, trips_, std::move(error)};
+  }
+
+  void add_members(JsonDocument& document) const {
+    if (!own_.actual && !format_.empty()) document.text("format", format_);
+    document.count("compared", report_.compared);
+    document.count("total_bytes", report_.total_bytes);
+    document.flag("checksummed", report_.checksummed);
+    add_findings(report_.findings, document);
+    if (!own_.round_trip) return;
+    document.begin_list("roundtrips");
+    for (const RoundTrip& trip : trips_)
+      document.item(JsonObject()
+                        .text("format", trip.format)
+                        .text("status", trip.status)
+                        .text("reason", trip.reason));
+  }
+
+  void print(const Terminal& out) const {
+    print_findings(report_.findings, out);
+    Table table({{"ROUND TRIP"}, {"STATUS"}, {"REASON", false, true}});
+    for (const RoundTrip& trip : trips_)
+      table.add({trip.format, trip.status, printable(trip.reason)});
+    table.print(out);
+    const std::string extent =
+        fmt::format("{}, {}", counted(report_.compared, "name"), format_size(report_.total_bytes));
+    if (!ok()) {
+      out.line(fmt::format("{} {}{}", out.styled("FAILED:", Style::red),
+                           counted(report_.findings.size(), "finding"),
+                           report_.compared > 0 ? " in " + extent : ""));
+    } else if (own_.actual) {
+      out.line(fmt::format("{} equal{} ({})", out.styled("OK:", Style::green),
+                           own_.options.tolerance ? " within the tolerance" : ", bit for bit",
+                           extent));
+    } else {
+      out.line(fmt::format("{} {} ({}) is whole ({}); {}", out.styled("OK:", Style::green),
+                           printable(arguments_.input), format_, extent,
+                           !own_.options.manifest.empty() ? "it matches the manifest"
+                           : report_.checksummed          ? "its checksums match"
+                                                          : "its data has no checksum to check"));
+    }
+  }
+
+ private:
+  // Damage is what this command looks for, so it is a finding and not trouble.
+  std::optional<Checkpoint> open_checked(const std::string& path, const std::string& format) {
+    OpenOptions options = arguments_.open;
+    options.format = format;
+    try {
+      return open(path, options);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::damaged) throw;
+      report_.findings.push_back({error.cause().starts_with("checksum") ? "checksum" : "damaged",
+                                  error.name(), printable(error.file()) + ": " + error.cause()});
+      return std::nullopt;
+    }
+  }
+
+  void transform_actual(Checkpoint& actual) {
+    Transforms transforms = own_.both ? arguments_.transforms : Transforms{};
+    transforms.tensors_only = arguments_.transforms.tensors_only;
+    // Each pattern has matched in the first checkpoint. If this one lacks it, that is a difference.
+    transforms.allow_unmatched = true;
+    apply_transforms(actual, transforms, own_.both ? arguments_.like : "", console_);
+  }
+
+  void run_round_trips(const Checkpoint& checkpoint, const RoundTripOptions& options) {
+    const bool unreadable =
+        std::any_of(report_.findings.begin(), report_.findings.end(), [](const Finding& finding) {
+          return finding.kind == "damaged" || finding.kind == "checksum" ||
+                 finding.kind == "unfinished";
+        });
+    if (unreadable) return;
+    trips_ = round_trip(checkpoint, options, runtime_);
+    for (const RoundTrip& trip : trips_) {
+      for (Finding finding : trip.findings) {
+        finding.message += " after a round trip through " + trip.format;
+        report_.findings.push_back(std::move(finding));
+      }
+    }
+    if (std::all_of(trips_.begin(), trips_.end(),
+                    [](const RoundTrip& trip) { return trip.status == "skipped"; })) {
+      report_.findings.push_back(
+          {"empty", "", "no format can hold this checkpoint, so no round trip was made"});
+    }
+  }
+
+  const Arguments& arguments_;
+  const VerifyArguments& own_;
+  Console& console_;
+  Runtime runtime_;
+  std::string format_;
+  std::vector<std::string> tensor_names_;
+  VerifyReport report_;
+  std::vector<RoundTrip> trips_;
+};
+
+}  // namespace
+
+Exit run_verify(const Arguments& arguments, Console& console) {
+  const std::string& junit = arguments.verify.junit;
+  if (!junit.empty()) require_junit_target(junit);
+  Verification verification(arguments, console);
+  try {
+    verification.run();
+  } catch (const Error& error) {
+    // Otherwise CI would show the report of an earlier run.
+    if (!junit.empty()) write_junit(junit, verification.junit(error.what()));
+    throw;
+  }
+  if (!junit.empty()) write_junit(junit, verification.junit({}));
+  if (console.json()) {
+    console.print_json(verification.ok(),
+                       [&](JsonDocument& document) { verification.add_members(document); });
+  } else if (!verification.ok() || !console.quiet()) {
+    verification.print(console.out());
+  }
+  return verification.ok() ? Exit::success : Exit::check_failed;
+}
+
+}  // namespace ckpt::app

@@ -1,0 +1,103 @@
+// `convert` and `save` differ only in where the checkpoint comes from.
+#include <fmt/core.h>
+
+#include "argument_values.h"
+#include "commands.h"
+#include "findings_output.h"
+#include "interruption.h"
+#include "table.h"
+
+namespace ckpt::app {
+namespace {
+
+void print_plan(const SaveReport& report, const std::vector<Decision>& decisions,
+                const Terminal& out) {
+  Table steps({{"ACTION"}, {"NAME", false, true}, {"WHY", false, true}});
+  for (const Decision& decision : decisions)
+    steps.add({decision.action, printable(decision.name), printable(decision.reason)});
+  steps.print(out);
+  if (!decisions.empty()) out.line();
+
+  constexpr std::size_t kMostFiles = 20;
+  Table files({{"FILE", false, true}, {"SIZE", true}});
+  for (std::size_t i = 0; i < std::min(report.files.size(), kMostFiles); ++i) {
+    files.add({printable(report.files[i].path), format_size(report.files[i].bytes)});
+  }
+  if (report.files.size() > kMostFiles)
+    files.add({fmt::format("and {} more", with_commas(report.files.size() - kMostFiles))});
+  files.print(out);
+  out.line();
+}
+
+void print_outcome(const SaveReport& report, const SaveOptions& options, const Terminal& out) {
+  if (!report.findings.empty()) {
+    print_findings(report.findings, out);
+    out.line(fmt::format("{} the output did not read back equal, so {} was not written",
+                         out.styled("FAILED:", Style::red), printable(report.path)));
+    return;
+  }
+  out.line(fmt::format("{} {} ({}): {}, {}{}{}", options.dry_run ? "would write" : "wrote",
+                       printable(report.path), report.format, counted(report.tensors, "tensor"),
+                       format_size(report.total_bytes),
+                       report.dropped > 0 ? "; dropped " + counted(report.dropped, "value") : "",
+                       options.verify && !options.dry_run ? "; verified" : ""));
+}
+
+void add_report(const SaveReport& report, const SaveOptions& options,
+                const std::vector<Decision>& decisions, JsonDocument& document) {
+  document.text("path", report.path);
+  document.text("format", report.format);
+  document.count("tensor_count", report.tensors);
+  document.count("total_bytes", report.total_bytes);
+  document.count("dropped", report.dropped);
+  document.flag("dry_run", options.dry_run);
+  document.begin_list("files");
+  for (const WrittenFile& file : report.files)
+    document.item(JsonObject().text("path", file.path).count("bytes", file.bytes));
+  document.begin_list("decisions");
+  for (const Decision& each : decisions)
+    document.item(JsonObject()
+                      .text("name", each.name)
+                      .text("action", each.action)
+                      .text("reason", each.reason));
+  if (options.verify) add_findings(report.findings, document);
+}
+
+Exit write(Checkpoint checkpoint, const Arguments& arguments, Console& console) {
+  const std::vector<Decision> decisions =
+      apply_transforms(checkpoint, arguments.transforms, arguments.like, console);
+  const SaveReport report = [&] {
+    const CleanInterruption interruption;
+    return save(checkpoint, arguments.output, arguments.save, console.runtime(arguments.threads));
+  }();
+  console.warn(report.warnings);
+  const bool ok = report.findings.empty();
+  if (console.json()) {
+    console.print_json(ok, [&](JsonDocument& document) {
+      add_report(report, arguments.save, decisions, document);
+    });
+  } else if (arguments.save.dry_run || !ok || (!console.quiet() && arguments.output != "-")) {
+    if (arguments.save.dry_run) print_plan(report, decisions, console.out());
+    print_outcome(report, arguments.save, console.out());
+  }
+  return ok ? Exit::success : Exit::check_failed;
+}
+
+void require_one_use_of_stdout(const Arguments& arguments) {
+  if (arguments.output == "-" && arguments.json)
+    fail_usage("--json and the output '-' cannot share standard output");
+}
+
+}  // namespace
+
+Exit run_convert(const Arguments& arguments, Console& console) {
+  require_one_use_of_stdout(arguments);
+  return write(open(arguments.input, arguments.open), arguments, console);
+}
+
+Exit run_save(const Arguments& arguments, Console& console) {
+  require_one_use_of_stdout(arguments);
+  return write(assemble(arguments.items, arguments.open), arguments, console);
+}
+
+}  // namespace ckpt::app

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+
+#include "ckpt/verify.h"
+#include "model/contents.h"
+
+namespace ckpt {
+
+/// Every difference in names, dtypes, shapes, bits and plain values. Order, container types, ties
+/// and bookkeeping do not count. Checksums are not checked here.
+VerifyReport compare(const Contents& expected, const Contents& actual,
+                     std::optional<Tolerance> tolerance, const Runtime& runtime);
+
+}  // namespace ckpt

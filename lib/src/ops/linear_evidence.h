@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "ckpt/transform.h"
+#include "model/contents.h"
+#include "model/names.h"
+
+namespace ckpt {
+
+struct Verdict {
+  std::optional<bool> transpose;  ///< Unset if the evidence leaves it open.
+  std::string reason;
+};
+
+/// Tells Linear weights, which Paddle and torch store transposed to each other, from other 2-D
+/// tensors. No file records layer types, so it goes by what there is, strongest first: the
+/// reference's shapes, Paddle's internal names, and a bias beside the weight.
+class LinearEvidence {
+ public:
+  LinearEvidence(const Contents& contents, const std::vector<Named>& tensors,
+                 const Transforms& options);
+
+  /// For a 2-D tensor.
+  Verdict judge(const Named& tensor) const;
+
+ private:
+  using ByName = std::unordered_map<std::string, const TensorNode*>;
+
+  const TensorNode* bias_of(std::string_view name) const;
+  std::int64_t outputs(const Shape& weight) const { return weight[to_paddle_ ? 0 : 1]; }
+  bool contradicts_bias(std::string_view name, const Shape& weight) const;
+  Verdict judge_by_bias(std::string_view name, const Shape& weight) const;
+
+  const Graph& graph_;
+  bool to_paddle_;
+  ByName own_;
+  ByName reference_;
+  std::string contrary_weight_;  // One that is already the other way round, as GPT-2's are.
+};
+
+/// The part of a name after its last dot.
+std::string_view last_part(std::string_view name);
+
+}  // namespace ckpt

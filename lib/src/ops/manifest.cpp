@@ -1,0 +1,153 @@
+#include "ops/manifest.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "codecs/json.h"
+#include "io/folders.h"
+#include "io/input_file.h"
+#include "io/path.h"
+#include "io/write_engine.h"
+#include "model/error.h"
+#include "model/expect.h"
+#include "model/text.h"
+
+namespace ckpt {
+namespace {
+
+constexpr std::string_view kVersionKey = "ckpt_manifest";
+constexpr int kVersion = 1;
+
+// One line for each tensor, sorted by name, so that a diff shows just those that changed.
+std::string manifest_text(const Manifest& manifest) {
+  std::string text = fmt::format("{{\n  \"{}\": {},\n  \"tensors\": {{", kVersionKey, kVersion);
+  const char* separator = "";
+  for (const auto& [name, entry] : manifest) {
+    const TensorFacts& facts = entry.facts;
+    text += fmt::format(
+        R"({}{}    {}: {{"digest": "{}", "dtype": {}, {}"shape": {}}})",
+        std::exchange(separator, ","), '\n', json_string(name), entry.digest,
+        json_string(facts.dtype),
+        facts.layout == "dense" ? "" : fmt::format("\"layout\": {}, ", json_string(facts.layout)),
+        format_shape(facts.shape.value_or(Shape{})));
+  }
+  return text + "\n  }\n}\n";
+}
+
+Description read_entry(const Graph& json, Value entry) {
+  expect_dict(json, entry, "its entry");
+  const std::string digest =
+      lowercase(expect_string(json, json.find(entry, "digest"), "its \"digest\""));
+  if (digest.size() != 32 || !from_hex(digest))
+    fail_damaged("its \"digest\" is not 32 hexadecimal digits");
+  const Value layout = json.find(entry, "layout");
+  const std::string_view dtype = expect_string(json, json.find(entry, "dtype"), "its \"dtype\"");
+  return {
+      {std::string(layout == kAbsent ? to_string(parse_dtype(dtype)) : dtype),
+       expect_shape(json, json.find(entry, "shape"), "its \"shape\""),
+       std::string(layout == kAbsent ? "dense" : expect_string(json, layout, "its \"layout\""))},
+      digest};
+}
+
+// A quantized tensor's scale and zero point are plain values, but as much its data as its integers.
+std::string with_plain_details(const Graph& graph, Value details, const std::string& digest) {
+  std::string text = digest;
+  for_each_leaf(graph, details, [&](const std::string& name, Value value) {
+    if (!graph.is(value, Kind::tensor))
+      text += fmt::format("\n{}={}", name, canonical_text(graph, value));
+  });
+  const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+std::string replaceable_target(const std::string& path, bool force) {
+  if (path == kStandardStream || path.ends_with('/'))
+    fail_usage("a manifest is written to a file, and {} is not one", quote(path));
+  std::string target = follow_links(path);
+  const PathType type = path_type(target);
+  if (type == PathType::missing) return target;
+  if (type != PathType::file)
+    throw Error(ErrorKind::usage, "this is not a file, so the manifest cannot go there", path);
+  const SourcePtr file = open_file(target);
+  std::string head = read_string(*file, 0, std::min<std::uint64_t>(file->size(), 256));
+  std::erase(head, '\0');
+  if (!force && !head.empty() && head.find(kVersionKey) == std::string::npos) {
+    throw Error(ErrorKind::usage, "already exists and is not a manifest, so it is not replaced",
+                path);
+  }
+  return target;
+}
+
+}  // namespace
+
+Manifest make_manifest(const Contents& contents, const std::vector<Named>& tensors,
+                       const std::vector<Scan>& scans) {
+  Manifest manifest;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const std::string& name = tensors[i].name;
+    const TensorNode& tensor = contents.graph.tensor(tensors[i].value);
+    if (tensor.layout == Layout::untyped)
+      fail_usage("the dtype and shape of {} are unknown; describe it with --spec FILE",
+                 quote(name));
+    if (!is_utf8(name))
+      fail_unsupported("a manifest cannot hold the name {}, which is not UTF-8; use --rename",
+                       quote(name));
+    Description entry{facts_of(contents.graph, tensors[i].value), scans[i].digest};
+    if (tensor.details != kAbsent)
+      entry.digest = with_plain_details(contents.graph, tensor.details, entry.digest);
+    if (!manifest.emplace(name, std::move(entry)).second) {
+      fail_usage("two tensors are named {}, so a manifest cannot tell them apart", quote(name));
+    }
+  }
+  return manifest;
+}
+
+Manifest make_manifest(const Contents& contents, const Runtime& runtime) {
+  const std::vector<Named> tensors = tensors_with_details(contents.graph, contents.root);
+  const std::vector<Scan> scans = scan_tensors(contents.graph, tensors, {.digests = true}, runtime);
+  for (std::size_t i = 0; i < scans.size(); ++i) {
+    if (!scans[i].damage.empty())
+      throw Error(ErrorKind::damaged, scans[i].damage, contents.path, tensors[i].name);
+  }
+  return make_manifest(contents, tensors, scans);
+}
+
+Manifest read_manifest(const std::string& path) {
+  return in_user_file(path, [&] {
+    Graph json;
+    const Value root = parse_json(json, read_text_file(path));
+    if (json.find(root, kVersionKey) == kAbsent)
+      fail_usage("this is not a manifest: it has no \"{}\" version", kVersionKey);
+    const std::int64_t version =
+        expect_integer(json, json.find(root, kVersionKey), "the manifest's version");
+    if (version != kVersion)
+      fail_unsupported("manifest version {} is not known to this ckpt, which reads version {}",
+                       version, kVersion);
+    Manifest manifest;
+    json.for_each_entry(
+        expect_dict(json, json.find(root, "tensors"), "\"tensors\""), [&](Value key, Value entry) {
+          manifest.emplace(json.text(key),
+                           in_tensor(json.text(key), [&] { return read_entry(json, entry); }));
+        });
+    return manifest;
+  });
+}
+
+ManifestOutput::ManifestOutput(const std::string& path, bool force, bool flush)
+    : path_(replaceable_target(path, force)),
+      flush_(flush),
+      transaction_(parent_of(path_), flush) {}
+
+void ManifestOutput::stage(const Manifest& manifest) {
+  OutputPlan plan;
+  plan.push_back({base_name(path_), Content(manifest_text(manifest))});
+  write_files(plan, {transaction_.staged(), parent_of(path_), flush_}, {.threads = 1});
+}
+
+void ManifestOutput::commit() {
+  transaction_.commit({{base_name(path_)}, {}, true});
+}
+
+}  // namespace ckpt

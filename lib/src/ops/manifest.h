@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "io/transaction.h"
+#include "ops/descriptions.h"
+#include "ops/scan.h"
+
+namespace ckpt {
+
+/// Each tensor's dtype, shape and digest: the same for the same tensors in any format.
+using Manifest = Descriptions;
+
+/// `tensors` are the contents' `tensors_with_details`, and `scans` theirs, with digests.
+Manifest make_manifest(const Contents& contents, const std::vector<Named>& tensors,
+                       const std::vector<Scan>& scans);
+Manifest make_manifest(const Contents& contents, const Runtime& runtime);
+
+Manifest read_manifest(const std::string& path);
+
+/// A manifest file to be. What could stop it from being written stops the constructor.
+class ManifestOutput {
+ public:
+  /// An older manifest there is replaced, and any other file only with `force`.
+  ManifestOutput(const std::string& path, bool force, bool flush);
+  void stage(const Manifest& manifest);
+  void commit();
+
+ private:
+  std::string path_;
+  bool flush_;
+  Transaction transaction_;
+};
+
+}  // namespace ckpt

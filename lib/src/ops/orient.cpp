@@ -1,0 +1,87 @@
+#include "model/error.h"
+#include "model/text.h"
+#include "model/value_text.h"
+#include "ops/linear_evidence.h"
+#include "ops/rewrite.h"
+#include "ops/steps.h"
+
+namespace ckpt {
+namespace {
+
+[[noreturn]] void fail_undecided(const std::vector<Decision>& open) {
+  constexpr std::size_t kMostShown = 20;
+  std::string message = "the preset cannot tell whether to transpose:";
+  for (const Decision& each : std::span(open).first(std::min(open.size(), kMostShown))) {
+    message += fmt::format("\n  - {}: {}", quote(each.name), each.reason);
+  }
+  if (open.size() > kMostShown)
+    message += fmt::format("\n  - and {} more", open.size() - kMostShown);
+  fail_usage(
+      "{}\n  Settle it with --transpose GLOB (a Linear), --no-transpose GLOB (an Embedding), or "
+      "--like REFERENCE.",
+      message);
+}
+
+bool is_matrix(const TensorNode& tensor) {
+  return tensor.view.shape.size() == 2;
+}
+
+TensorNode transposed_node(const Graph& graph, const Named& tensor) {
+  TensorNode node = graph.tensor(tensor.value);
+  if (node.layout != Layout::dense || !(is_numeric(node.view.dtype))) {
+    const TensorFacts facts = facts_of(graph, tensor.value);
+    fail_unsupported("{} cannot be transposed: it is {} {}; use --no-transpose", quote(tensor.name),
+                     facts.layout, facts.dtype);
+  }
+  node.view = transposed(std::move(node.view));
+  node.keep_strides = false;
+  return node;
+}
+
+}  // namespace
+
+void orient_weights(Transformation& job) {
+  const Transforms& options = job.options;
+  if (options.preset == Preset::unset && options.transpose.empty() && options.no_transpose.empty())
+    return;
+  Contents& contents = job.contents;
+  contents.orientation_chosen = true;
+  const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
+  const auto chosen_by = [&](std::string_view flag, const std::vector<std::string>& globs) {
+    std::vector<bool> chosen(tensors.size());
+    for (const std::string& glob : globs) {
+      const std::vector<bool> matched = match_tensors(contents.graph, contents.root, glob);
+      bool any = false;
+      for (std::size_t i = 0; i < tensors.size(); ++i) {
+        if (matched[i] && is_matrix(contents.graph.tensor(tensors[i].value)))
+          chosen[i] = any = true;
+      }
+      if (!any) job.report_unmatched(flag, glob, "no 2-D tensor");
+    }
+    return chosen;
+  };
+  const std::vector<bool> forced = chosen_by("--transpose", options.transpose);
+  const std::vector<bool> forbidden = chosen_by("--no-transpose", options.no_transpose);
+  const bool porting =
+      options.preset == Preset::torch_to_paddle || options.preset == Preset::paddle_to_torch;
+  const LinearEvidence evidence(contents, tensors, options);
+
+  std::vector<std::optional<TensorNode>> replacements(tensors.size());
+  std::vector<Decision> open;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (!is_matrix(contents.graph.tensor(tensors[i].value)) ||
+        !(porting || forced[i] || forbidden[i]))
+      continue;
+    Verdict verdict = forbidden[i] ? Verdict{false, "--no-transpose"}
+                      : forced[i]  ? Verdict{true, "--transpose"}
+                                   : evidence.judge(tensors[i]);
+    const bool transpose = verdict.transpose.value_or(false);
+    (verdict.transpose ? job.decisions : open)
+        .push_back({tensors[i].name, transpose ? "transpose" : "keep", std::move(verdict.reason)});
+    if (transpose) replacements[i] = transposed_node(contents.graph, tensors[i]);
+  }
+  if (!open.empty()) fail_undecided(open);
+  replace_tensors(contents, tensors, std::move(replacements));
+}
+
+}  // namespace ckpt

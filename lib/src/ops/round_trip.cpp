@@ -1,0 +1,61 @@
+#include "ckpt/verify.h"
+#include "formats/registry.h"
+#include "io/folders.h"
+#include "io/path.h"
+#include "io/staging.h"
+#include "model/error.h"
+#include "model/text.h"
+
+namespace ckpt {
+namespace {
+
+// What a format cannot hold is listed over several lines; a table has room for the first.
+std::string first_obstacle(const std::string& cause) {
+  const std::size_t start = cause.find("\n  - ");
+  if (start == std::string::npos) return cause;
+  return "cannot hold " + cause.substr(start + 5, cause.find("): ", start) + 1 - (start + 5));
+}
+
+}  // namespace
+
+std::vector<RoundTrip> round_trip(const Checkpoint& checkpoint, const RoundTripOptions& options,
+                                  const Runtime& runtime) {
+  std::vector<const Format*> chosen;
+  chosen.reserve(options.formats.size());
+  for (const std::string& name : options.formats) chosen.push_back(&format_named(name));
+  for (const Format& format : all_formats()) {
+    if (options.formats.empty() && format.write != nullptr) chosen.push_back(&format);
+  }
+  const std::string work_dir = options.work_dir.empty() ? temporary_folder() : options.work_dir;
+  sweep(work_dir);
+  std::vector<RoundTrip> trips;
+  for (const Format* format : chosen) {
+    const StagingFolder folder(work_dir);
+    const std::string_view suffix = format->suffixes.empty() ? "" : format->suffixes[0];
+    SaveOptions save_options;
+    save_options.format = format->name;
+    save_options.verify = true;
+    save_options.sync = false;
+    save_options.paddle_names = PaddleNames::structured;
+    RoundTrip& trip = trips.emplace_back(RoundTrip{std::string(format->name), "passed", "", {}});
+    try {
+      trip.findings =
+          save(checkpoint, join_path(folder.path(), std::string("checkpoint").append(suffix)),
+               save_options, runtime)
+              .findings;
+    } catch (const Error& error) {
+      // An error about one tensor is about its data, which no other format would mend.
+      if (!options.formats.empty() || error.kind() != ErrorKind::unsupported ||
+          !error.name().empty())
+        throw;
+      trip.status = "skipped";
+      trip.reason = first_obstacle(error.cause());
+    }
+    if (trip.findings.empty()) continue;
+    trip.status = "failed";
+    trip.reason = fmt::format("{}: {}", quote(trip.findings[0].name), trip.findings[0].message);
+  }
+  return trips;
+}
+
+}  // namespace ckpt

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ckpt/transform.h"
+#include "model/contents.h"
+#include "model/glob.h"
+
+// The steps of `transform`, in their order. Each does nothing unless it was asked for.
+namespace ckpt {
+
+struct Transformation {
+  Contents& contents;
+  const Transforms& options;
+  std::vector<Decision> decisions = {};
+
+  /// For a pattern or rule that matched nothing: an error, or a warning if the user allows it.
+  void report_unmatched(std::string_view flag, std::string_view pattern,
+                        std::string_view what = "nothing") const;
+  void report_unmatched(std::string_view flag, const GlobSet& globs,
+                        std::string_view what = "nothing") const;
+};
+
+void take_root(Transformation& job);
+void take_state_dicts(Transformation& job);
+void select_names(Transformation& job);
+void keep_only_tensors(Transformation& job);
+void rename_values(Transformation& job);
+void orient_weights(Transformation& job);
+void port_names(Transformation& job);
+void cast_tensors(Transformation& job);
+void drop_tied_names(Transformation& job);
+void conform_to_reference(Transformation& job);
+
+/// The message about a pattern that matched nothing.
+std::string unmatched_message(const Contents& contents, std::string_view flag,
+                              std::string_view pattern, std::string_view what);
+
+}  // namespace ckpt

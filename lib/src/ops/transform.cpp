@@ -1,0 +1,37 @@
+#include "model/error.h"
+#include "model/text.h"
+#include "ops/steps.h"
+
+namespace ckpt {
+
+std::string unmatched_message(const Contents& contents, std::string_view flag,
+                              std::string_view pattern, std::string_view what) {
+  return fmt::format("{} {} matches {}; {}", flag, quote(pattern), what,
+                     nearest_names(contents.graph, contents.root, pattern));
+}
+
+void Transformation::report_unmatched(std::string_view flag, std::string_view pattern,
+                                      std::string_view what) const {
+  const std::string message = unmatched_message(contents, flag, pattern, what);
+  if (!options.allow_unmatched) fail_usage("{} (--allow-unmatched lets that pass)", message);
+  contents.warn("unmatched", std::string(pattern), message);
+}
+
+void Transformation::report_unmatched(std::string_view flag, const GlobSet& globs,
+                                      std::string_view what) const {
+  for (const std::string& glob : globs.unmatched()) report_unmatched(flag, glob, what);
+}
+
+std::vector<Decision> transform(Checkpoint& checkpoint, const Transforms& transforms) {
+  Transformation job{contents_of(checkpoint), transforms};
+  in_file(job.contents.path, [&] {
+    for (const auto step :
+         {take_root, take_state_dicts, select_names, keep_only_tensors, rename_values,
+          orient_weights, port_names, cast_tensors, drop_tied_names, conform_to_reference}) {
+      step(job);
+    }
+  });
+  return std::move(job.decisions);
+}
+
+}  // namespace ckpt

@@ -1,0 +1,176 @@
+#include "ckpt/verify.h"
+
+#include <cmath>
+#include <unordered_set>
+
+#include "model/error.h"
+#include "model/text.h"
+#include "ops/compare.h"
+#include "ops/findings.h"
+#include "ops/integrity.h"
+#include "ops/manifest.h"
+#include "ops/steps.h"
+
+namespace ckpt {
+namespace {
+
+void report_unfinished(const Contents& contents, VerifyReport& report) {
+  for (const std::string& folder : contents.unfinished) {
+    report.findings.push_back({"unfinished", "",
+                               fmt::format("{} has no snapshot_done, so its save may be "
+                                           "unfinished; --allow-unfinished accepts that",
+                                           quote(folder))});
+  }
+}
+
+/// The checks on one checkpoint's data, which share one pass over it.
+class DataChecks {
+ public:
+  DataChecks(const Contents& contents, const VerifyOptions& options, VerifyReport& report)
+      : contents_(contents), options_(options), report_(report) {
+    if (!options.manifest.empty()) recorded_ = read_manifest(options.manifest);
+    if (!options.write_manifest.empty()) output_.emplace(options.write_manifest, false, true);
+    choose_nonzero();
+  }
+
+  bool any() const { return options_.finite || !nonzero_.empty() || recorded_ || output_; }
+
+  void run(const Runtime& runtime) {
+    const std::vector<Named> tensors = tensors_with_details(contents_.graph, contents_.root);
+    const bool digests = recorded_ || output_;
+    const std::vector<Scan> scans = scan_tensors(
+        contents_.graph, tensors, {options_.finite, !nonzero_.empty(), digests}, runtime);
+    for (std::size_t i = 0; i < tensors.size(); ++i) judge(tensors[i], scans[i]);
+    check_nonzero(tensors, scans);
+    if (!digests) return;
+    const Manifest manifest = make_manifest(contents_, tensors, scans);
+    if (recorded_) append_findings(report_.findings, compare_descriptions(*recorded_, manifest));
+    if (recorded_ && recorded_->empty() && manifest.empty())
+      report_.findings.push_back({"empty", "", "there is nothing to compare"});
+    if (output_) output_->stage(manifest);
+  }
+
+  /// A manifest of bad data would vouch for it.
+  void finish() {
+    sort_worst_first(report_.findings);
+    if (output_ && report_.findings.empty()) output_->commit();
+  }
+
+ private:
+  void choose_nonzero() {
+    if (options_.nonzero.empty()) return;
+    const std::vector<Named> tensors = named_tensors(contents_.graph, contents_.root);
+    for (const std::string& glob : options_.nonzero) {
+      const std::vector<bool> matched = match_tensors(contents_.graph, contents_.root, glob);
+      bool any_matched = false;
+      for (std::size_t i = 0; i < tensors.size(); ++i) {
+        if (matched[i]) nonzero_.insert(tensors[i].name);
+        any_matched = any_matched || matched[i];
+      }
+      if (any_matched) continue;
+      const std::string message = unmatched_message(contents_, "--nonzero", glob, "no tensor");
+      if (!options_.allow_unmatched) fail_usage("{} (--allow-unmatched lets that pass)", message);
+      report_.warnings.push_back({"unmatched", glob, message});
+    }
+  }
+
+  void judge(const Named& tensor, const Scan& scan) {
+    const TensorNode& node = contents_.graph.tensor(tensor.value);
+    if (options_.finite && node.layout == Layout::untyped) {
+      fail_usage(
+          "the dtype of {} is unknown, so --finite cannot check it; describe it with --spec FILE",
+          quote(tensor.name));
+    }
+    if (!scan.damage.empty()) report_.findings.push_back({"damaged", tensor.name, scan.damage});
+    if (scan.nans + scan.infinities == 0) return;
+    const Shape index = unravel(scan.first_non_finite, node.view.shape);
+    report_.findings.push_back({"non-finite",
+                                tensor.name,
+                                fmt::format("{} NaN and {} infinite, first at index {}", scan.nans,
+                                            scan.infinities, format_shape(index)),
+                                {},
+                                scan.nans + scan.infinities,
+                                {},
+                                index});
+  }
+
+  void check_nonzero(const std::vector<Named>& tensors, const std::vector<Scan>& scans) {
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      if (!nonzero_.contains(tensors[i].name)) continue;
+      const TensorNode& node = contents_.graph.tensor(tensors[i].value);
+      bool zero = scans[i].all_zero;
+      // Without a storage of its own, its values are among the parts that follow it.
+      for (std::size_t part = i + 1; !node.view.storage && part < tensors.size() &&
+                                     tensors[part].name.starts_with(tensors[i].name + "#");
+           ++part) {
+        if (contents_.graph.tensor(tensors[part].value).view.dtype == node.view.dtype)
+          zero = scans[part].all_zero;
+      }
+      if (zero)
+        report_.findings.push_back(
+            {"all-zero", tensors[i].name, "it has no element that is not zero"});
+    }
+  }
+
+  const Contents& contents_;
+  const VerifyOptions& options_;
+  VerifyReport& report_;
+  std::optional<Manifest> recorded_;
+  std::optional<ManifestOutput> output_;
+  std::unordered_set<std::string> nonzero_;
+};
+
+}  // namespace
+
+VerifyReport verify(const Checkpoint& checkpoint, const VerifyOptions& options,
+                    const Runtime& runtime) {
+  const Contents& contents = contents_of(checkpoint);
+  VerifyReport report;
+  in_file(contents.path, [&] {
+    DataChecks checks(contents, options, report);
+    for_each_leaf(contents.graph, contents.root, [&](const std::string&, Value value) {
+      ++report.compared;
+      if (contents.graph.is(value, Kind::tensor))
+        report.total_bytes += facts_of(contents.graph, value).bytes;
+    });
+    checks.run(runtime);
+    report.checksummed = is_checksummed(contents);
+    append_findings(report.findings, check_checksums(contents, Records::all, runtime));
+    report_unfinished(contents, report);
+    checks.finish();
+  });
+  return report;
+}
+
+VerifyReport verify(const Checkpoint& expected, const Checkpoint& actual,
+                    const VerifyOptions& options, const Runtime& runtime) {
+  if (const auto& tolerance = options.tolerance) {
+    for (const double bound : {tolerance->absolute, tolerance->relative}) {
+      if (!std::isfinite(bound) || bound < 0)
+        fail_usage("a tolerance must be a finite number that is not negative");
+    }
+  }
+  VerifyReport report;
+  DataChecks checks(contents_of(actual), options, report);
+  VerifyReport comparison =
+      compare(contents_of(expected), contents_of(actual), options.tolerance, runtime);
+  report.compared = comparison.compared;
+  report.total_bytes = comparison.total_bytes;
+  report.findings = std::move(comparison.findings);
+  if (report.compared == 0 && report.findings.empty())
+    report.findings.push_back(
+        {"empty", "", "there is nothing to compare: both checkpoints are empty"});
+  if (checks.any()) checks.run(runtime);
+  report.checksummed = is_checksummed(contents_of(actual));
+  for (const Contents* contents : {&contents_of(expected), &contents_of(actual)}) {
+    for (Finding& finding : check_checksums(*contents, Records::in_use, runtime)) {
+      finding.message += " in " + quote(contents->path);
+      report.findings.push_back(std::move(finding));
+    }
+    report_unfinished(*contents, report);
+  }
+  checks.finish();
+  return report;
+}
+
+}  // namespace ckpt
