@@ -35,11 +35,12 @@ install_packages() {
 
 install_build_packages() {
   install_packages g++ cmake ninja-build ccache pkg-config libcli11-dev nlohmann-json3-dev \
-    libprotobuf-dev protobuf-compiler libfmt-dev libxxhash-dev libisal-dev libre2-dev libhwy-dev
+    libprotobuf-dev protobuf-compiler libfmt-dev libxxhash-dev libisal-dev libre2-dev libhwy-dev \
+    zlib1g-dev
 }
 
 install_test_packages() {
-  install_packages catch2 librapidcheck-dev
+  install_packages catch2 librapidcheck-dev python3-pytest time
 }
 
 # build FOLDER TARGET [CMAKE OPTION...]

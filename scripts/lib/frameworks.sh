@@ -4,7 +4,7 @@
 : "${cache:?}"
 
 make_torch_environment() {
-  local packages=(pytest 'numpy>=2' 'safetensors>=0.8' transformers)
+  local packages=(pytest 'numpy>=2' 'safetensors>=0.8' transformers xxhash)
   if ! command -v micromamba >/dev/null; then
     python_environment torch "$(find_python 3.11)" torch "${packages[@]}"
     return

@@ -1,0 +1,90 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+BINARY = os.environ.get("CKPT", str(ROOT / "build" / "ckpt"))
+MIB = 1 << 20
+
+
+class Ckpt:
+    """Runs the built command, and checks its exit code."""
+
+    binary = BINARY
+
+    def __call__(self, *arguments, code=0, prefix=(), **options):
+        options.setdefault("text", "input" not in options)
+        command = [*prefix, BINARY, *map(str, arguments)]
+        result = subprocess.run(command, capture_output=True, timeout=600, check=False, **options)
+        assert result.returncode == code, f"{command}\n{result.stdout}\n{result.stderr}"
+        return result
+
+    def json(self, *arguments, code=0):
+        document = json.loads(self(*arguments, "--json", code=code).stdout)
+        assert document["schema"] == 1
+        assert document["ok"] == (code == 0)
+        assert isinstance(document["warnings"], list)
+        return document
+
+    def error(self, *arguments):
+        """The kind and message of the trouble that the command must have."""
+        error = self.json(*arguments, code=2)["error"]
+        return f"{error['kind']}: {error['message']}"
+
+    def tensors(self, path, *flags):
+        listed = self.json("inspect", path, *flags)["tensors"]
+        return {tensor["name"]: (tensor["dtype"], tensor["shape"]) for tensor in listed}
+
+    def bounded(self, *arguments, tensors=1, values=0, text=0, code=0):
+        """Runs it, and checks its peak memory against the documented bound."""
+        result = self(*arguments, code=code, prefix=["/usr/bin/time", "-f", "%M"])
+        peak = int(result.stderr.split()[-1]) * 1024
+        assert peak <= 64 * MIB + 2048 * tensors + 128 * values + text
+        return result
+
+
+@pytest.fixture
+def ckpt(tmp_path, monkeypatch):
+    """The command, in an empty working folder that is removed afterwards."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("COLUMNS", raising=False)
+    yield Ckpt()
+    shutil.rmtree(tmp_path, ignore_errors=True)
+
+
+@pytest.fixture
+def fixtures():
+    return ROOT / "tests" / "fixtures"
+
+
+@pytest.fixture
+def corpus():
+    folder = ROOT.parent / "shared" / "corpus"
+    if not folder.is_dir():
+        pytest.skip("../shared/corpus is not there")
+    return folder
+
+
+@pytest.fixture
+def large_disk(tmp_path):
+    if shutil.disk_usage(tmp_path).free < 16 << 30:
+        pytest.skip("the large tests need 16 GiB of free disk")
+
+
+@pytest.fixture
+def run_in():
+    """Runs Python code in the environment of another framework."""
+
+    def run(framework, code):
+        python = os.environ.get(f"CKPT_PYTHON_{framework.upper()}")
+        if python is None:
+            pytest.skip(f"there is no {framework} environment: run scripts/interop")
+        environment = {**os.environ, "PYTHONPATH": str(ROOT / "tests" / "interop")}
+        subprocess.run([python, "-c", code], check=True, env=environment, stdout=sys.stderr)
+
+    return run

@@ -1,0 +1,100 @@
+// Files that the frameworks wrote, against what the frameworks say that they hold.
+#include <map>
+
+#include "ckpt/inspect.h"
+#include "codecs/json.h"
+#include "io/crc32.h"
+#include "io/folders.h"
+#include "model/error.h"
+#include "model/text.h"
+#include "model/value_text.h"
+#include "support/helpers.h"
+
+namespace ckpt::test {
+namespace {
+
+constexpr std::string_view kCorpus = "../../shared/corpus";
+
+void check_against_expected(const std::string& folder) {
+  Graph json;
+  const Value expected = parse_json(json, read_file(folder + "/expected.json"));
+  REQUIRE_FALSE(json.items(expected).empty());
+  json.for_each_entry(expected, [&](Value path, Value tensors) {
+    INFO(json.text(path));
+    std::map<std::string, std::string> wanted;
+    json.for_each_entry(tensors, [&](Value name, Value row) {
+      wanted.emplace(json.text(name), to_json(json, row));
+    });
+    const Checkpoint checkpoint = open(fmt::format("{}/{}", folder, json.text(path)));
+    std::map<std::string, std::string> found;
+    for (const TensorInfo& tensor : summarize(checkpoint).tensors) {
+      found[tensor.name] =
+          fmt::format(R"(["{}", {}, "{:08x}"])", tensor.dtype, format_shape(tensor.shape.value()),
+                      crc32_of(bytes_of(bytes_in(checkpoint.tensor(tensor.name)))));
+    }
+    for (const auto& row : wanted) CHECK(row.first + found[row.first] == row.first + row.second);
+    CHECK(found.size() == wanted.size());
+    CHECK(verify(checkpoint).findings.empty());
+    for (const RoundTrip& trip : round_trip(checkpoint, {}))
+      CHECK(trip.status + trip.format != "failed" + trip.format);
+  });
+}
+
+// Whatever is done to a file, it reads or gives an error of ours.
+std::string outcome_of_reading(const std::string& path) {
+  std::string findings;
+  const std::string error = error_from([&] { findings = kinds_in(verify(open(path)).findings); });
+  return error == "no error" ? findings : error;
+}
+
+}  // namespace
+
+TEST_CASE("The fixtures read as their frameworks say") {
+  for (const auto* framework : {"paddle", "oneflow", "torch", "numpy"})
+    check_against_expected(std::string("fixtures/") + framework);
+}
+
+TEST_CASE("The corpus reads as its expected values say") {
+  SKIP_UNLESS(path_type(std::string(kCorpus)) == PathType::folder, "../shared/corpus is not there");
+  check_against_expected(std::string(kCorpus));
+  CHECK_FAILS(open(std::string(kCorpus) + "/numpy/joblib.pkl"), "this is a joblib dump");
+  CHECK(summarize(open(std::string(kCorpus) + "/oneflow/no-meta")).total_bytes == 604);
+}
+
+TEST_CASE("A cut file is reported as truncated and a flipped bit never crashes") {
+  const Scratch scratch;
+  for (const std::string name :
+       {"paddle/protocol2.pdparams", "paddle/nested.pdparams", "oneflow/single-file",
+        "torch/views.pt", "torch/legacy.pt", "torch/special.pt", "torch/deflated.pt",
+        "torch/dtypes.safetensors", "numpy/protocol5.pkl", "numpy/fortran.npy",
+        "numpy/deflated.npz"}) {
+    const std::string whole = read_file("fixtures/" + name);
+    const std::string path = scratch / name;
+    for (std::size_t at = 16; at < whole.size(); at += 1 + whole.size() / 150) {
+      INFO(name << " at " << at);
+      write_file(path, whole.substr(0, at));
+      CHECK_HAS(outcome_of_reading(path), "truncated");
+      std::string flipped = whole;
+      flipped[at] = static_cast<char>(flipped[at] ^ 1 << at % 8);
+      write_file(path, flipped);
+      CHECK_NOTHROW(outcome_of_reading(path));
+    }
+  }
+}
+
+TEST_CASE("Version 1 of each of our own formats still reads") {
+  const std::string folder = "fixtures/ckpt-v1/";
+  const std::string nested =
+      R"({"epoch": 3, "lr": 0.5, "model": {"w": "<tensor float32 [2]>", "b": "<tensor int64 []>"}, "tags": ["a", null]})";
+  CHECK(json_of(open(folder + "structure.safetensors")) == nested);
+  CHECK(json_of(open(folder + "shards")) == nested);
+  VerifyOptions options;
+  options.manifest = folder + "manifest.json";
+  CHECK(verify(open(folder + "shards"), options).findings.empty());
+  // The .pdopt has been renamed, and the .pdparams is still the old one.
+  const Checkpoint half_committed = open(folder + "journal/model");
+  CHECK(values_in<float>(half_committed.tensor("w")) == std::vector<float>{1, 1});
+  CHECK(values_in<float>(half_committed.tensor("moment")) == std::vector<float>{1, 1});
+}
+
+}  // namespace ckpt::test

@@ -1,0 +1,132 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "kernels/cast.h"
+#include "kernels/difference.h"
+#include "kernels/measure.h"
+#include "support/helpers.h"
+
+namespace ckpt::test {
+namespace {
+
+template <class T>
+std::span<const std::byte> raw(const std::vector<T>& values) {
+  return std::as_bytes(std::span(values));
+}
+
+template <class To, class From>
+std::vector<To> cast(DType from, const std::vector<From>& values, DType to, bool* fits = nullptr) {
+  std::vector<To> out(values.size());
+  const bool all_fit = cast_elements(from, raw(values).data(), to,
+                                     std::as_writable_bytes(std::span(out)).data(), out.size());
+  if (fits != nullptr) *fits = all_fit;
+  return out;
+}
+
+template <class From>
+bool fits(DType from, From value, DType to) {
+  bool result = false;
+  cast<std::uint64_t, From>(from, {value}, to, &result);
+  return result;
+}
+
+// Halfway between each two neighbours goes to the even one, and a hair either side to the nearer.
+template <class Code>
+void check_rounding(DType dtype, unsigned largest_code, float largest) {
+  INFO(to_string(dtype));
+  std::vector<Code> codes(largest_code + 1);
+  std::iota(codes.begin(), codes.end(), Code{0});
+  const auto values = cast<float>(dtype, codes, DType::float32);
+  CHECK(values.back() == largest);
+  std::vector<float> probes;
+  std::vector<Code> wanted;
+  for (unsigned i = 0; i < largest_code; ++i) {
+    const float middle = values[i] + (values[i + 1] - values[i]) / 2;
+    probes.insert(probes.end(), {values[i], std::nextafter(middle, 0.0F), middle,
+                                 std::nextafter(middle, INFINITY)});
+    wanted.insert(wanted.end(), {codes[i], codes[i], codes[i + i % 2], codes[i + 1]});
+  }
+  CHECK((cast<Code>(DType::float32, probes, dtype) == wanted));
+}
+
+}  // namespace
+
+TEST_CASE("Narrow floats round to nearest even") {
+  check_rounding<std::uint16_t>(DType::float16, 0x7BFF, 65504);
+  check_rounding<std::uint16_t>(DType::bfloat16, 0x7F7F, 0x1.FEp127F);
+  check_rounding<std::uint8_t>(DType::float8_e4m3fn, 0x7E, 448);
+  check_rounding<std::uint8_t>(DType::float8_e5m2, 0x7B, 57344);
+  check_rounding<std::uint8_t>(DType::float8_e4m3fnuz, 0x7F, 240);
+  check_rounding<std::uint8_t>(DType::float8_e5m2fnuz, 0x7F, 57344);
+  CHECK(cast<float, std::uint16_t>(DType::bfloat16, {16256}, DType::float32)[0] == 1);
+  CHECK(cast<float, std::uint16_t>(DType::float16, {1}, DType::float32)[0] == 0x1p-24F);
+}
+
+TEST_CASE("A cast reports exactly the values that do not fit") {
+  CHECK(fits(DType::float32, 65519.99F, DType::float16));
+  CHECK_FALSE(fits(DType::float32, -65520.0F, DType::float16));
+  CHECK(fits(DType::float32, 464.0F, DType::float8_e4m3fn));
+  CHECK_FALSE(fits(DType::float32, 464.1F, DType::float8_e4m3fn));
+  CHECK_FALSE(fits(DType::float32, 248.0F, DType::float8_e4m3fnuz));
+  CHECK_FALSE(fits(DType::float32, 3.4e38F, DType::bfloat16));
+  CHECK_FALSE(fits(DType::float64, 1e39, DType::float32));
+  CHECK_FALSE(fits(DType::float64, 1e39, DType::float16));
+  CHECK(fits(DType::float32, INFINITY, DType::float16));
+  CHECK_FALSE(fits(DType::float32, INFINITY, DType::float8_e4m3fn));
+  CHECK(fits(DType::float32, NAN, DType::float8_e4m3fn));
+  CHECK_FALSE(fits(DType::float32, NAN, DType::int32));
+  CHECK_FALSE(fits(DType::float32, 0x1p31F, DType::int32));
+  CHECK(fits(DType::float32, -0x1p31F, DType::int32));
+  CHECK_FALSE(fits(DType::int64, std::int64_t{-1}, DType::uint64));
+  CHECK_FALSE(fits(DType::int64, std::int64_t{128}, DType::int8));
+}
+
+TEST_CASE("Under a tolerance NaN equals only NaN and an infinity only itself") {
+  const auto mismatched = [](float expected, float actual, double absolute, double relative) {
+    return compare_within({DType::float32, raw(std::vector{expected}).data()},
+                          {DType::float32, raw(std::vector{actual}).data()}, 1, absolute, relative)
+        .mismatched;
+  };
+  CHECK(mismatched(NAN, -NAN, 0, 0) == 0);
+  CHECK(mismatched(0.0F, -0.0F, 0, 0) == 0);
+  CHECK(mismatched(NAN, 1, 1e30, 1e30) == 1);
+  CHECK(mismatched(1, NAN, 1e30, 1e30) == 1);
+  CHECK(mismatched(INFINITY, 1, 0, 1) == 1);
+  CHECK(mismatched(INFINITY, -INFINITY, 1, 1) == 1);
+  CHECK(mismatched(100, 110, 0, 0.1) == 0);
+  CHECK(mismatched(100, 111, 0, 0.1) == 1);
+}
+
+TEST_CASE("A difference has a count and a first and a worst place") {
+  const std::vector<std::int64_t> expected(2000, std::int64_t{1} << 60);
+  std::vector<std::int64_t> actual = expected;
+  actual[700] += 1;
+  actual[1900] -= 3;
+  const Difference found =
+      compare_bits({DType::int64, raw(expected).data()}, {DType::int64, raw(actual).data()}, 2000);
+  CHECK(found.mismatched == 2);
+  CHECK(found.first == 700);
+  CHECK(found.worst == 1900);
+  CHECK(found.max_abs == 3);
+}
+
+TEST_CASE("Statistics leave out NaN and infinity and survive a large mean") {
+  std::vector<double> values;
+  values.reserve(3203);
+  for (int i = 0; i < 3200; ++i) values.push_back(1e9 + i % 16);
+  values.insert(values.begin() + 1500, {NAN, -INFINITY, NAN});
+  const Moments moments = measure(DType::float64, raw(values));
+  CHECK(moments.count == 3200);
+  CHECK(moments.nans == 2);
+  CHECK(moments.infinities == 1);
+  CHECK(moments.min == 1e9);
+  CHECK(std::abs(moments.mean - 1000000007.5) < 1e-6);
+  CHECK(std::abs(moments.squared_deviations / 3200 - 21.25) < 1e-6);
+  const Histogram bins = count_into_bins(DType::float64, raw(values), moments.min, moments.max);
+  CHECK(std::count(bins.begin(), bins.end(), 200) == 16);
+  CHECK_FALSE(all_finite(DType::float64, raw(values)));
+  CHECK(all_zero(DType::float32, raw(std::vector{0.0F, -0.0F})));
+}
+
+}  // namespace ckpt::test

@@ -1,0 +1,142 @@
+#include <algorithm>
+#include <atomic>
+
+#include "io/crc32.h"
+#include "io/workers.h"
+#include "model/text.h"
+#include "sources/checksummed.h"
+#include "sources/elementwise.h"
+#include "sources/generated.h"
+#include "sources/latin1_text.h"
+#include "support/helpers.h"
+#include "support/property.h"
+
+namespace ckpt::test {
+namespace {
+
+std::string random_bytes(std::int64_t size) {
+  return bytes_in(random_tensor(DType::uint8, {size}, 1, "bytes"));
+}
+
+std::string element_at(const Tensor& tensor, const std::string& storage, std::uint64_t position) {
+  std::int64_t at = tensor.offset;
+  const Shape index = unravel(position, tensor.shape);
+  for (std::size_t axis = 0; axis < index.size(); ++axis) at += index[axis] * tensor.strides[axis];
+  return storage.substr(static_cast<std::size_t>(at) * item_size(tensor.dtype),
+                        item_size(tensor.dtype));
+}
+
+void require_any_range(const Source& source, const std::string& wanted) {
+  require(source.size() == wanted.size(), "the size is wrong");
+  require(read_string(source, 0, wanted.size()) == wanted, "the whole is wrong");
+  const auto size = static_cast<std::int64_t>(wanted.size());
+  const std::int64_t begin = pick(0, size);
+  const auto count = static_cast<std::size_t>(pick(0, size - begin));
+  require(read_string(source, static_cast<std::size_t>(begin), count) ==
+              wanted.substr(static_cast<std::size_t>(begin), count),
+          "a range is wrong");
+}
+
+class Counted final : public Source {
+ public:
+  explicit Counted(std::string bytes) : inner_(memory_source(std::move(bytes))) {}
+  std::uint64_t size() const override { return inner_->size(); }
+  void read(std::uint64_t offset, std::span<std::byte> out) const override {
+    ++reads;
+    bytes_read += out.size();
+    inner_->read(offset, out);
+  }
+
+  mutable std::atomic<std::uint64_t> reads = 0;
+  mutable std::atomic<std::uint64_t> bytes_read = 0;
+
+ private:
+  SourcePtr inner_;
+};
+
+}  // namespace
+
+TEST_CASE("Any range of any view reads as its elements in C order") {
+  check_property(300, [] {
+    Tensor tensor;
+    tensor.dtype = pick_from(
+        std::vector{DType::uint8, DType::int16, DType::float32, DType::int64, DType::complex128});
+    const std::int64_t rank = pick(0, 4);
+    for (std::int64_t axis = 0; axis < rank; ++axis) {
+      tensor.shape.push_back(pick(0, rank <= 2 ? 140 : 7));
+      tensor.strides.push_back(pick_from(Shape{0, 1, 1, 2, 7, 140, 3000}));
+    }
+    tensor.offset = pick(0, 5);
+    const std::string storage = random_bytes(
+        static_cast<std::int64_t>((spanned_elements(tensor) + 5) * item_size(tensor.dtype)));
+    tensor.storage = memory_source(storage);
+    std::string wanted;
+    for (std::uint64_t i = 0; i < element_count(tensor.shape); ++i)
+      wanted += element_at(tensor, storage, i);
+    require_any_range(*dense_bytes(tensor), wanted);
+  });
+}
+
+TEST_CASE("A large transposed view is read once and in long pieces") {
+  for (const Shape& shape : {Shape{301, 20011}, Shape{301, 151, 133}}) {
+    const auto storage = random_bytes(static_cast<std::int64_t>(byte_size(DType::float32, shape)));
+    const auto counted = std::make_shared<Counted>(storage);
+    const Tensor tensor{DType::float32, shape, fortran_strides(shape), 0, counted};
+    const SourcePtr dense = dense_bytes(tensor);
+    std::string out(storage.size(), '\0');
+    constexpr std::size_t kBlock = 1'000'003;
+    parallel_for({.threads = 3}, divide_up(out.size(), kBlock), [&](std::size_t block, unsigned) {
+      dense->read(block * kBlock,
+                  writable_bytes(out).subspan(block * kBlock,
+                                              std::min(kBlock, out.size() - block * kBlock)));
+    });
+    std::size_t wrong = 0;
+    for (std::size_t i = 0; i < out.size() / 4; i += 97)
+      wrong += out.substr(4 * i, 4) != element_at(tensor, storage, i) ? 1U : 0U;
+    CHECK(wrong == 0);
+    CHECK(counted->bytes_read < storage.size() * 11 / 10);
+    CHECK(counted->reads < storage.size() / 1000);
+  }
+}
+
+TEST_CASE("Protocol 2 text converts both ways from any offset") {
+  check_property(40, [] {
+    const std::string bytes = random_bytes(pick_from(Shape{0, 1, 15, 33, 65536, 200001}));
+    const std::string text = latin1_to_utf8(bytes);
+    require_any_range(*latin1_encoded(memory_source(bytes), {}), text);
+    require_any_range(*latin1_decoded(memory_source(text), bytes.size()), bytes);
+  });
+  for (const std::string text : {"a\xC4\x80", "a\xC3z", "a\x80", "ab\xC3"}) {
+    CHECK_FAILS(read_string(*latin1_decoded(memory_source(text), 2), 0, 2), "damaged");
+  }
+}
+
+TEST_CASE("Casts and byte swaps and random data read the same from any offset") {
+  check_property(40, [] {
+    const Tensor tensor = random_tensor(DType::float32, {pick(1, 300), 200}, 7, "w");
+    require_any_range(*tensor.storage, bytes_in(tensor));
+    const Tensor flipped = make_tensor(DType::float32, transposed(tensor).shape,
+                                       memory_source(bytes_in(transposed(tensor))));
+    require_any_range(*dense_bytes(cast_tensor(transposed(tensor), DType::float16, {})),
+                      bytes_in(cast_tensor(flipped, DType::float16, {})));
+    std::string swapped = bytes_in(tensor);
+    for (auto at = swapped.begin(); at != swapped.end(); at += 4) std::reverse(at, at + 4);
+    require_any_range(*byte_swapped(tensor.storage, DType::complex64), swapped);
+  });
+}
+
+TEST_CASE("A CRC is checked by reading only what nobody read") {
+  const std::string bytes = random_bytes(3'000'000);
+  for (const std::uint32_t damage : {0U, 1U}) {
+    const auto counted = std::make_shared<Counted>(bytes);
+    const ChecksummedSource source(counted, crc32_of(bytes_of(bytes)) ^ damage, "record");
+    read_string(source, 2'000'000, 500'000);
+    read_string(source, 100'000, 2'000'000);
+    counted->bytes_read = 0;
+    CHECK(ChecksummedSource::find_damaged({&source}, {}).size() == damage);
+    CHECK(counted->bytes_read == 600'000);
+  }
+  CHECK(crc32_of(bytes_of("123456789")) == 0xCBF43926);
+}
+
+}  // namespace ckpt::test

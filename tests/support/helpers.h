@@ -1,0 +1,83 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ckpt/verify.h"
+#include "model/bytes.h"
+#include "model/contents.h"
+#include "sources/basic.h"
+#include "support/catch.h"
+
+namespace ckpt::test {
+
+/// A folder that goes at the end of the test.
+class Scratch {
+ public:
+  Scratch();
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch();
+
+  const std::string& path() const { return path_; }
+  std::string operator/(std::string_view name) const { return path_ + "/" + std::string(name); }
+
+ private:
+  std::string path_;
+};
+
+void write_file(const std::string& path, std::string_view bytes);
+std::string read_file(const std::string& path);
+
+std::string bytes_in(const Tensor& tensor);
+
+template <class T>
+Tensor tensor_of(DType dtype, Shape shape, const std::vector<T>& values) {
+  std::string bytes;
+  for (const T value : values) append_number(bytes, value);
+  return make_tensor(dtype, std::move(shape), memory_source(std::move(bytes)));
+}
+
+inline Tensor floats(Shape shape, const std::vector<float>& values) {
+  return tensor_of(DType::float32, std::move(shape), values);
+}
+
+template <class T>
+std::vector<T> values_in(const Tensor& tensor) {
+  const std::string bytes = bytes_in(tensor);
+  std::vector<T> values;
+  for (std::size_t at = 0; at < bytes.size(); at += sizeof(T))
+    values.push_back(load<T>(&bytes[at]));
+  return values;
+}
+
+/// From JSON in which a string such as "float32:2x3" is a random tensor.
+Checkpoint checkpoint_of(std::string_view json);
+/// From the bytes of a file.
+Checkpoint open_bytes(std::string_view bytes, std::string_view name = "file");
+
+/// The names of all leaves, joined by spaces.
+std::string names_in(const Checkpoint& checkpoint);
+std::string json_of(const Checkpoint& checkpoint);
+
+/// "KIND: MESSAGE" of what `work` throws, or "no error".
+std::string error_from(const std::function<void()>& work);
+/// "KIND NAME" for each, joined by commas.
+std::string kinds_in(const std::vector<Finding>& findings);
+/// Those of `verify(expected, actual)`.
+std::string differences(const Checkpoint& expected, const Checkpoint& actual);
+
+SaveOptions to_format(std::string_view format);
+
+}  // namespace ckpt::test
+
+#define CHECK_HAS(text, part)                          \
+  {                                                    \
+    const std::string whole_text = text;               \
+    INFO(whole_text);                                  \
+    CHECK(whole_text.find(part) != std::string::npos); \
+  }
+
+#define CHECK_FAILS(expression, part) CHECK_HAS(::ckpt::test::error_from([&] { expression; }), part)
