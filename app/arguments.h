@@ -45,6 +45,7 @@ struct Arguments {
   std::string output;
   SaveOptions save;
   Items items;
+  std::vector<std::string> assignments;
 
   InspectArguments inspect;
   VerifyArguments verify;

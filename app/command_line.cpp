@@ -277,7 +277,7 @@ class Parser {
     save.add_option("ITEM", items.items, "See below")->type_name("");
     add_general(save);
     Options options(save, "Parts");
-    options.list("--set", "NAME=JSON", items.sets,
+    options.list("--set", "NAME=JSON", arguments_.assignments,
                  "Set a plain value; @FILE reads the JSON from a file");
     options.list("--items", "FILE", items.files, "More items, as JSON");
     options.value("--seed", "N", "For random: items (default 0)",

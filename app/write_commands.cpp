@@ -66,6 +66,8 @@ void add_report(const SaveReport& report, const SaveOptions& options,
 Exit write(Checkpoint checkpoint, const Arguments& arguments, Console& console) {
   const std::vector<Decision> decisions =
       apply_transforms(checkpoint, arguments.transforms, arguments.like, console);
+  // After the transforms, which would otherwise select away what was just set.
+  for (const std::string& assignment : arguments.assignments) assign(checkpoint, assignment);
   const SaveReport report = [&] {
     const CleanInterruption interruption;
     return save(checkpoint, arguments.output, arguments.save, console.runtime(arguments.threads));
@@ -97,6 +99,10 @@ Exit run_convert(const Arguments& arguments, Console& console) {
 
 Exit run_save(const Arguments& arguments, Console& console) {
   require_one_use_of_stdout(arguments);
+  if (arguments.items.items.empty() && arguments.items.files.empty() &&
+      arguments.assignments.empty()) {
+    fail_usage("there is nothing to save; give items such as w=w.npy or w=random:float32:3x4");
+  }
   return write(assemble(arguments.items, arguments.open), arguments, console);
 }
 

@@ -112,6 +112,14 @@ def test_what_is_not_a_checkpoint_is_never_replaced(ckpt):
     assert snapshot() == before
 
 
+def test_force_spares_checkpoints_of_another_family(ckpt):
+    ckpt("save", "variables/", "w=ones:f32:1")
+    ckpt("save", "variables/", "--to", "safetensors", "v=ones:f32:1")
+    assert sorted(os.listdir("variables")) == ["model.safetensors", "snapshot_done", "w"]
+    ckpt("save", "hub/pytorch_model.bin", "w=ones:f32:1")
+    assert "not even --force" in ckpt.error("convert", "hub/pytorch_model.bin", "hub/", "--force")
+
+
 def test_a_stale_tensor_folder_gets_a_warning(ckpt):
     ckpt("save", "a/", "--to", "oneflow-external", "w=ones:f32:1")
     shutil.copytree("a/tensor_0", "a/tensor_9")

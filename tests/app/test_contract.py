@@ -104,6 +104,12 @@ def test_save_takes_every_kind_of_item(ckpt):
     assert "has 6 bytes" in ckpt.error("save", "b.pt", "w=w.raw:int16:4")
 
 
+def test_what_is_set_survives_the_selection(ckpt, fixtures):
+    source = fixtures / "torch" / "lightning.ckpt"
+    ckpt("save", "a.pt", source, "--root", "state_dict", "--set", "epoch=9")
+    assert ckpt("inspect", "a.pt", "--show", "epoch").stdout == "9\n"
+
+
 def test_an_items_file_takes_any_name(ckpt):
     items = [
         "plain=ones:f32:1",

@@ -66,7 +66,7 @@ TEST_CASE("A bad pickle is refused with its offset") {
 
 TEST_CASE("Deep nesting is read without recursion and then refused") {
   const std::string deep = "\x80\2" + std::string(300'000, ']') + std::string(299'999, 'a') + ".";
-  CHECK_FAILS(names_in(open_bytes(deep)), "limit: values are nested more than 1000 levels deep");
+  CHECK_FAILS(names_in(open_bytes(deep)), "values are nested more than 1000 levels deep");
   Graph graph;
   CHECK_FAILS(parse_json(graph, std::string(100'000, '[')), "limit");
 }

@@ -136,6 +136,32 @@ TEST_CASE("A static prefix remembers what belongs in the pdopt") {
   }
 }
 
+TEST_CASE("A static program parts the pair and is copied only if it fits") {
+  const Scratch scratch;
+  CHECK_HAS(
+      warning_kinds(save(open("fixtures/paddle/static/model"), scratch / "flat.npz").warnings),
+      "pdopt-merged");
+  SaveOptions options = to_format("paddle-static");
+  options.program = "fixtures/paddle/static/model.json";
+  save(open(scratch / "flat.npz"), scratch / "a", options);
+  CHECK(differences(open("fixtures/paddle/static/model.pdopt"), open(scratch / "a.pdopt")).empty());
+
+  Checkpoint renamed = open(scratch / "a");
+  Transforms prefix;
+  prefix.add_prefix = "x";
+  transform(renamed, prefix);
+  CHECK_FAILS(save(renamed, scratch / "b", options), "do not go with the program");
+  CHECK(warning_kinds(save(renamed, scratch / "b", to_format("paddle-static")).warnings) ==
+        "program-left-behind ");
+  CHECK(path_type(scratch / "b.json") == PathType::missing);
+}
+
+TEST_CASE("Npz refuses two names that NumPy would confuse") {
+  const Scratch scratch;
+  CHECK_FAILS(save(checkpoint_of(R"({"a": "int8:1", "a.npy": "int8:1"})"), scratch / "a.npz"),
+              "use --rename");
+}
+
 TEST_CASE("A torch file keeps only the data that its tensors use") {
   const Scratch scratch;
   Checkpoint views = open("fixtures/torch/views.pt");

@@ -134,6 +134,22 @@ def test_a_whole_module_still_runs(ckpt, zipped):
     assert torch.equal(torch.load("b.pt", weights_only=False)(inputs), model.double()(inputs))
 
 
+def test_state_dict_stops_where_a_class_keeps_its_weights_its_own_way(ckpt):
+    def linear():
+        return torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.LayerNorm(4))
+
+    traced = torch.fx.symbolic_trace(linear())
+    quantized = torch.ao.quantization.quantize_dynamic(linear(), {torch.nn.Linear})
+    for model in (traced, torch.nn.Sequential(traced), quantized):
+        torch.save(model, "a.pt")
+        assert "--tensors-only" in ckpt.error("convert", "a.pt", "b.pt", "--state-dict")
+
+
+def test_a_saved_random_generator_raises_no_alarm(ckpt):
+    torch.save({"generator": np.random.default_rng(0)}, "a.pt")
+    assert ckpt.json("inspect", "a.pt")["warnings"] == []
+
+
 def test_torchscript_gives_its_weights(ckpt):
     model = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2)).eval()
     traced = torch.jit.trace(model, torch.rand(2, 3))

@@ -125,6 +125,8 @@ TEST_CASE("Statistics leave out NaN and infinity and survive a large mean") {
   CHECK(std::abs(moments.squared_deviations / 3200 - 21.25) < 1e-6);
   const Histogram bins = count_into_bins(DType::float64, raw(values), moments.min, moments.max);
   CHECK(std::count(bins.begin(), bins.end(), 200) == 16);
+  CHECK(std::abs(measure(DType::float64, raw(std::vector{1e308, -1e308, 1e308})).mean / 1e308 -
+                 1.0 / 3) < 1e-9);
   CHECK_FALSE(all_finite(DType::float64, raw(values)));
   CHECK(all_zero(DType::float32, raw(std::vector{0.0F, -0.0F})));
 }

@@ -56,6 +56,27 @@ TEST_CASE("What is excluded does not come back through a cycle") {
         R"({"child": {"parent": "<cycle>"}})");
 }
 
+TEST_CASE("Values that all refer to each other are named once") {
+  Checkpoint clique = checkpoint_of(
+      R"({"w": "float32:1", "peers": [[], [], [], [], [], [], [], [], [], [], [], [], [], [], []]})");
+  Graph& graph = contents_of(clique).graph;
+  const auto peers = graph.items(graph.find(contents_of(clique).root, "peers"));
+  for (const Value peer : peers) graph.set_items(peer, peers);
+  CHECK(summarize(clique).values < 15 * 16);
+  CHECK(names_in(transformed(clique, [](auto& t) { t.exclude = {"peers"}; })) == "w");
+  const Scratch scratch;
+  save(clique, scratch / "a.pt");
+  CHECK(differences(clique, open(scratch / "a.pt")).empty());
+}
+
+TEST_CASE("Taking part of a pickled module is never silent") {
+  const Checkpoint module = open("fixtures/torch/module.pt");
+  CHECK_HAS(transformed(module, [](auto& t) { t.state_dict = true; }).warnings().at(0).message,
+            "'scratch'");
+  CHECK(transformed(module, [](auto& t) { t.exclude = {"0.bias"}; }).warnings().at(0).kind ==
+        "object-changed");
+}
+
 TEST_CASE("A pickled module gives its state dict") {
   const Checkpoint module = open("fixtures/torch/module.pt");
   CHECK(names_in(transformed(module, [](auto& t) { t.state_dict = true; })) ==
@@ -133,6 +154,11 @@ TEST_CASE("A preset transposes on evidence and stops without it") {
   const Checkpoint like =
       checkpoint_of(R"({"b.weight": "float32:3x2", "a.weight": "float32:2x3"})");
   CHECK(actions(bare, Preset::torch_to_paddle, &like) == "keep a.weight, transpose b.weight, ");
+
+  CHECK(actions(checkpoint_of(R"({"in_proj_weight": "int8:3x4", "in_proj_bias": "float32:3"})"),
+                Preset::torch_to_paddle) == "transpose in_proj_weight, ");
+  CHECK_FAILS(actions(checkpoint_of(R"({"l.W": "float32:3x4"})"), Preset::torch_to_paddle),
+              "'l.W'");
 
   // GPT-2 keeps its weights the other way round, which a square one would not show.
   const Checkpoint conv1d = checkpoint_of(

@@ -74,6 +74,8 @@ bool is_helper(const Graph& graph, Value symbol, Framework framework) {
 }
 
 bool runs_code(std::string_view name) {
+  // The constructors of NumPy's random generators.
+  if (name.substr(0, name.rfind('.')) == "numpy.random._pickle") return false;
   for (const std::string_view part : split(name.substr(0, name.rfind('.')), '.')) {
     if (matches_any(
             {"os",     "posix",   "nt",        "sys",         "subprocess",   "commands",

@@ -139,7 +139,10 @@ class Inspector {
                                is_call(graph_, value, "builtins", "complex");
     if (is_native(value) || python_number) return;
     const Value state = graph_.is(value, Kind::object) ? graph_.part(value, Part::state) : kAbsent;
-    if (is_module_state(graph_, state) || graph_.origin(value) == Framework::torchscript) {
+    if (graph_.origin(value) == Framework::torchscript) {
+      report(name, "TorchScript modules",
+             "use --state-dict or --tensors-only to take their weights");
+    } else if (is_module_state(graph_, state)) {
       report(name, "pickled modules from elsewhere", "use --state-dict to take their weights");
     } else {
       report(
@@ -248,6 +251,7 @@ void warn_of_losses(const Contents& contents, const Format& format,
                     std::vector<Warning>& warnings) {
   const Graph& graph = contents.graph;
   bool internal_names = false;
+  bool optimizer_state = false;
   bool matrices = false;
   bool attributes = false;
   graph.for_each_reachable(contents.root, [&](Value value) {
@@ -258,6 +262,7 @@ void warn_of_losses(const Contents& contents, const Format& format,
     if (!graph.is(value, Kind::tensor)) return;
     const TensorNode& tensor = graph.tensor(value);
     internal_names |= !tensor.internal_name.empty();
+    optimizer_state |= tensor.optimizer_state;
     matrices |= tensor.view.shape.size() == 2;
     attributes |= (tensor.attributes != kAbsent || tensor.subclass != kAbsent) &&
                   format.framework != Framework::torch;
@@ -270,6 +275,11 @@ void warn_of_losses(const Contents& contents, const Format& format,
         "name-table-lost",
         fmt::format("{} has no place for Paddle's name table, which the keys of a .pdopt depend on",
                     format.name));
+  }
+  if (optimizer_state && format.name != "paddle-static") {
+    warn("pdopt-merged",
+         "the .pdopt's variables are merged with the parameters; --optimizer GLOB or --like parts "
+         "them again");
   }
   if (attributes) {
     warn(

@@ -17,6 +17,7 @@ struct Declaration {
   std::string name;
   std::optional<DType> dtype = {};
   std::optional<Shape> shape = {};
+  bool optimizer_state = false;
 };
 
 /// How the tensors fall short of the declarations; empty if they do not.

@@ -156,7 +156,15 @@ Moments measure_carefully(std::span<double> values) {
       ++(std::isnan(value) ? specials.nans : specials.infinities);
     }
   }
-  if (finite > 0) specials.merge(HWY_DYNAMIC_DISPATCH(moments_of)(values.data(), finite));
+  if (finite == 0) return specials;
+  if (const Moments rest = HWY_DYNAMIC_DISPATCH(moments_of)(values.data(), finite);
+      std::isfinite(rest.mean)) {
+    specials.merge(rest);
+  } else {
+    // Their sum is beyond a double, though their mean is not.
+    for (const double value : values.first(finite))
+      specials.merge({1, 0, 0, value, value, value, 0});
+  }
   return specials;
 }
 
@@ -172,8 +180,8 @@ void Moments::merge(const Moments& other) {
   count += other.count;
   const double share = static_cast<double>(other.count) / static_cast<double>(count);
   const double gap = other.mean - mean;
-  mean += gap * share;
-  squared_deviations += other.squared_deviations + gap * own * gap * share;
+  mean = std::isfinite(gap) ? mean + gap * share : mean * (1 - share) + other.mean * share;
+  squared_deviations += other.squared_deviations + (own > 0 ? gap * own * gap * share : 0);
 }
 
 Moments measure(DType dtype, std::span<const std::byte> data) {

@@ -5,6 +5,7 @@
 
 #include "model/big_integer.h"
 #include "model/limits.h"
+#include "model/text.h"
 
 namespace ckpt {
 namespace {
@@ -64,7 +65,10 @@ class Walker {
 
   void spend() {
     if (names_left_ == 0 || bytes_left_ < name_.size()) {
-      fail(ErrorKind::limit, "values that refer to each other expand to too many names");
+      fail(ErrorKind::limit,
+           "values that refer to each other expand to too many names, around {}; --root can take "
+           "another part",
+           quote(name_));
     }
     --names_left_;
     bytes_left_ -= name_.size();
@@ -73,6 +77,7 @@ class Walker {
   void descend(Value container, bool unlabelled) {
     const DepthGuard guard(depth_);
     enclosing(container) = true;
+    const std::uint64_t cycles_before = cycles_;
     for_each_child(graph_, container, unlabelled, [&](const Child& child) {
       spend();
       if (child.label) {
@@ -81,7 +86,7 @@ class Walker {
         descend(child.value, true);
       }
     });
-    enclosing(container) = false;
+    enclosing(container) = cycles_ != cycles_before;
   }
 
   void visit_labelled(std::string_view label, Value value) {
@@ -100,6 +105,7 @@ class Walker {
       if (hooks_.leave) hooks_.leave();
       return;
     }
+    if (!is_leaf(graph_, value)) ++cycles_;
     hooks_.leaf(name_, value);
     if (hooks_.details && graph_.is(value, Kind::tensor) &&
         graph_.tensor(value).details != kAbsent) {
@@ -114,6 +120,7 @@ class Walker {
   std::vector<bool> enclosing_;
   std::uint64_t names_left_;
   std::uint64_t bytes_left_;
+  std::uint64_t cycles_ = 0;
   std::string name_;
   int labels_ = 0;
   int depth_ = 0;

@@ -38,7 +38,9 @@ std::string_view root_leaf_name(const Graph& graph, Value root);
 using NameVisitor = std::function<void(const std::string& name, Value value)>;
 
 struct WalkHooks {
-  /// Each leaf, in order. A reference back to an enclosing container counts as one.
+  /// Each leaf, in order. A reference back to an enclosing container counts as one. So does any
+  /// later reference to a container with such a cycle in it: objects that all know each other have
+  /// too many paths between them to name each.
   NameVisitor leaf;
   /// Each named container before its children, which are skipped if it returns false. Optional.
   std::function<bool(const std::string& name, Value value)> enter = {};

@@ -1,6 +1,7 @@
 #include "kernels/cast.h"
 
 #include <map>
+#include <set>
 
 #include "model/error.h"
 #include "model/text.h"
@@ -25,17 +26,20 @@ void require_possible(const CastRule& rule) {
              rule.from ? fmt::format("from {} ", to_string(*rule.from)) : "", to_string(rule.to));
 }
 
-void report_unused(const Transformation& job, const CastRule& rule) {
-  if (rule.from) {
-    job.report_unmatched("--cast-dtype",
-                         fmt::format("{}={}", to_string(*rule.from), to_string(rule.to)),
-                         "no tensor of that dtype");
-  } else {
-    job.report_unmatched("--cast", rule.glob.empty() ? to_string(rule.to) : rule.glob,
-                         fmt::format("no tensor that it turns into {} (--cast-dtype FROM=TO "
-                                     "crosses between integers and floats)",
-                                     to_string(rule.to)));
-  }
+void report_unused(const Transformation& job, const CastRule& rule,
+                   const std::vector<Named>& tensors) {
+  const std::string_view to = to_string(rule.to);
+  if (!rule.glob.empty())
+    return job.report_unmatched(
+        "--cast", rule.glob,
+        fmt::format("no tensor that it turns into {} (it never makes floats of integers)", to));
+  std::set<std::string> present;
+  for (const Named& tensor : tensors)
+    present.emplace(to_string(job.contents.graph.tensor(tensor.value).view.dtype));
+  const std::string text = rule.from ? fmt::format("--cast-dtype {}={}", to_string(*rule.from), to)
+                                     : fmt::format("--cast {}", to);
+  job.report_unmatched_rule(text, fmt::format("{} matches no tensor; the dtypes here are: {}", text,
+                                              join({present.begin(), present.end()}, ", ")));
 }
 
 }  // namespace
@@ -60,7 +64,7 @@ void cast_tensors(Transformation& job) {
       targets[i] = rule.to;
       used = true;
     }
-    if (!used) report_unused(job, rule);
+    if (!used) report_unused(job, rule, tensors);
   }
 
   std::map<std::pair<std::string, DType>, Tensor>

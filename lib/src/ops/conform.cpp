@@ -70,10 +70,11 @@ void conform_to_reference(Transformation& job) {
   const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
   std::vector<std::optional<TensorNode>> replacements(tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    const std::string& internal_name =
-        reference.graph.tensor(wanted[ranks.at(tensors[i].name)].value).internal_name;
-    if (internal_name.empty()) continue;
-    replacements[i].emplace(contents.graph.tensor(tensors[i].value)).internal_name = internal_name;
+    const TensorNode& model = reference.graph.tensor(wanted[ranks.at(tensors[i].name)].value);
+    if (model.internal_name.empty() && !model.optimizer_state) continue;
+    TensorNode& tensor = replacements[i].emplace(contents.graph.tensor(tensors[i].value));
+    tensor.internal_name = model.internal_name;
+    tensor.optimizer_state = model.optimizer_state;
   }
   replace_tensors(contents, tensors, std::move(replacements));
   if (is_flat_dict(reference.graph, reference.root)) {

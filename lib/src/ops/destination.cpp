@@ -7,7 +7,6 @@
 #include <algorithm>
 
 #include "formats/oneflow/variables.h"
-#include "formats/registry.h"
 #include "formats/shards/shards.h"
 #include "io/file_system.h"
 #include "io/journal.h"
@@ -108,12 +107,8 @@ Destination::Survey Destination::survey() const {
   if (type != PathType::folder)
     fail_usage("{} is written to a folder, but this is a file", format_.name);
   const FolderView folder(path_, name_.empty() ? path_ : located);
-  Survey found{oneflow_entries(folder), {}};
-  for (const Format& format : all_formats()) {
-    // Weights in another format are a second checkpoint, which shards can stand beside.
-    if (format.model_file.empty() || (sharded_ && format.name != format_.name)) continue;
-    for (std::string& name : sharded_entries(folder, format)) found.own.push_back(std::move(name));
-  }
+  // A checkpoint of another family is not ours to replace.
+  Survey found{sharded_ ? sharded_entries(folder, format_) : oneflow_entries(folder), {}};
   std::sort(found.own.begin(), found.own.end());
   const std::vector<std::string> names = folder.names();
   std::set_difference(names.begin(), names.end(), found.own.begin(), found.own.end(),
@@ -121,8 +116,8 @@ Destination::Survey Destination::survey() const {
   if (!found.own.empty() && !options_.force) fail_target_exists(path_);
   if (found.own.empty() && !found.foreign.empty() && !sharded_) {
     fail_usage(
-        "the folder is not empty (it holds {}) and is not a checkpoint, so not even --force "
-        "replaces it",
+        "the folder is not empty (it holds {}) and is not a OneFlow checkpoint, so not even "
+        "--force replaces it",
         quote_some(found.foreign));
   }
   return found;

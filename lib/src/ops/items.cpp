@@ -87,24 +87,6 @@ class Assembler {
     }
   }
 
-  void set(const std::string& assignment) {
-    const std::size_t equals = assignment.find('=');
-    if (equals == std::string::npos || equals == 0)
-      fail_usage("--set {} is not of the form NAME=JSON", quote(assignment));
-    const std::string name = assignment.substr(0, equals);
-    std::string text = assignment.substr(equals + 1);
-    Graph scratch;
-    if (text.starts_with('@')) {
-      const std::string path = text.substr(1);
-      text = read_text_file(path);
-      in_user_file(path, [&] { parse_json(scratch, text); });
-    } else if (!damage_in([&] { parse_json(scratch, text, RepeatedKeys::keep_all); }).empty()) {
-      if (!is_utf8(text)) fail_usage("the value of {} is not UTF-8", quote(name));
-      text = json_string(text);
-    }
-    checkpoint_.set_json(name, text);
-  }
-
  private:
   // A string is what follows "NAME=" in an item; an object has "source" or "value".
   void add_entry(const Graph& json, const std::string& name, Value entry, const std::string& path) {
@@ -175,9 +157,6 @@ class Assembler {
 }  // namespace
 
 Checkpoint assemble(const Items& items, const OpenOptions& options) {
-  if (items.items.empty() && items.files.empty() && items.sets.empty()) {
-    fail_usage("there is nothing to save; give items such as w=w.npy or w=random:float32:3x4");
-  }
   const bool alone = items.items.size() == 1 && items.files.empty() &&
                      Assembler::is_whole_checkpoint(items.items[0]);
   Assembler assembler(options, items.seed);
@@ -187,8 +166,25 @@ Checkpoint assemble(const Items& items, const OpenOptions& options) {
     for (const std::string& item : items.items) assembler.add_item(item);
   }
   for (const std::string& file : items.files) assembler.add_file(file);
-  for (const std::string& assignment : items.sets) assembler.set(assignment);
   return assembler.take();
+}
+
+void assign(Checkpoint& checkpoint, const std::string& assignment) {
+  const std::size_t equals = assignment.find('=');
+  if (equals == std::string::npos || equals == 0)
+    fail_usage("--set {} is not of the form NAME=JSON", quote(assignment));
+  const std::string name = assignment.substr(0, equals);
+  std::string text = assignment.substr(equals + 1);
+  Graph scratch;
+  if (text.starts_with('@')) {
+    const std::string path = text.substr(1);
+    text = read_text_file(path);
+    in_user_file(path, [&] { parse_json(scratch, text); });
+  } else if (!damage_in([&] { parse_json(scratch, text, RepeatedKeys::keep_all); }).empty()) {
+    if (!is_utf8(text)) fail_usage("the value of {} is not UTF-8", quote(name));
+    text = json_string(text);
+  }
+  checkpoint.set_json(name, text);
 }
 
 }  // namespace ckpt

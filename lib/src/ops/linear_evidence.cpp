@@ -37,9 +37,9 @@ bool is_recurrent_weight(std::string_view field) {
 
 // An optimizer's moments have to be transposed along with their weight.
 bool may_be_weight(std::string_view field) {
-  for (const auto glob :
-       {"*weight*", "w_*", "kernel", "*exp_avg*", "*moment*", "*velocity*", "square_avg", "sum"}) {
-    if (glob_matches(glob, field)) return true;
+  for (const auto glob : {"*weight*", "w", "w_*", "lora_*", "kernel", "*exp_avg*", "*moment*",
+                          "*velocity*", "square_avg", "sum"}) {
+    if (glob_matches(glob, lowercase(field))) return true;
   }
   return false;
 }
@@ -68,8 +68,9 @@ LinearEvidence::LinearEvidence(const Contents& contents, const std::vector<Named
 
 const TensorNode* LinearEvidence::bias_of(std::string_view name) const {
   const std::string_view field = last_part(name);
-  if (field != "weight" && field != "w_0") return nullptr;
-  const auto found = own_.find(without_suffix(name, field) + (field == "weight" ? "bias" : "b_0"));
+  if (!field.ends_with("weight") && field != "w_0") return nullptr;
+  const auto found = own_.find(field == "w_0" ? without_suffix(name, field) + "b_0"
+                                              : without_suffix(name, "weight") + "bias");
   return found == own_.end() ? nullptr : found->second;
 }
 
@@ -112,7 +113,6 @@ Verdict LinearEvidence::judge(const Named& tensor) const {
   if (auto verdict = judge_by_internal_name(
           node.internal_name.empty() ? tensor.name : node.internal_name, "its"))
     return *verdict;
-  if (family(node.view.dtype) != Family::floating) return {false, "it is not of a floating dtype"};
   if (is_recurrent_weight(last_part(tensor.name)))
     return {false, "recurrent weights lie the same way in both"};
   if (!may_be_weight(last_part(tensor.name))) return {false, "it is not named like a weight"};

@@ -24,35 +24,50 @@ class Rewrite {
     const std::size_t length = name_.size();
     if (labels_++ > 0) name_ += '.';
     name_ += label;
-    const bool cycle = enclosing_.contains(value);
+    const bool cycle = is_back_reference(value);
+    if (cycle) ++cycles_;
     const bool leaf = cycle || is_leaf(graph_, value);
     Value result = rewriter_(name_, value, leaf, marks);
     if (result == value && !leaf) {
       result = descend(value, false, marks);
     } else if (result != kAbsent) {
-      ++kept_;
       if (result == value && cycle) result = stand_in_for(value);
+      if (result != kAbsent) ++kept_;
     }
     --labels_;
     name_.resize(length);
     return result;
   }
 
-  // A reference back to an enclosing container has to lead to what that container becomes.
+  // As `walk` counts them.
+  bool is_back_reference(Value value) const {
+    return enclosing_.contains(value) || cyclic_results_.contains(value);
+  }
+
+  // A reference back to a container has to lead to what that container becomes.
   Value stand_in_for(Value container) {
+    if (const auto done = cyclic_results_.find(container); done != cyclic_results_.end())
+      return done->second;
     Value& stand_in = enclosing_[container];
     if (stand_in == kAbsent) stand_in = graph_.add_none();
     return stand_in;
   }
 
   Value descend(Value container, bool unlabelled, Marks marks) {
+    const std::uint64_t cycles_before = cycles_;
+    const Value result = rewrite_children(container, unlabelled, marks);
+    if (cycles_ != cycles_before) cyclic_results_[container] = result;
+    return result;
+  }
+
+  Value rewrite_children(Value container, bool unlabelled, Marks marks) {
     const std::uint64_t kept_before = kept_;
     enclosing_[container] = kAbsent;
     std::vector<Value> items;
     for_each_child(graph_, container, unlabelled, [&](const Child& child) {
       const Value result = child.label ? visit(*child.label, child.value, marks)
-                           : enclosing_.contains(child.value) ? child.value
-                                                              : descend(child.value, true, marks);
+                           : is_back_reference(child.value) ? child.value
+                                                            : descend(child.value, true, marks);
       if (result == child.value) return;
       if (items.empty())
         items.assign(graph_.items(container).begin(), graph_.items(container).end());
@@ -120,7 +135,9 @@ class Rewrite {
   int labels_ = 0;
   int depth_ = 0;
   std::uint64_t kept_ = 0;
+  std::uint64_t cycles_ = 0;
   std::unordered_map<Value, Value> enclosing_;
+  std::unordered_map<Value, Value> cyclic_results_;
   std::map<std::pair<Value, std::vector<Value>>, Value> results_;
 };
 

@@ -15,6 +15,7 @@ struct Marks {
   /// Wanted as a whole. An object that is not, and that loses attributes, becomes a dict.
   bool included = true;
   bool excluded = false;
+  bool inside_kept_object = false;
 };
 
 /// Returns `value` to keep it (and go below it), another to replace it, or `kAbsent` to drop it.

@@ -19,8 +19,8 @@ struct Transformation {
   /// For a pattern or rule that matched nothing: an error, or a warning if the user allows it.
   void report_unmatched(std::string_view flag, std::string_view pattern,
                         std::string_view what = "nothing") const;
-  void report_unmatched(std::string_view flag, const GlobSet& globs,
-                        std::string_view what = "nothing") const;
+  void report_unmatched(std::string_view flag, const GlobSet& globs) const;
+  void report_unmatched_rule(std::string_view rule, const std::string& message) const;
 };
 
 void take_root(Transformation& job);

@@ -10,16 +10,19 @@ std::string unmatched_message(const Contents& contents, std::string_view flag,
                      nearest_names(contents.graph, contents.root, pattern));
 }
 
-void Transformation::report_unmatched(std::string_view flag, std::string_view pattern,
-                                      std::string_view what) const {
-  const std::string message = unmatched_message(contents, flag, pattern, what);
+void Transformation::report_unmatched_rule(std::string_view rule,
+                                           const std::string& message) const {
   if (!options.allow_unmatched) fail_usage("{} (--allow-unmatched lets that pass)", message);
-  contents.warn("unmatched", std::string(pattern), message);
+  contents.warn("unmatched", std::string(rule), message);
 }
 
-void Transformation::report_unmatched(std::string_view flag, const GlobSet& globs,
+void Transformation::report_unmatched(std::string_view flag, std::string_view pattern,
                                       std::string_view what) const {
-  for (const std::string& glob : globs.unmatched()) report_unmatched(flag, glob, what);
+  report_unmatched_rule(pattern, unmatched_message(contents, flag, pattern, what));
+}
+
+void Transformation::report_unmatched(std::string_view flag, const GlobSet& globs) const {
+  for (const std::string& glob : globs.unmatched()) report_unmatched(flag, glob);
 }
 
 std::vector<Decision> transform(Checkpoint& checkpoint, const Transforms& transforms) {

@@ -107,8 +107,10 @@ class DataChecks {
           zero = scans[part].all_zero;
       }
       if (zero)
-        report_.findings.push_back(
-            {"all-zero", tensors[i].name, "it has no element that is not zero"});
+        report_.findings.push_back({"all-zero", tensors[i].name,
+                                    node.layout == Layout::meta
+                                        ? "it is a meta tensor, which has no data"
+                                        : "it has no element that is not zero"});
     }
   }
 

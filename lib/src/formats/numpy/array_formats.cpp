@@ -1,6 +1,7 @@
 // One array, and the zip of them.
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "codecs/npy_header.h"
 #include "codecs/numpy_objects.h"
@@ -118,7 +119,15 @@ Contents read_npz(Input& input) {
 
 OutputPlan write_npz(const Contents& contents, const WriteRequest& request) {
   ZipWriter zip;
-  for (const Named& tensor : named_tensors(contents.graph, contents.root)) {
+  const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
+  std::set<std::string> names;
+  for (const Named& tensor : tensors) names.insert(tensor.name);
+  for (const Named& tensor : tensors) {
+    if (tensor.name.ends_with(kMemberSuffix) &&
+        names.contains(without_suffix(tensor.name, kMemberSuffix))) {
+      fail_unsupported("NumPy would take {} for the file of {}; use --rename", quote(tensor.name),
+                       quote(without_suffix(tensor.name, kMemberSuffix)));
+    }
     zip.add(tensor.name + std::string(kMemberSuffix), array_file(contents.graph, tensor.value));
   }
   return single_file(request, zip.finish());

@@ -31,14 +31,9 @@ Contents read_file(Input& input) {
 }
 
 OutputPlan write_file(const Contents& contents, const WriteRequest& request) {
-  const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
-  const bool has_bfloat16 = std::any_of(tensors.begin(), tensors.end(), [&](const Named& tensor) {
-    return contents.graph.tensor(tensor.value).view.dtype == DType::bfloat16;
-  });
-  return single_file(
-      request,
-      write_paddle_pickle(contents.graph, contents.root, request,
-                          {.force_names = has_bfloat16 && !has_paddle_suffix(request.name)}));
+  return single_file(request,
+                     write_paddle_pickle(contents.graph, contents.root, request,
+                                         {.force_names = !has_paddle_suffix(request.name)}));
 }
 
 Evidence probe_static(Input& input) {
@@ -86,6 +81,29 @@ Contents read_static(Input& input) {
   return contents;
 }
 
+// The variables of the program that goes with the output; unset if none does.
+std::optional<std::vector<Declaration>> fitting_program(const Contents& contents,
+                                                        const WriteRequest& request,
+                                                        const std::vector<Named>& tensors) {
+  const bool own = contents.program && contents.program->format == kStatic;
+  const std::optional<Program> program =
+      own ? contents.program
+      : request.neighbours != nullptr
+          ? find_paddle_program(*request.neighbours, request.name, kStatic)
+          : std::nullopt;
+  if (!program) return std::nullopt;
+  std::vector<Declaration> declared = persistent_variables(*program);
+  const std::string mismatch = first_mismatch(declared, contents.graph, tensors);
+  if (mismatch.empty()) return declared;
+  const std::string message =
+      fmt::format("the tensors do not go with the program {}: {}", quote(program->path), mismatch);
+  if (!request.options.program.empty()) fail_unsupported("{}", message);
+  // Paddle loads into the program that is in memory, and never opens this one.
+  request.warnings.push_back(
+      {"program-left-behind", "", message + (own ? "; it is left behind" : "")});
+  return std::nullopt;
+}
+
 OutputPlan write_static(const Contents& contents, const WriteRequest& request) {
   const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
   std::vector<bool> chosen(tensors.size());
@@ -98,13 +116,19 @@ OutputPlan write_static(const Contents& contents, const WriteRequest& request) {
     std::transform(matched.begin(), matched.end(), chosen.begin(), chosen.begin(),
                    std::logical_or());
   }
+  const auto declared = fitting_program(contents, request, tensors);
+  std::set<std::string> declared_state;
+  for (const Declaration& variable : declared.value_or(std::vector<Declaration>{})) {
+    if (variable.optimizer_state) declared_state.insert(variable.name);
+  }
   Graph graph;
   const Value parameters = graph.add_dict();
   const Value state = graph.add_dict();
   std::size_t index = 0;
   for (const Named& each : tensors) {
     const TensorNode& tensor = contents.graph.tensor(each.value);
-    const bool is_state = chosen[index++] || tensor.optimizer_state;
+    const bool is_state =
+        chosen[index++] || tensor.optimizer_state || declared_state.contains(each.name);
     graph.insert(is_state ? state : parameters, each.name, graph.add_tensor({.view = tensor.view}));
   }
   Content parameter_file = write_paddle_pickle(graph, parameters, request, {.with_names = false});
@@ -115,7 +139,7 @@ OutputPlan write_static(const Contents& contents, const WriteRequest& request) {
         quote(without_suffix(request.name, ".pdparams")));
   }
   OutputPlan plan;
-  plan_paddle_program(contents, request, request.name, kStatic, plan);
+  if (declared) plan_paddle_program(contents, request, request.name, kStatic, plan);
   // Paddle never joins slices in a .pdopt.
   plan.push_back(
       {request.name + ".pdopt",

@@ -40,6 +40,10 @@ std::vector<Declaration> protobuf_variables(const Source& bytes) {
       program.blocks().empty()) {
     fail_damaged("this is not a Paddle program");
   }
+  // Old programs do not.
+  const auto& first = program.blocks(0).variables();
+  const bool marks_parameters = std::any_of(
+      first.begin(), first.end(), [](const auto& variable) { return variable.is_parameter(); });
   std::vector<Declaration> variables;
   for (const auto& block : program.blocks()) {
     for (const auto& variable : block.variables()) {
@@ -50,6 +54,7 @@ std::vector<Declaration> protobuf_variables(const Source& bytes) {
       variables.push_back(variable.type().has_dense()
                               ? declaration_of(std::move(name), variable.type().dense().tensor())
                               : Declaration{std::move(name)});
+      variables.back().optimizer_state = marks_parameters && !variable.is_parameter();
     }
   }
   return variables;
@@ -101,6 +106,7 @@ class JsonProgram {
       found.push_back(
           declare(attribute(op, "A", "name"),
                   expect_sequence(json_, json_.find(op, "O"), "an input's results", 1)[0]));
+      found.back().optimizer_state = true;
     }
   }
 
@@ -134,6 +140,8 @@ std::optional<Program> find_paddle_program(const FolderView& folder, const std::
 }
 
 std::vector<Declaration> persistent_variables(const Program& program) {
+  if (program.language == Program::Language::mlir)
+    fail_usage("{} is not a Paddle program", quote(program.path));
   std::vector<Declaration> variables = in_file(program.path, [&] {
     return program.language == Program::Language::paddle_json
                ? JsonProgram(*program.bytes).variables()
@@ -151,8 +159,6 @@ bool plan_paddle_program(const Contents& contents, const WriteRequest& request,
                          const std::string& stem, std::string_view format, OutputPlan& plan) {
   if (!contents.program || contents.program->format != format) return false;
   const Program& program = *contents.program;
-  if (program.language == Program::Language::mlir)
-    fail_usage("{} is not a Paddle program", quote(program.path));
   const std::string name =
       stem + (program.language == Program::Language::paddle_json ? ".json" : ".pdmodel");
   if (request.has_neighbour(name) && same_bytes(*request.neighbours->open(name), *program.bytes))
