@@ -3,6 +3,8 @@ project(ckpt VERSION 0.1.0 DESCRIPTION "Save, inspect, convert and verify model 
         LANGUAGES CXX)
 
 option(CKPT_BUILD_TESTS "Build the tests" OFF)
+option(CKPT_BUILD_PYTHON "Build the Python module (pip does this)" OFF)
+option(CKPT_WITH_CUDA "Save tensors from CUDA devices, if the toolkit is found" ON)
 option(CKPT_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -13,6 +15,9 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# The library also goes into the Python module.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 
 function(ckpt_enable_warnings target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Wconversion
@@ -31,6 +36,9 @@ find_package(nlohmann_json REQUIRED)
 add_subdirectory(proto)
 add_subdirectory(lib)
 add_subdirectory(app)
+if(CKPT_BUILD_PYTHON)
+  add_subdirectory(lib/python)
+endif()
 
 if(CKPT_BUILD_TESTS)
   enable_testing()

@@ -56,6 +56,28 @@ CastRule parse_cast_dtype(std::string_view text) {
   return {parse_dtype(to), {}, parse_dtype(from)};
 }
 
+std::pair<std::string, double> parse_metric(std::string_view text) {
+  const auto [name, figure] = parse_assignment("--metric", text);
+  double number = 0;
+  const auto result = std::from_chars(figure.data(), figure.data() + figure.size(), number);
+  if (result.ec != std::errc() || result.ptr != figure.data() + figure.size()) {
+    fail_usage(fmt::format("--metric '{}' does not end in a number", printable(text)));
+  }
+  return {name, number};
+}
+
+KeepBest parse_keep_best(std::string_view text) {
+  const std::size_t first = text.find(':');
+  const std::size_t last = text.rfind(':');
+  if (first == std::string_view::npos || last <= first + 1 ||
+      !(text.ends_with(":min") || text.ends_with(":max"))) {
+    fail_usage(fmt::format("--keep-best '{}' is not of the form N:METRIC:min or N:METRIC:max",
+                           printable(text)));
+  }
+  return {parse_count("--keep-best", text.substr(0, first)),
+          std::string(text.substr(first + 1, last - first - 1)), text.ends_with(":max")};
+}
+
 std::pair<std::string, std::string> parse_assignment(std::string_view flag, std::string_view text) {
   const std::size_t equals = text.find('=');
   if (equals == std::string_view::npos || equals == 0) {

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <utility>
 
+#include "ckpt/run.h"
 #include "ckpt/transform.h"
 
 // The small languages of option values. Each function throws a usage error that names the flag.
@@ -18,6 +19,11 @@ std::uint64_t parse_count(std::string_view flag, std::string_view text);
 CastRule parse_cast(std::string_view text);
 /// "FROM=TO"
 CastRule parse_cast_dtype(std::string_view text);
+
+/// "loss=0.31"
+std::pair<std::string, double> parse_metric(std::string_view text);
+/// "2:loss:min"
+KeepBest parse_keep_best(std::string_view text);
 
 /// At the first "=".
 std::pair<std::string, std::string> parse_assignment(std::string_view flag, std::string_view text);

@@ -6,12 +6,24 @@
 
 #include "ckpt/io.h"
 #include "ckpt/items.h"
+#include "ckpt/run.h"
 #include "ckpt/transform.h"
 #include "ckpt/verify.h"
 
 namespace ckpt::app {
 
-enum class Command { none, inspect, convert, save, verify, formats };
+enum class Command {
+  none,
+  inspect,
+  convert,
+  save,
+  verify,
+  formats,
+  run_list,
+  run_latest,
+  run_final,
+  run_prune
+};
 
 struct InspectArguments {
   bool tree = false;
@@ -28,6 +40,14 @@ struct VerifyArguments {
   VerifyOptions options;
   std::optional<RoundTripOptions> round_trip;
   std::string junit;
+};
+
+struct RunArguments {
+  std::string folder;  ///< Empty for a save that is not into a run.
+  RunCommit commit;
+  bool final_snapshot = false;
+  bool verify = false;
+  bool dry_run = false;
 };
 
 /// Everything that a command line says.
@@ -49,6 +69,7 @@ struct Arguments {
 
   InspectArguments inspect;
   VerifyArguments verify;
+  RunArguments run;
 };
 
 /// Throws a usage error for a bad command line. Gives `Command::none` after printing help or the

@@ -1,7 +1,9 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <array>
 #include <map>
+#include <utility>
 
 #include "argument_values.h"
 #include "arguments.h"
@@ -82,6 +84,7 @@ class Parser {
     add_convert();
     add_save();
     add_verify();
+    add_run();
     add_general(
         command("formats", "List the formats and their dtypes", help::kFormats, Command::formats));
   }
@@ -95,7 +98,10 @@ class Parser {
       return {};
     }
     if (arguments_.command == Command::none)
-      fail_bad_line("name a command: inspect, convert, save, verify or formats");
+      fail_bad_line(app_.get_subcommands().empty()
+                        ? "name a command: inspect, convert, save, verify, run or formats"
+                        : "name one of list, latest, final and prune");
+    if (arguments_.command == Command::save) settle_destination();
     collect_casts(*app_.get_subcommands().front());
     return std::move(arguments_);
   }
@@ -107,10 +113,25 @@ class Parser {
                            chosen.empty() ? "" : chosen.front()->get_name() + " "));
   }
 
-  CLI::App& command(const char* name, const char* description, const char* footer, Command which) {
-    return *app_.add_subcommand(name, description)->footer(footer)->callback([this, which] {
-      arguments_.command = which;
-    });
+  // In a run, the folder and the id say where, so every positional is an item.
+  void settle_destination() {
+    const RunArguments& run = arguments_.run;
+    if (run.folder.empty()) {
+      if (arguments_.output.empty()) fail_bad_line("DST is required");
+      return;
+    }
+    if (run.commit.id.empty() && !run.final_snapshot) fail_bad_line("--run needs --id or --final");
+    std::vector<std::string>& items = arguments_.items.items;
+    if (!arguments_.output.empty())
+      items.insert(items.begin(), std::exchange(arguments_.output, {}));
+  }
+
+  CLI::App& command(const char* name, const char* description, const char* footer, Command which,
+                    CLI::App* parent = nullptr) {
+    return *(parent != nullptr ? parent : &app_)
+                ->add_subcommand(name, description)
+                ->footer(footer)
+                ->callback([this, which] { arguments_.command = which; });
   }
 
   void add_general(CLI::App& command) {
@@ -270,9 +291,41 @@ class Parser {
     add_shared(convert);
   }
 
+  std::array<CLI::Option*, 2> add_retention(Options& options) {
+    Retention& keep = arguments_.run.commit.keep;
+    return {options.value(
+                "--keep-last", "N", "Prune all but the newest N",
+                [&keep](const std::string& text) { keep.last = parse_count("--keep-last", text); }),
+            options.repeated(
+                "--keep-best", "N:METRIC:min|max", "Keep the best N too",
+                [&keep](const std::string& text) { keep.best.push_back(parse_keep_best(text)); })};
+  }
+
+  void add_run() {
+    CLI::App* run = app_.add_subcommand("run", "List, resume and prune a folder of checkpoints")
+                        ->footer(help::kRun);
+    add_general(*run);
+    RunArguments& to = arguments_.run;
+    const auto add = [&](const char* name, const char* description, Command which) {
+      CLI::App& action = command(name, description, help::kRun, which, run);
+      path(action, "DIR", to.folder, "The run folder")->required();
+      add_general(action);
+      return Options(action, "Options");
+    };
+    add("list", "List the checkpoints, oldest commit first", Command::run_list);
+    add("latest", "Print the path of the newest whole checkpoint", Command::run_latest)
+        .flag("--verify", to.verify, "Check every byte against its manifest");
+    add("final", "Print the path of the final snapshot", Command::run_final);
+    Options prune =
+        add("prune", "Remove old checkpoints, by default by the last rule", Command::run_prune);
+    add_retention(prune);
+    prune.flag("--dry-run", to.dry_run, "Only say what would go");
+  }
+
   void add_save() {
     CLI::App& save = command("save", "Build a checkpoint from parts", help::kSave, Command::save);
-    path(save, "DST", arguments_.output, "A file, a folder (ending in /) or -")->required();
+    path(save, "DST", arguments_.output,
+         "A file, a folder (ending in /) or -; left out with --run");
     Items& items = arguments_.items;
     save.add_option("ITEM", items.items, "See below")->type_name("");
     add_general(save);
@@ -282,6 +335,22 @@ class Parser {
     options.list("--items", "FILE", items.files, "More items, as JSON");
     options.value("--seed", "N", "For random: items (default 0)",
                   [&items](const std::string& text) { items.seed = parse_count("--seed", text); });
+    Options in_run(save, "Saving into a run folder");
+    RunArguments& run = arguments_.run;
+    CLI::Option* folder =
+        in_run.text("--run", "DIR", run.folder, "Write DIR/checkpoint-ID, and print its path");
+    CLI::Option* id = in_run.text("--id", "ID", run.commit.id, "Such as the step")->needs(folder);
+    in_run.flag("--final", run.final_snapshot, "Write the final snapshot instead")
+        ->needs(folder)
+        ->excludes(id);
+    in_run
+        .repeated("--metric", "NAME=X", "Record a figure, such as loss=0.31",
+                  [&run](const std::string& text) {
+                    const auto [name, figure] = parse_metric(text);
+                    run.commit.metrics[name] = figure;
+                  })
+        ->needs(folder);
+    for (CLI::Option* rule : add_retention(in_run)) rule->needs(folder);
     add_writing(save);
     add_shared(save);
   }
@@ -341,6 +410,10 @@ class Parser {
     checks
         .value("--work-dir", "DIR", "Where round trips are written",
                [trip](const std::string& folder) { trip().work_dir = folder; })
+        ->needs(round_trip);
+    checks
+        .value("--device", "cuda:N", "Make the round trips from that device",
+               [trip](const std::string& name) { trip().device = name; })
         ->needs(round_trip);
     checks.text("--junit", "FILE", to.junit, "Write a JUnit XML report");
     add_shared(verify);

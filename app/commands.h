@@ -11,6 +11,7 @@ Exit run_inspect(const Arguments& arguments, Console& console);
 Exit run_convert(const Arguments& arguments, Console& console);
 Exit run_save(const Arguments& arguments, Console& console);
 Exit run_verify(const Arguments& arguments, Console& console);
+Exit run_folder_command(const Arguments& arguments, Console& console);
 Exit run_formats(Console& console);
 
 /// Applies `transforms`, with the reference that `--like` names, and passes on all warnings.

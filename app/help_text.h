@@ -50,6 +50,14 @@ Examples:
   ckpt verify model.safetensors --manifest model.manifest.json
   ckpt verify model.pdparams --roundtrip all --nonzero '*.w_0')";
 
+constexpr const char* kRun = R"(latest and final exit with 1, and print nothing, when there is none.
+
+Examples:
+  ckpt save --run runs/a --id 100 state.pt --metric loss=0.31 --keep-last 3
+  ckpt run list runs/a
+  ckpt run latest runs/a --verify
+  ckpt run prune runs/a --keep-last 1 --keep-best 1:loss:min --dry-run)";
+
 constexpr const char* kFormats = R"(Examples:
   ckpt formats
   ckpt formats --json)";

@@ -15,6 +15,10 @@ Exit run(const Arguments& arguments, Console& console) {
     case Command::save: return run_save(arguments, console);
     case Command::verify: return run_verify(arguments, console);
     case Command::formats: return run_formats(console);
+    case Command::run_list:
+    case Command::run_latest:
+    case Command::run_final:
+    case Command::run_prune: return run_folder_command(arguments, console);
     case Command::none: break;
   }
   return Exit::success;

@@ -51,6 +51,7 @@ void add_report(const SaveReport& report, const SaveOptions& options,
   document.count("total_bytes", report.total_bytes);
   document.count("dropped", report.dropped);
   document.flag("dry_run", options.dry_run);
+  if (!report.pruned.empty()) document.raw("pruned", json_list(report.pruned, json_string));
   document.begin_list("files");
   for (const WrittenFile& file : report.files)
     document.item(JsonObject().text("path", file.path).count("bytes", file.bytes));
@@ -70,7 +71,11 @@ Exit write(Checkpoint checkpoint, const Arguments& arguments, Console& console) 
   for (const std::string& assignment : arguments.assignments) assign(checkpoint, assignment);
   const SaveReport report = [&] {
     const CleanInterruption interruption;
-    return save(checkpoint, arguments.output, arguments.save, console.runtime(arguments.threads));
+    const Runtime runtime = console.runtime(arguments.threads);
+    return arguments.run.folder.empty()
+               ? save(checkpoint, arguments.output, arguments.save, runtime)
+               : Run(arguments.run.folder)
+                     .save(checkpoint, arguments.run.commit, arguments.save, runtime);
   }();
   console.warn(report.warnings);
   const bool ok = report.findings.empty();
@@ -78,6 +83,8 @@ Exit write(Checkpoint checkpoint, const Arguments& arguments, Console& console) 
     console.print_json(ok, [&](JsonDocument& document) {
       add_report(report, arguments.save, decisions, document);
     });
+  } else if (ok && !arguments.run.folder.empty() && !arguments.save.dry_run) {
+    console.out().line(report.path);
   } else if (arguments.save.dry_run || !ok || (!console.quiet() && arguments.output != "-")) {
     if (arguments.save.dry_run) print_plan(report, decisions, console.out());
     print_outcome(report, arguments.save, console.out());

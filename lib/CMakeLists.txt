@@ -27,3 +27,15 @@ check_cxx_symbol_exists(XXH3_128bits_dispatch xxh_x86dispatch.h CKPT_XXHASH_DISP
 if(CKPT_XXHASH_DISPATCH)
   set_source_files_properties(src/ops/scan.cpp PROPERTIES COMPILE_DEFINITIONS CKPT_XXHASH_DISPATCH)
 endif()
+
+# The static runtime looks for the driver only when a device is first used. Just one file sees its
+# headers, so that builds with and without it share all other objects.
+if(CKPT_WITH_CUDA)
+  find_package(CUDAToolkit QUIET)
+endif()
+if(CKPT_WITH_CUDA AND CUDAToolkit_FOUND)
+  target_link_libraries(ckpt PRIVATE $<TARGET_FILE:CUDA::cudart_static> ${CMAKE_DL_LIBS} rt)
+  list(TRANSFORM CUDAToolkit_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE cuda_includes)
+  set_source_files_properties(src/training/cuda_devices.cpp PROPERTIES
+    COMPILE_DEFINITIONS CKPT_WITH_CUDA COMPILE_OPTIONS "${cuda_includes}")
+endif()

@@ -8,4 +8,4 @@ add_library(ckpt_proto STATIC oneflow_meta.proto paddle_program.proto)
 protobuf_generate(TARGET ckpt_proto)
 target_include_directories(ckpt_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(ckpt_proto PUBLIC protobuf::libprotobuf)
-set_target_properties(ckpt_proto PROPERTIES POSITION_INDEPENDENT_CODE ON)
+

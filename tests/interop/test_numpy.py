@@ -55,7 +55,7 @@ def test_show_prints_as_numpy_does(ckpt):
             cases.append(((random.standard_normal(shape) + 0.5) * scale).astype(code))
     np.savez("a.npz", *cases)
     for index, array in enumerate(cases):
-        assert ckpt("inspect", "a.npz", "--show", f"arr_{index}").stdout == f"{array}\n"
+        assert ckpt("inspect", "a.npz", "--show", f"arr_{index}").stdout == f"{array!s}\n"
 
 
 def test_statistics_agree(ckpt):

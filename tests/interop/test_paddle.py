@@ -107,9 +107,8 @@ def test_a_model_and_its_optimizer_resume(ckpt):
 def test_edited_weights_load_beside_the_old_program(ckpt):
     model = paddle.nn.Sequential(*(paddle.nn.Linear(2, 2) for _ in range(12)))
     paddle.jit.save(model, "jit/model", [paddle.static.InputSpec([None, 2])])
-    ckpt("convert", "jit/model.pdiparams", "named.pdparams", "--paddle-names", "structured")
-    state = paddle.load("named.pdparams")
-    assert_same({name: state[name] for name in model.state_dict()}, dict(model.state_dict()))
+    paddle.save(model.state_dict(), "named.pdparams")
+    ckpt("verify", "jit/model.pdiparams", "named.pdparams", "--paddle-names", "internal")
 
     model[10].weight.set_value(paddle.rand([2, 2]))
     paddle.save(model.state_dict(), "edited.pdparams")
@@ -166,7 +165,9 @@ def test_a_static_pair_with_optimizer_state(ckpt):
     ckpt("verify", "a.pdopt", "c.pdopt")
     paddle.static.load(program, "c")
     expected = paddle.static.load_program_state("a")
-    assert_same(*({k: s[k] for k in expected} for s in (paddle.static.load_program_state("c"), expected)))
+    assert_same(
+        *({k: s[k] for k in expected} for s in (paddle.static.load_program_state("c"), expected))
+    )
 
 
 @pytest.mark.usefixtures("static_mode", "large_disk")

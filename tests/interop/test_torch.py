@@ -93,7 +93,9 @@ def test_special_tensors_survive(ckpt):
         "csr": dense.to_sparse_csr(),
     }
     others = {"meta": torch.empty(2, 3, device="meta"), "tagged": tagged}
-    torch.save({**state, **others, "nested": torch.nested.nested_tensor([dense, dense[:2]])}, "a.pt")
+    torch.save(
+        {**state, **others, "nested": torch.nested.nested_tensor([dense, dense[:2]])}, "a.pt"
+    )
     ckpt("convert", "a.pt", "b.pt", "--verify")
     loaded = torch.load("b.pt", weights_only=True)
     for name, tensor in state.items():
@@ -106,7 +108,11 @@ def test_special_tensors_survive(ckpt):
 
 
 def test_big_endian_files_and_missing_crcs(ckpt):
-    state = {"a": torch.rand(3), "b": torch.rand(2, dtype=torch.cdouble), "c": random_bits("uint16")}
+    state = {
+        "a": torch.rand(3),
+        "b": torch.rand(2, dtype=torch.cdouble),
+        "c": random_bits("uint16"),
+    }
     torch.save(state, "a.pt")
     with zipfile.ZipFile("a.pt") as little, zipfile.ZipFile("big.pt", "w") as big:
         for name in little.namelist():
@@ -212,7 +218,9 @@ def test_casts_match_torch_bit_for_bit(ckpt, target):
     every_byte = torch.arange(1 << 12).to(torch.uint8)
     edges = float32_edges()
     state = {name: every_byte.clone().view(getattr(torch, name)) for name in FLOAT8}
-    state.update(float16=every_half.view(torch.half), bfloat16=every_half.clone().view(torch.bfloat16))
+    state.update(
+        float16=every_half.view(torch.half), bfloat16=every_half.clone().view(torch.bfloat16)
+    )
     state.update(float32=edges, float64=edges.double() * (1 + 2**-40))
     torch.save(state, "a.pt")
     ckpt("convert", "a.pt", "b.pt", "--cast", target, "--allow-overflow")

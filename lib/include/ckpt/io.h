@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <iosfwd>
 #include <map>
 #include <optional>
 #include <string>
@@ -71,6 +73,7 @@ struct SaveReport {
   std::uint64_t total_bytes = 0;  ///< Of tensor data.
   std::uint64_t dropped = 0;      ///< Values left out on request.
   std::vector<WrittenFile> files;
+  std::vector<std::string> pruned;  ///< What a run folder removed afterwards.
   std::vector<Warning> warnings;
   /// What `SaveOptions::verify` found. If there is anything here, nothing was saved.
   std::vector<Finding> findings;
@@ -80,6 +83,21 @@ struct SaveReport {
 /// leaves the old one whole. "-" is standard output.
 SaveReport save(const Checkpoint& checkpoint, const std::string& path,
                 const SaveOptions& options = {}, const Runtime& runtime = {});
+
+/// Where a single-file format can be written instead of a path.
+struct Stream {
+  Stream() = default;
+  /// A stream that goes bad is an I/O error.
+  Stream(std::ostream& out);
+
+  /// Given the bytes in order, one call at a time, from any thread. May throw.
+  std::function<void(std::span<const std::byte>)> write;
+  std::function<void()> flush;  ///< Optional.
+};
+
+/// `options.format` must be set.
+SaveReport save(const Checkpoint& checkpoint, const Stream& stream, const SaveOptions& options,
+                const Runtime& runtime = {});
 
 struct FormatInfo {
   std::string name;

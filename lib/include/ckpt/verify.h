@@ -44,6 +44,8 @@ struct RoundTripOptions {
   /// Empty: every format that can hold the checkpoint. A named one that cannot is an error.
   std::vector<std::string> formats;
   std::string work_dir;  ///< Empty: the system's folder for large temporary files.
+  /// Such as "cuda:0": put the tensors there first, and save them with `async_save`.
+  std::string device;
 };
 
 struct RoundTrip {

@@ -32,6 +32,10 @@ std::vector<DType> numpy_dtypes() {
   return dtypes_in(kCodes);
 }
 
+bool is_numpy_dtype(DType dtype) {
+  return code_of_dtype(kCodes, dtype).has_value();
+}
+
 Tensor array_tensor(const ArrayHeader& header, SourcePtr data) {
   if (header.big_endian) data = byte_swapped(std::move(data), header.dtype);
   Tensor tensor = make_tensor(header.dtype, header.shape, std::move(data));

@@ -14,6 +14,7 @@ std::optional<DType> dtype_of_numpy_code(std::string_view code);
 std::string_view numpy_code(DType dtype);
 char numpy_byte_order(DType dtype);
 std::vector<DType> numpy_dtypes();
+bool is_numpy_dtype(DType dtype);
 
 struct ArrayHeader {
   DType dtype = DType::float32;

@@ -3,6 +3,7 @@
 #include "formats/impostors.h"
 #include "formats/numpy/formats.h"
 #include "formats/oneflow/formats.h"
+#include "formats/oneflow/libai.h"
 #include "formats/oneflow/spec.h"
 #include "formats/paddle/formats.h"
 #include "formats/paddle/names.h"
@@ -39,7 +40,10 @@ Contents read_input(Input& input) {
   if (may_be_sharded) {
     if (auto contents = read_sharded(input)) return std::move(*contents);
   }
-  if (claim.format == nullptr) fail_unrecognised(input);
+  if (claim.format == nullptr) {
+    if (auto contents = read_libai_folder(input)) return std::move(*contents);
+    fail_unrecognised(input);
+  }
   Contents contents = claim.format->read(input);
   if (contents.format.empty()) contents.format = claim.format->name;
   return contents;
@@ -48,14 +52,15 @@ Contents read_input(Input& input) {
 }  // namespace
 
 const std::vector<Format>& all_formats() {
-  static const std::vector<Format> list = {
+  // Never destroyed: pending saves use it while the program exits.
+  static const auto* const list = new std::vector<Format>{
       oneflow_dir_format(),   oneflow_external_format(), oneflow_file_format(),
       oneflow_graph_format(), paddle_format(),           paddle_static_format(),
       paddle_binary_format(), pickle_format(),           torch_format(),
       pytext_format(),        safetensors_format(),      npz_format(),
       npy_format(),
   };
-  return list;
+  return *list;
 }
 
 const Format& format_named(std::string_view name) {

@@ -69,6 +69,8 @@ bool StagingFolder::try_create(const std::string& parent) {
 
 StagingFolder::~StagingFolder() {
   if (!abandoned_) clean_up();
+  // Closing would not do: a child that was forked meanwhile shares the lock.
+  ::flock(lock_.number(), LOCK_UN);
 }
 
 void StagingFolder::clean_up() {

@@ -1,5 +1,6 @@
 #include "model/dtype.h"
 
+#include <array>
 #include <iterator>
 
 #include "model/error.h"
@@ -94,13 +95,13 @@ bool is_inexact(DType dtype) {
   return family(dtype) == Family::floating || family(dtype) == Family::complex;
 }
 
-const std::vector<DType>& all_dtypes() {
-  static const std::vector<DType> dtypes = [] {
-    std::vector<DType> list;
-    for (std::size_t i = 0; i < std::size(kTraits); ++i) list.push_back(static_cast<DType>(i));
+std::span<const DType> all_dtypes() {
+  static constexpr auto kAll = [] {
+    std::array<DType, std::size(kTraits)> list{};
+    for (std::size_t i = 0; i < list.size(); ++i) list[i] = static_cast<DType>(i);
     return list;
   }();
-  return dtypes;
+  return kAll;
 }
 
 std::optional<DType> dtype_named(std::string_view exact_name) {

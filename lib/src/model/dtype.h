@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -22,7 +23,7 @@ bool is_numeric(DType dtype);
 bool is_inexact(DType dtype);
 
 std::optional<DType> dtype_named(std::string_view exact_name);
-const std::vector<DType>& all_dtypes();
+std::span<const DType> all_dtypes();
 
 /// One row of a format's table of its own codes for dtypes.
 template <class Code>

@@ -91,6 +91,10 @@ std::string Destination::shown(const PlannedFile& file) const {
   return join_path(is_folder_ ? path_ : parent_of(path_), file.path);
 }
 
+std::string Destination::staged_path(const std::string& staged, const PlannedFile& file) const {
+  return join_path(is_folder_ ? staged : parent_of(staged), file.path);
+}
+
 void Destination::refuse_file(const std::string& name) const {
   const PathType type = neighbours_.value().type(name);
   const std::string path = join_path(parent_of(path_), name);

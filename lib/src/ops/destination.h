@@ -23,6 +23,9 @@ class Destination {
   /// What to call a planned file.
   std::string shown(const PlannedFile& file) const;
 
+  /// Where it is while the output is at `staged`.
+  std::string staged_path(const std::string& staged, const PlannedFile& file) const;
+
   /// Throws if the plan would take the place of something that it may not.
   void admit(const OutputPlan& plan) const;
 

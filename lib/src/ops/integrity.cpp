@@ -61,6 +61,22 @@ void require_checksums(const Contents& contents, const Runtime& runtime) {
   }
 }
 
+void require_trustworthy(const Contents& contents) {
+  for (const std::string& folder : contents.unfinished) {
+    throw Error(ErrorKind::damaged,
+                "the folder is unfinished: it has no snapshot_done; use --allow-unfinished to take "
+                "it as it is",
+                folder);
+  }
+  for (const Named& tensor : named_tensors(contents.graph, contents.root)) {
+    if (!contents.graph.tensor(tensor.value).maybe_bfloat16) continue;
+    throw Error(ErrorKind::usage,
+                "a u2 array is uint16 to NumPy but bfloat16 to Paddle, and nothing tells which "
+                "wrote this file; use --from pickle or --from paddle",
+                contents.path, tensor.name);
+  }
+}
+
 bool is_checksummed(const Contents& contents) {
   bool covered = !contents.checksums.empty();
   contents.graph.for_each_reachable(contents.root, [&](Value value) {

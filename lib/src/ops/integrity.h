@@ -19,6 +19,9 @@ std::vector<Finding> check_checksums(const Contents& contents, Records which,
 /// Throws a "damaged" error on a mismatch among the records in use.
 void require_checksums(const Contents& contents, const Runtime& runtime);
 
+/// Throws if the checkpoint is unfinished, or a dtype in it is in doubt.
+void require_trustworthy(const Contents& contents);
+
 /// Whether there is tensor data, and a CRC covers all of it.
 bool is_checksummed(const Contents& contents);
 

@@ -20,22 +20,6 @@ namespace {
 constexpr std::string_view kVersionKey = "ckpt_manifest";
 constexpr int kVersion = 1;
 
-// One line for each tensor, sorted by name, so that a diff shows just those that changed.
-std::string manifest_text(const Manifest& manifest) {
-  std::string text = fmt::format("{{\n  \"{}\": {},\n  \"tensors\": {{", kVersionKey, kVersion);
-  const char* separator = "";
-  for (const auto& [name, entry] : manifest) {
-    const TensorFacts& facts = entry.facts;
-    text += fmt::format(
-        R"({}{}    {}: {{"digest": "{}", "dtype": {}, {}"shape": {}}})",
-        std::exchange(separator, ","), '\n', json_string(name), entry.digest,
-        json_string(facts.dtype),
-        facts.layout == "dense" ? "" : fmt::format("\"layout\": {}, ", json_string(facts.layout)),
-        format_shape(facts.shape.value_or(Shape{})));
-  }
-  return text + "\n  }\n}\n";
-}
-
 Description read_entry(const Graph& json, Value entry) {
   expect_dict(json, entry, "its entry");
   const std::string digest =
@@ -112,6 +96,24 @@ Manifest make_manifest(const Contents& contents, const Runtime& runtime) {
       throw Error(ErrorKind::damaged, scans[i].damage, contents.path, tensors[i].name);
   }
   return make_manifest(contents, tensors, scans);
+}
+
+// One line for each tensor, sorted by name, so that a diff shows just those that changed.
+std::string manifest_text(const Manifest& manifest, std::string_view run_member) {
+  std::string text = fmt::format("{{\n  \"{}\": {},\n", kVersionKey, kVersion);
+  if (!run_member.empty()) text += fmt::format("  \"run\": {},\n", run_member);
+  text += "  \"tensors\": {";
+  const char* separator = "";
+  for (const auto& [name, entry] : manifest) {
+    const TensorFacts& facts = entry.facts;
+    text += fmt::format(
+        R"({}{}    {}: {{"digest": "{}", "dtype": {}, {}"shape": {}}})",
+        std::exchange(separator, ","), '\n', json_string(name), entry.digest,
+        json_string(facts.dtype),
+        facts.layout == "dense" ? "" : fmt::format("\"layout\": {}, ", json_string(facts.layout)),
+        format_shape(facts.shape.value_or(Shape{})));
+  }
+  return text + "\n  }\n}\n";
 }
 
 Manifest read_manifest(const std::string& path) {

@@ -17,6 +17,8 @@ Manifest make_manifest(const Contents& contents, const std::vector<Named>& tenso
                        const std::vector<Scan>& scans);
 Manifest make_manifest(const Contents& contents, const Runtime& runtime);
 
+/// `run_member` is a JSON object that a run folder keeps with it; may be empty.
+std::string manifest_text(const Manifest& manifest, std::string_view run_member = {});
 Manifest read_manifest(const std::string& path);
 
 /// A manifest file to be. What could stop it from being written stops the constructor.

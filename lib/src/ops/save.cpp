@@ -1,4 +1,7 @@
+#include "ops/save.h"
+
 #include <algorithm>
+#include <ostream>
 
 #include "formats/holding.h"
 #include "formats/program.h"
@@ -29,7 +32,7 @@ const Format& format_for(const std::string& path, const SaveOptions& options) {
     }
   }
   fail_usage("{} does not say which format to write; use --to FORMAT (see 'ckpt formats'){}",
-             path == kStandardStream ? "standard output" : "the name",
+             path == kStandardStream ? "a stream" : "the name",
              path == kStandardStream ? "" : ", a known suffix, or a final / for a OneFlow folder");
 }
 
@@ -50,22 +53,6 @@ void require_fitting_options(const Format& format, const SaveOptions& options) {
     fail_usage("--optimizer is for paddle-static, not {}", format.name);
 }
 
-void require_trustworthy(const Contents& contents) {
-  for (const std::string& folder : contents.unfinished) {
-    throw Error(ErrorKind::damaged,
-                "the folder is unfinished: it has no snapshot_done; use --allow-unfinished to take "
-                "it as it is",
-                folder);
-  }
-  for (const Named& tensor : named_tensors(contents.graph, contents.root)) {
-    if (!contents.graph.tensor(tensor.value).maybe_bfloat16) continue;
-    throw Error(ErrorKind::usage,
-                "a u2 array is uint16 to NumPy but bfloat16 to Paddle, and nothing tells which "
-                "wrote this file; use --from pickle or --from paddle",
-                contents.path, tensor.name);
-  }
-}
-
 class Save {
  public:
   Save(const Contents& source, const std::string& path, const SaveOptions& options,
@@ -83,8 +70,45 @@ class Save {
     report_.format = format_.name;
   }
 
-  SaveReport run() && {
-    path_ == kStandardStream ? to_stream() : to_disk();
+  SaveReport to_stream(const Stream& stream) && {
+    if (sharded_ || format_.footprint != Footprint::file)
+      fail_usage("{} is several files, so it cannot go to a pipe",
+                 sharded_ ? "a set of shards" : format_.name);
+    if (options_.verify) fail_usage("--verify reads the output back, which a pipe does not allow");
+    const OutputPlan files = plan({path_, options_, runtime_, report_.warnings});
+    report_.files.push_back({path_, files.at(0).content.size()});
+    if (options_.dry_run) return std::move(report_);
+    open_manifest();
+    write_stream(files[0].content, stream.write, runtime_, [&] { finish_reading(); });
+    if (stream.flush) stream.flush();
+    if (manifest_) manifest_->commit();
+    return std::move(report_);
+  }
+
+  SaveReport to_disk(const std::function<void(const StagedOutput&)>& before_commit) && {
+    const Destination destination(path_, format_, options_, sharded_);
+    const OutputPlan files =
+        plan({destination.name(), options_, runtime_, report_.warnings, destination.neighbours()});
+    destination.admit(files);
+    report_.files.reserve(files.size());
+    for (const PlannedFile& file : files)
+      report_.files.push_back({destination.shown(file), file.content.size()});
+    if (options_.dry_run) return std::move(report_);
+    open_manifest();
+    destination.write(files, runtime_, [&](const std::string& staged) {
+      finish_reading();
+      if (options_.verify) read_back(staged);
+      if (!report_.findings.empty()) return false;
+      if (before_commit) {
+        const PlannedFile& largest = *std::max_element(
+            files.begin(), files.end(),
+            [](const auto& a, const auto& b) { return a.content.size() < b.content.size(); });
+        before_commit({*contents_, destination.staged_path(staged, largest),
+                       destination.shown(largest), report_.files});
+      }
+      return true;
+    });
+    if (manifest_ && report_.findings.empty()) manifest_->commit();
     return std::move(report_);
   }
 
@@ -159,38 +183,6 @@ class Save {
     if (manifest_) manifest_->stage(make_manifest(*contents_, runtime_));
   }
 
-  void to_stream() {
-    if (sharded_ || format_.footprint != Footprint::file)
-      fail_usage("{} is several files, so it cannot go to a pipe",
-                 sharded_ ? "a set of shards" : format_.name);
-    if (options_.verify) fail_usage("--verify reads the output back, which a pipe does not allow");
-    const OutputPlan files = plan({path_, options_, runtime_, report_.warnings});
-    report_.files.push_back({path_, files.at(0).content.size()});
-    if (options_.dry_run) return;
-    open_manifest();
-    write_stream(files[0].content, standard_output_sink(runtime_), runtime_,
-                 [&] { finish_reading(); });
-    if (manifest_) manifest_->commit();
-  }
-
-  void to_disk() {
-    const Destination destination(path_, format_, options_, sharded_);
-    const OutputPlan files =
-        plan({destination.name(), options_, runtime_, report_.warnings, destination.neighbours()});
-    destination.admit(files);
-    report_.files.reserve(files.size());
-    for (const PlannedFile& file : files)
-      report_.files.push_back({destination.shown(file), file.content.size()});
-    if (options_.dry_run) return;
-    open_manifest();
-    destination.write(files, runtime_, [&](const std::string& staged) {
-      finish_reading();
-      if (options_.verify) read_back(staged);
-      return report_.findings.empty();
-    });
-    if (manifest_ && report_.findings.empty()) manifest_->commit();
-  }
-
   void read_back(const std::string& staged) {
     OpenOptions options;
     options.format = format_.name;
@@ -216,20 +208,54 @@ class Save {
   SaveReport report_;
 };
 
+// Damage is always the source's; anything else without a place concerns the target.
+template <class Work>
+SaveReport with_places(const Contents& source, std::string_view target, Work&& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    const bool about_source =
+        error.kind() == ErrorKind::damaged || error.kind() == ErrorKind::limit;
+    rethrow_at(error, about_source ? source.path : target, {});
+  }
+}
+
 }  // namespace
+
+Stream::Stream(std::ostream& out) {
+  const auto require_good = [](const std::ostream& stream) {
+    if (!stream) fail(ErrorKind::io, "cannot write to the stream");
+  };
+  write = [&out, require_good](std::span<const std::byte> data) {
+    require_good(out.write(reinterpret_cast<const char*>(data.data()),
+                           static_cast<std::streamsize>(data.size())));
+  };
+  flush = [&out, require_good] { require_good(out.flush()); };
+}
+
+SaveReport save_and_notify(const Checkpoint& checkpoint, const std::string& path,
+                           const SaveOptions& options, const Runtime& runtime,
+                           const std::function<void(const StagedOutput&)>& before_commit) {
+  if (path.empty()) fail_usage("the output path is empty");
+  const Contents& contents = contents_of(checkpoint);
+  return with_places(contents, path,
+                     [&] { return Save(contents, path, options, runtime).to_disk(before_commit); });
+}
+
+SaveReport save(const Checkpoint& checkpoint, const Stream& stream, const SaveOptions& options,
+                const Runtime& runtime) {
+  const Contents& contents = contents_of(checkpoint);
+  const std::string path(kStandardStream);
+  return with_places(contents, {},
+                     [&] { return Save(contents, path, options, runtime).to_stream(stream); });
+}
 
 SaveReport save(const Checkpoint& checkpoint, const std::string& path, const SaveOptions& options,
                 const Runtime& runtime) {
-  if (path.empty()) fail_usage("the output path is empty");
-  const Contents& contents = contents_of(checkpoint);
-  try {
-    return Save(contents, path, options, runtime).run();
-  } catch (const Error& error) {
-    // Damage is always the source's; anything else without a place concerns the target.
-    const bool about_source =
-        error.kind() == ErrorKind::damaged || error.kind() == ErrorKind::limit;
-    rethrow_at(error, about_source ? contents.path : path == kStandardStream ? "" : path, {});
-  }
+  if (path != kStandardStream) return save_and_notify(checkpoint, path, options, runtime, {});
+  Stream standard_output;
+  if (!options.dry_run) standard_output.write = standard_output_sink(runtime);
+  return save(checkpoint, standard_output, options, runtime);
 }
 
 }  // namespace ckpt

@@ -104,7 +104,7 @@ std::optional<Contents> as_latest_snapshot(const Contents& contents, const Write
 }
 
 Abilities abilities() {
-  std::vector<DType> dtypes = all_dtypes();
+  std::vector<DType> dtypes(all_dtypes().begin(), all_dtypes().end());
   std::erase_if(dtypes, [](DType dtype) {
     return bit_width(dtype) < 8 && family(dtype) != Family::quantized;
   });

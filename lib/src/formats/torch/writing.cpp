@@ -1,6 +1,5 @@
 #include "formats/torch/writing.h"
 
-#include <algorithm>
 #include <unordered_map>
 
 #include "codecs/numpy_types.h"
@@ -15,10 +14,9 @@ namespace {
 
 // Such as NumPy's random state, which has to come back as an array.
 bool stays_array(const Graph& graph, Value value) {
-  static const std::vector<DType> numpy = numpy_dtypes();
   const TensorNode& tensor = graph.tensor(value);
   return tensor.bare_array && graph.origin(value) == Framework::torch &&
-         std::find(numpy.begin(), numpy.end(), tensor.view.dtype) != numpy.end();
+         is_numpy_dtype(tensor.view.dtype);
 }
 
 std::vector<const TensorNode*> tensors_with_storage(const Graph& graph, Value root) {

@@ -1,3 +1,4 @@
+#include "ckpt/async.h"
 #include "ckpt/verify.h"
 #include "formats/registry.h"
 #include "io/folders.h"
@@ -5,6 +6,8 @@
 #include "io/staging.h"
 #include "model/error.h"
 #include "model/text.h"
+#include "ops/compare.h"
+#include "training/device_memory.h"
 
 namespace ckpt {
 namespace {
@@ -14,6 +17,22 @@ std::string first_obstacle(const std::string& cause) {
   const std::size_t start = cause.find("\n  - ");
   if (start == std::string::npos) return cause;
   return "cannot hold " + cause.substr(start + 5, cause.find("): ", start) + 1 - (start + 5));
+}
+
+// `verify` in the options compares the file with the snapshot. This compares it with the original,
+// and so covers the copy from the device too.
+std::vector<Finding> through_device(const Checkpoint& original, const Checkpoint& on_device,
+                                    const std::string& path, const AsyncOptions& options,
+                                    const Runtime& runtime) {
+  const std::string damage = damage_in([&] { async_save(on_device, path, options).wait(); });
+  if (!damage.empty()) return {{"damaged", "", damage}};
+  OpenOptions read_back;
+  read_back.format = options.format;
+  std::vector<Finding> findings =
+      compare(contents_of(original), read_contents(path, read_back), std::nullopt, runtime)
+          .findings;
+  std::erase_if(findings, [](const Finding& finding) { return !finding.first_index; });
+  return findings;
 }
 
 }  // namespace
@@ -27,22 +46,25 @@ std::vector<RoundTrip> round_trip(const Checkpoint& checkpoint, const RoundTripO
     if (options.formats.empty() && format.write != nullptr) chosen.push_back(&format);
   }
   const std::string work_dir = options.work_dir.empty() ? temporary_folder() : options.work_dir;
+  std::optional<Checkpoint> on_device;
+  if (!options.device.empty())
+    on_device = copied_to_device(checkpoint, parse_device(options.device));
   sweep(work_dir);
   std::vector<RoundTrip> trips;
   for (const Format* format : chosen) {
     const StagingFolder folder(work_dir);
     const std::string_view suffix = format->suffixes.empty() ? "" : format->suffixes[0];
-    SaveOptions save_options;
+    AsyncOptions save_options;
     save_options.format = format->name;
     save_options.verify = true;
     save_options.sync = false;
     save_options.paddle_names = PaddleNames::structured;
     RoundTrip& trip = trips.emplace_back(RoundTrip{std::string(format->name), "passed", "", {}});
     try {
-      trip.findings =
-          save(checkpoint, join_path(folder.path(), std::string("checkpoint").append(suffix)),
-               save_options, runtime)
-              .findings;
+      const std::string path = join_path(folder.path(), std::string("checkpoint").append(suffix));
+      trip.findings = on_device
+                          ? through_device(checkpoint, *on_device, path, save_options, runtime)
+                          : save(checkpoint, path, save_options, runtime).findings;
     } catch (const Error& error) {
       // An error about one tensor is about its data, which no other format would mend.
       if (!options.formats.empty() || error.kind() != ErrorKind::unsupported ||

@@ -1,0 +1,99 @@
+#include <fmt/core.h>
+
+#include <filesystem>
+
+#include "commands.h"
+#include "interruption.h"
+#include "table.h"
+
+namespace ckpt::app {
+namespace {
+
+JsonObject entry_json(const RunEntry& entry) {
+  JsonObject metrics;
+  for (const auto& [name, figure] : entry.metrics) metrics.number(name, figure);
+  const bool ours = entry.sequence > 0;
+  return JsonObject()
+      .text("id", entry.id)
+      .text("path", entry.path)
+      .raw("sequence", ours ? std::to_string(entry.sequence) : "null")
+      .raw("format", ours ? json_string(entry.format) : "null")
+      .raw("metrics", metrics.str());
+}
+
+Exit list(const Run& run, const std::string& folder, Console& console) {
+  if (!std::filesystem::exists(folder))
+    throw Error(ErrorKind::io, "cannot open: No such file or directory", folder);
+  std::vector<RunEntry> entries = run.list();
+  const std::optional<RunEntry> last = run.final_snapshot();
+  if (console.json()) {
+    console.print_json(true, [&](JsonDocument& document) {
+      document.begin_list("checkpoints");
+      for (const RunEntry& entry : entries) document.item(entry_json(entry));
+      document.raw("final", last ? entry_json(*last).str() : "null");
+    });
+    return Exit::success;
+  }
+  if (last) entries.push_back(*last);
+  Table table(
+      {{"ID"}, {"COMMIT", true}, {"FORMAT"}, {"PATH", false, true}, {"METRICS", false, true}});
+  for (const RunEntry& entry : entries) {
+    std::string metrics;
+    for (const auto& [name, figure] : entry.metrics)
+      metrics += fmt::format("{}{}={:.6g}", metrics.empty() ? "" : " ", printable(name), figure);
+    table.add({entry.id.empty() ? "(final)" : printable(entry.id),
+               entry.sequence > 0 ? std::to_string(entry.sequence) : "-", entry.format,
+               printable(entry.path), metrics});
+  }
+  table.print(console.out());
+  return Exit::success;
+}
+
+// The bare path, for a script to take.
+Exit print_path(const std::optional<RunEntry>& entry, Console& console) {
+  if (console.json()) {
+    console.print_json(entry.has_value(), [&](JsonDocument& document) {
+      document.raw("path", entry ? json_string(entry->path) : "null");
+      document.raw("checkpoint", entry ? entry_json(*entry).str() : "null");
+    });
+  } else if (entry) {
+    console.out().line(entry->path);
+  }
+  return entry ? Exit::success : Exit::check_failed;
+}
+
+Exit prune(const Run& run, const RunArguments& own, Console& console) {
+  const CleanInterruption interruption;
+  const PruneReport report = run.prune(own.commit.keep, own.dry_run);
+  console.warn(report.warnings);
+  if (console.json()) {
+    console.print_json(true, [&](JsonDocument& document) {
+      document.flag("dry_run", own.dry_run);
+      document.raw("pruned", json_list(report.removed, [](const RunEntry& entry) {
+                     return json_string(entry.path);
+                   }));
+    });
+  } else if (own.dry_run || !console.quiet()) {
+    for (const RunEntry& entry : report.removed)
+      console.out().line((own.dry_run ? "would remove " : "removed ") + printable(entry.path));
+    if (report.removed.empty()) console.out().line("nothing to prune");
+  }
+  return Exit::success;
+}
+
+}  // namespace
+
+Exit run_folder_command(const Arguments& arguments, Console& console) {
+  const RunArguments& own = arguments.run;
+  const Run run(own.folder);
+  if (arguments.command == Command::run_list) return list(run, own.folder, console);
+  if (arguments.command == Command::run_prune) return prune(run, own, console);
+  if (arguments.command == Command::run_final) return print_path(run.final_snapshot(), console);
+  std::vector<Warning> passed_over;
+  const std::optional<RunEntry> latest =
+      run.latest(own.verify, &passed_over, console.runtime(arguments.threads));
+  console.warn(passed_over);
+  return print_path(latest, console);
+}
+
+}  // namespace ckpt::app

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "ckpt/io.h"
+#include "model/contents.h"
+
+namespace ckpt {
+
+/// An output that is complete and flushed, but does not have its name yet.
+struct StagedOutput {
+  const Contents& contents;            ///< What it holds, after the format's own changes.
+  std::string largest_file;            ///< Where that is now.
+  std::string largest_file_committed;  ///< Where it will be.
+  const std::vector<WrittenFile>& files;
+};
+
+/// `save`, which calls `before_commit` last thing before the output takes its name.
+SaveReport save_and_notify(const Checkpoint& checkpoint, const std::string& path,
+                           const SaveOptions& options, const Runtime& runtime,
+                           const std::function<void(const StagedOutput&)>& before_commit);
+
+}  // namespace ckpt

@@ -1,0 +1,89 @@
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+
+#include "io/path.h"
+#include "training/saver.h"
+
+namespace ckpt {
+namespace {
+
+std::uint64_t default_budget() {
+  return static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) *
+         static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE)) / 4;
+}
+
+struct ProcessSaver {
+  pid_t process = ::getpid();
+  Saver saver{default_budget()};
+};
+
+// Never destroyed. A forked child has neither the parent's thread nor its saves to finish.
+std::atomic<ProcessSaver*> current = nullptr;
+
+void finish_at_exit() {
+  ProcessSaver* own = current;
+  while (own != nullptr && own->process == ::getpid()) {
+    try {
+      return own->saver.drain();
+    } catch (const std::exception& error) {
+      // There is nobody left to throw to, and a lost checkpoint must not go unsaid.
+      static_cast<void>(std::fprintf(stderr, "ckpt: a save failed: %s\n", error.what()));
+    }
+  }
+}
+
+}  // namespace
+
+void finish_saves_at_exit() {
+  static_cast<void>(std::atexit(finish_at_exit));
+}
+
+Saver& process_saver() {
+  ProcessSaver* known = current;
+  if (known != nullptr && known->process == ::getpid()) return known->saver;
+  auto fresh = std::make_unique<ProcessSaver>();
+  if (!current.compare_exchange_strong(known, fresh.get())) return known->saver;
+  finish_saves_at_exit();
+  return fresh.release()->saver;
+}
+
+std::string absolute_path(const std::string& path) {
+  return path.empty() || path == kStandardStream ? path : std::filesystem::absolute(path).string();
+}
+
+SaveOptions with_absolute_paths(SaveOptions options) {
+  options.manifest = absolute_path(options.manifest);
+  options.program = absolute_path(options.program);
+  return options;
+}
+
+SaveHandle async_save(const Checkpoint& checkpoint, const std::string& path,
+                      const AsyncOptions& options) {
+  return process_saver().submit(
+      checkpoint,
+      [target = absolute_path(path), own = with_absolute_paths(options)](
+          const Checkpoint& snapshot) { return save(snapshot, target, own); },
+      options.sync_other_task);
+}
+
+SaveHandle async_save(const Checkpoint& checkpoint, Stream stream, const AsyncOptions& options) {
+  return process_saver().submit(
+      checkpoint,
+      [target = std::move(stream), own = with_absolute_paths(options)](const Checkpoint& snapshot) {
+        return save(snapshot, target, own);
+      },
+      options.sync_other_task);
+}
+
+void wait_for_saves() {
+  process_saver().drain();
+}
+
+void set_staging_budget(std::uint64_t bytes) {
+  process_saver().set_budget(bytes);
+}
+
+}  // namespace ckpt
