@@ -59,7 +59,8 @@ def main() -> int:
     build, cache = map(Path, sys.argv[1:])
     cache.mkdir(parents=True, exist_ok=True)
     entries = json.loads((build / "compile_commands.json").read_text())
-    ours = [entry for entry in entries if not Path(entry["file"]).is_relative_to(build)]
+    folders = tuple(f"{ROOT}/{name}/" for name in ("app", "lib", "tests"))
+    ours = [entry for entry in entries if entry["file"].startswith(folders)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = list(pool.map(lambda entry: passes(entry, build, cache), ours))
     print(f"{sum(results)} of {len(results)} files are clean")

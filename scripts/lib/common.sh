@@ -43,15 +43,19 @@ install_test_packages() {
   install_packages catch2 librapidcheck-dev python3-pytest time
 }
 
+# With these, a fresh clone and each further build folder reuse the objects of the first.
+export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
+if command -v ccache >/dev/null || command -v dpkg-query >/dev/null; then
+  export CMAKE_CXX_COMPILER_LAUNCHER=ccache
+fi
+warnings_as_errors=CKPT_WARNINGS_AS_ERRORS=${CI:-OFF}
+
 # build FOLDER TARGET [CMAKE OPTION...]
 build() {
   local folder=$1 target=$2
   shift 2
-  # Relative paths in the cache keys let a fresh clone reuse another checkout's objects.
-  export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
-  local launcher=()
-  if command -v ccache >/dev/null; then launcher=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
-  cmake -S "$root" -B "$folder" -G Ninja -DCMAKE_BUILD_TYPE=Release "${launcher[@]}" "$@" >/dev/null
+  cmake -S "$root" -B "$folder" -G Ninja -DCMAKE_BUILD_TYPE=Release "-D$warnings_as_errors" "$@" \
+    >/dev/null
   cmake --build "$folder" --target "$target" --parallel "$(nproc)"
 }
 

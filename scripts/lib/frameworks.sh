@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # One cached environment per framework: their NumPy and OpenMP needs conflict.
 # Expects common.sh to be loaded.
-: "${cache:?}"
+: "${cache:?}" "${root:?}" "${warnings_as_errors:?}"
 
 make_torch_environment() {
   local packages=(pytest 'numpy>=2' 'safetensors>=0.8' transformers xxhash)
@@ -27,4 +27,14 @@ make_framework_environments() {
   export CKPT_PYTHON_PADDLE=$cache/paddle/bin/python
   export CKPT_PYTHON_ONEFLOW=$cache/oneflow/bin/python
   export CKPT_PYTHON_TORCH=$cache/torch/bin/python
+}
+
+# install_python_package ENVIRONMENT: builds lib/python from this checkout into that environment.
+install_python_package() {
+  local pip=("$cache/$1/bin/python" -m pip install -q --root-user-action=ignore)
+  install_packages python3-dev
+  "${pip[@]}" scikit-build-core 'nanobind>=3.1,<4'
+  CXX=${CXX:-$(command -v c++)} "${pip[@]}" --no-build-isolation --no-deps "$root/lib/python" \
+    --config-settings="build-dir=$root/build-python-$1" \
+    --config-settings="cmake.define.$warnings_as_errors"
 }

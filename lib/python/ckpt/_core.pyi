@@ -1,0 +1,73 @@
+from collections.abc import Callable
+from typing import Any
+
+Messages = list[tuple[str, str]]
+version: str
+
+class Options:
+    format: str
+    protocol: int | None
+    force: bool
+    verify: bool
+    sync: bool
+    manifest: str
+    max_shard_size: int
+    metadata: dict[str, str]
+    optimizer: list[str]
+    program: str
+    sync_other_task: bool
+
+class Report:
+    path: bytes
+    warnings: Messages
+    failure: str
+
+class Handle:
+    def done(self) -> bool: ...
+    def wait(self) -> Report: ...
+
+class Borrowed:
+    def __init__(self, value: object, adapt: Callable[[Any], object], /) -> None: ...
+
+class Array:
+    dtype: str
+    shape: list[int]
+    internal_name: str
+    place: tuple[int, int, list[int]]
+    nbytes: int
+    def read_into(self, out: Any, /) -> None: ...
+
+class Checkpoint:
+    format: str
+    warnings: Messages
+    def values(
+        self, flat: bool, make_tensor: Callable[[Array], Any], make_object: Callable[..., Any], /
+    ) -> Any: ...
+
+class Retention:
+    def __init__(self, last: int | None, best: list[tuple[int, str, bool]], /) -> None: ...
+
+class Commit:
+    def __init__(self, id: str, metrics: dict[str, float], keep: Retention, /) -> None: ...
+
+class Entry:
+    id: str
+    path: bytes
+    metrics: dict[str, float]
+
+Entries = list[Entry]
+
+class Run:
+    def __init__(self, folder: bytes, /) -> None: ...
+    def save(self, value: Borrowed, commit: Commit, options: Options, /) -> Report: ...
+    def async_save(self, value: Borrowed, commit: Commit, options: Options, /) -> Handle: ...
+    def list(self) -> Entries: ...
+    def final(self) -> Entry | None: ...
+    def latest(self, verify: bool, /) -> tuple[Entry | None, Messages]: ...
+    def prune(self, keep: Retention, dry_run: bool, /) -> tuple[Entries, Messages]: ...
+
+def save(value: Borrowed, target: object, options: Options, /) -> Report: ...
+def async_save(value: Borrowed, target: object, options: Options, /) -> Handle: ...
+def wait_for_saves() -> None: ...
+def set_staging_budget(size: int, /) -> None: ...
+def open(path: bytes, format: str, allow_unfinished: bool, /) -> Checkpoint: ...

@@ -1,0 +1,103 @@
+from __future__ import annotations
+
+import builtins
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, SupportsFloat
+
+from ckpt import _core
+from ckpt._errors import Error, warn_of
+from ckpt._exporting import adapt
+from ckpt._saving import Path, SaveHandle, SaveOptions, core_options, finished
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Metrics = Mapping[str, SupportsFloat] | None
+
+
+@dataclass(frozen=True)
+class RunEntry:
+    id: str
+    path: str
+    metrics: dict[str, float]
+
+
+def _path_of(entry: _core.Entry | None) -> str | None:
+    return None if entry is None else os.fsdecode(entry.path)
+
+
+class Run:
+    """A folder of checkpoints from one training job. All its state is on disk.
+
+    After each save, all but the newest `keep_last` and those that `keep_best` names are removed:
+    `keep_best=(2, "loss", "min")`. With neither, all stay.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        keep_last: int | None = None,
+        keep_best: tuple[int, str, Literal["min", "max"]] | None = None,
+    ) -> None:
+        if keep_best is not None and keep_best[2] not in ("min", "max"):
+            raise Error("keep_best ends with 'min' or 'max'", "usage")
+        best = [] if keep_best is None else [(keep_best[0], keep_best[1], keep_best[2] == "max")]
+        self._run = _core.Run(os.fsencode(folder))
+        self._keep = _core.Retention(keep_last, best)
+
+    def _commit(self, id: int | str | None, final: bool, metrics: Metrics) -> _core.Commit:
+        if final == (id is not None and id != ""):
+            raise Error("give either an id or final=True", "usage")
+        figures = {name: float(figure) for name, figure in (metrics or {}).items()}
+        return _core.Commit("" if final else str(id), figures, self._keep)
+
+    def save(
+        self,
+        value: Any,
+        id: int | str | None = None,
+        *,
+        final: bool = False,
+        metrics: Metrics = None,
+        **options: Unpack[SaveOptions],
+    ) -> str:
+        """Writes `checkpoint-ID` or the final snapshot, and returns its path.
+
+        An id that was used before needs `force=True`.
+        """
+        commit, chosen = self._commit(id, final, metrics), core_options(options, force=False)
+        return finished(self._run.save(_core.Borrowed(value, adapt), commit, chosen))
+
+    def async_save(
+        self,
+        value: Any,
+        id: int | str | None = None,
+        *,
+        final: bool = False,
+        metrics: Metrics = None,
+        **options: Unpack[SaveOptions],
+    ) -> SaveHandle:
+        """Like `save`, in the background, as `ckpt.async_save` is."""
+        commit, chosen = self._commit(id, final, metrics), core_options(options, force=False)
+        return SaveHandle(self._run.async_save(_core.Borrowed(value, adapt), commit, chosen))
+
+    def list(self) -> builtins.list[RunEntry]:
+        """Oldest commit first, without the final snapshot."""
+        return [RunEntry(e.id, os.fsdecode(e.path), e.metrics) for e in self._run.list()]
+
+    def latest(self, *, verify: bool = False) -> str | None:
+        """The path of the newest whole checkpoint. `verify` checks every byte of it first."""
+        entry, passed_over = self._run.latest(verify)
+        warn_of(passed_over)
+        return _path_of(entry)
+
+    def final(self) -> str | None:
+        return _path_of(self._run.final())
+
+    def prune(self, *, dry_run: bool = False) -> builtins.list[str]:
+        """Returns the paths that were removed."""
+        removed, messages = self._run.prune(self._keep, dry_run)
+        warn_of(messages)
+        return [os.fsdecode(entry.path) for entry in removed]

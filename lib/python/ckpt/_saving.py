@@ -1,0 +1,104 @@
+from __future__ import annotations
+
+import atexit
+import os
+from collections.abc import Mapping, Sequence
+from typing import IO, TYPE_CHECKING, Any, TypedDict
+
+from ckpt import _core
+from ckpt._errors import Error, warn_of
+from ckpt._exporting import adapt
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Path = str | os.PathLike[str]
+
+
+class SaveOptions(TypedDict, total=False):
+    """The keywords of every save. They mean what the flags of `ckpt convert` do."""
+
+    format: str
+    protocol: int
+    force: bool
+    verify: bool
+    sync: bool
+    manifest: Path
+    max_shard_size: int
+    metadata: Mapping[str, str]
+    optimizer: Sequence[str]
+    program: Path
+
+
+def core_options(given: SaveOptions, force: bool) -> _core.Options:
+    options = _core.Options()
+    options.force = force
+    for name, value in given.items():
+        if name not in SaveOptions.__annotations__:
+            raise TypeError(f"{name!r} is not an option of saving")
+        setattr(options, name, os.fspath(value) if isinstance(value, os.PathLike) else value)
+    return options
+
+
+def finished(report: _core.Report) -> str:
+    if report.failure:
+        raise Error(f"the output did not read back equal: {report.failure}", "damaged")
+    warn_of(report.warnings, stacklevel=4)
+    return os.fsdecode(report.path)
+
+
+def _target(target: Path | IO[bytes]) -> object:
+    return target if hasattr(target, "write") else os.fsencode(target)
+
+
+class SaveHandle:
+    """A save that may still be under way. Dropping the handle does not cancel it."""
+
+    def __init__(self, handle: _core.Handle) -> None:
+        self._handle = handle
+
+    def done(self) -> bool:
+        return self._handle.done()
+
+    def wait(self) -> str:
+        """Returns the path once the output is durable, or raises why it is not."""
+        return finished(self._handle.wait())
+
+
+def save(value: Any, target: Path | IO[bytes], **options: Unpack[SaveOptions]) -> None:
+    """Writes nested values and tensors. An older checkpoint there stays whole until the new one is.
+
+    The path's suffix chooses the format; a file object needs `format=`.
+    """
+    chosen = core_options(options, force=True)
+    finished(_core.save(_core.Borrowed(value, adapt), _target(target), chosen))
+
+
+def async_save(
+    value: Any,
+    target: Path | IO[bytes],
+    *,
+    sync_other_task: bool = False,
+    **options: Unpack[SaveOptions],
+) -> SaveHandle:
+    """Like `save`, but returns once the tensors are copied. Changing them after that is safe.
+
+    If an earlier save failed and nobody waited for it, its error is raised and nothing is started.
+    """
+    chosen = core_options(options, force=True)
+    chosen.sync_other_task = sync_other_task
+    return SaveHandle(_core.async_save(_core.Borrowed(value, adapt), _target(target), chosen))
+
+
+def clear_async_save_task_queue() -> None:
+    """Waits for all pending saves, and raises the oldest failure that nobody has waited for."""
+    _core.wait_for_saves()
+
+
+def set_staging_budget(size: int) -> None:
+    """The most bytes that pending saves may hold. At first it is a quarter of the machine's."""
+    _core.set_staging_budget(size)
+
+
+# The library would finish them anyway, but saves to file objects need the interpreter for that.
+atexit.register(clear_async_save_task_queue)
