@@ -1,5 +1,7 @@
+import functools
 import pickle
 
+import nested
 import pytest
 
 np = pytest.importorskip("numpy")
@@ -19,21 +21,15 @@ def nested_values():
     return {"epoch": 3, "all": typed_tensors(), 7: [parameter, (0.5, None)], "a/b": flow.Size([2])}
 
 
-def assert_same(actual, expected):
+def same_leaf(actual, expected):
     assert type(actual) is type(expected)
     if isinstance(expected, flow.Tensor):
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-        assert actual.numpy().tobytes() == expected.numpy().tobytes()
-    elif isinstance(expected, dict):
-        assert set(actual) == set(expected)
-        for key in expected:
-            assert_same(actual[key], expected[key])
-    elif isinstance(expected, (list, tuple)):
-        assert len(actual) == len(expected)
-        for pair in zip(actual, expected):
-            assert_same(*pair)
-    else:
-        assert actual == expected
+        actual, expected = actual.numpy().tobytes(), expected.numpy().tobytes()
+    assert actual == expected
+
+
+assert_same = functools.partial(nested.assert_same, same_leaf=same_leaf)
 
 
 def load_single_file(path):
@@ -54,7 +50,8 @@ def test_variable_folders_load(ckpt):
     flow.save(tensors, "theirs")
     ckpt("convert", "theirs", "middle.pdparams")
     ckpt("convert", "middle.pdparams", "ours/")
-    assert_same(flow.load("ours"), tensors)
+    # This layout keeps no order.
+    assert_same(dict(sorted(flow.load("ours").items())), dict(sorted(tensors.items())))
 
 
 @pytest.mark.parametrize("protocol", [2, 4])

@@ -1,7 +1,9 @@
+import functools
 import os
 import pickle
 import shutil
 
+import nested
 import pytest
 
 np = pytest.importorskip("numpy")
@@ -16,22 +18,16 @@ def typed_tensors():
     return {**tensors, "scalar": paddle.to_tensor(1.5), "empty": paddle.zeros([0, 3])}
 
 
-def assert_same(actual, expected):
+def same_leaf(actual, expected):
     if isinstance(expected, paddle.Tensor):
-        assert isinstance(actual, paddle.Tensor)
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
         assert actual.numpy().tobytes() == expected.numpy().tobytes()
-    elif isinstance(expected, dict):
-        assert list(actual) == list(expected)
-        for key in expected:
-            assert_same(actual[key], expected[key])
-    elif isinstance(expected, (list, tuple)):
-        assert len(actual) == len(expected)
-        for pair in zip(actual, expected):
-            assert_same(*pair)
     else:
         assert type(actual) is type(expected)
         assert np.array_equal(actual, expected)
+
+
+assert_same = functools.partial(nested.assert_same, same_leaf=same_leaf)
 
 
 @pytest.fixture

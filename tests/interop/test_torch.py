@@ -1,10 +1,12 @@
 import collections
 import enum
+import functools
 import sys
 import types
 import warnings
 import zipfile
 
+import nested
 import pytest
 
 np = pytest.importorskip("numpy")
@@ -27,21 +29,16 @@ def bits(tensor):
     return dense.reshape(-1).view(torch.uint8)
 
 
-def assert_same(actual, expected):
+def same_leaf(actual, expected):
     assert type(actual) is type(expected)
     if isinstance(expected, torch.Tensor):
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
         assert torch.equal(bits(actual), bits(expected))
-    elif isinstance(expected, dict):
-        assert list(actual) == list(expected)
-        for key in expected:
-            assert_same(actual[key], expected[key])
-    elif isinstance(expected, (list, tuple)):
-        assert len(actual) == len(expected)
-        for pair in zip(actual, expected):
-            assert_same(*pair)
     else:
         assert actual == expected
+
+
+assert_same = functools.partial(nested.assert_same, same_leaf=same_leaf)
 
 
 def strict_load(path):

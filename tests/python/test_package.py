@@ -31,6 +31,7 @@ def python(code):
 @pytest.mark.parametrize("name", ["a.pt", "a.pkl", "a.safetensors"])
 def test_nested_values_come_back(name):
     plain = {"n": [1 << 70, -0.5, None, True], 3: ("权\ud800", b"\0", {1}), "e": {}}
+    plain["sets"] = {(frozenset({1}),): {frozenset({2})}}
     base = np.arange(24.0).reshape(4, 6)
     arrays = {"c": base, "t": base.T, "step": base[::2, 1], "back": base[::-1], "tied": base}
     arrays.update(big=base.astype(">i4"), scalar=np.array(2, "i1"), empty=np.zeros((0, 2), "f2"))
@@ -51,8 +52,16 @@ def test_file_objects_work_both_ways():
     buffer.seek(0)
     assert package.open(buffer)["w"].read().sum() == 3_000_000
     buffer.close()
-    with pytest.raises(ValueError, match="closed file"):
-        package.save({"w": np.ones(2)}, buffer, format="npz")
+    handle = package.async_save({"w": np.ones(2)}, buffer, format="npz")
+    for wait in (package.clear_async_save_task_queue, handle.wait, handle.wait):
+        with pytest.raises(package.Error, match="closed file"):
+            wait()
+
+
+def test_a_file_that_would_block_is_an_error():
+    reading, writing = os.pipe2(os.O_NONBLOCK)
+    with open(reading), open(writing, "wb", 0) as pipe, pytest.raises(package.Error):
+        package.save({"w": np.ones(1_000_000)}, pipe, format="npz")
 
 
 def test_open_is_lazy_and_nothing_is_run(fixtures):
@@ -75,6 +84,9 @@ def test_errors_have_kinds():
     package.save({"w": np.ones(100)}, "a.pt")
     assert kind(package.save, {}, "a.pt", force=False) == "usage"
     assert kind(package.save, {"x": object()}, "a.pt") == "unsupported"
+    assert kind(package.save, [np.datetime64("2020-01-01")], "a.pt") == "unsupported"
+    package.save({"a.b": 1, "a": {"b": 2}}, "clash.pt")
+    assert kind(package.open, "clash.pt") == "unsupported"
     assert kind(package.save, cycle, "a.pt") == "limit"
     assert kind(package.load, "missing.pt") == "io"
     Path("a.pt").write_bytes(Path("a.pt").read_bytes().replace(b"\xf0\x3f", b"\xf1\x3f", 1))
@@ -102,6 +114,13 @@ def test_a_snapshot_is_taken_and_the_gil_released():
     assert not package.load(handle.wait())["w"].any()
 
 
+def test_a_plain_save_lands_after_the_pending_ones():
+    package.async_save({"w": np.zeros(20_000_000)}, "a.pt")
+    package.save({"w": np.ones(1)}, "a.pt")
+    package.clear_async_save_task_queue()
+    assert package.load("a.pt")["w"].tolist() == [1]
+
+
 def test_exit_finishes_pending_saves_and_a_forked_child_has_its_own():
     result = python("""
 import os, sys, ckpt, numpy
@@ -115,6 +134,27 @@ ckpt.async_save({"epoch": 1}, "refused.npz")
 """)
     assert all(package.load(f"{name}.pt")["w"].all() for name in ("path", "object", "child"))
     assert "npz cannot hold" in result.stderr
+
+
+def test_every_normal_way_of_ending_finishes_its_saves():
+    result = python("""
+import atexit
+atexit.register(lambda: ckpt.async_save(state, open("late.pt", "wb"), format="torch"))
+import multiprocessing, threading, ckpt, numpy
+state = {"w": numpy.ones(2_000_000)}
+forking = multiprocessing.get_context("fork")
+worker = forking.Process(target=ckpt.async_save, args=(state, "worker.pt"))
+worker.start()
+worker.join()
+
+def load_for_ever():
+    while True:
+        ckpt.load("worker.pt")
+
+threading.Thread(target=load_for_ever, daemon=True).start()
+""")
+    assert result.returncode == 0, result.stderr
+    assert all(package.load(f"{name}.pt")["w"].all() for name in ("late", "worker"))
 
 
 def test_a_run():
@@ -139,7 +179,9 @@ def test_torch_tensors_of_every_dtype():
     state = {name: (torch.rand(3, 5) * 9).to(getattr(torch, name)).t() for name in names}
     state.update(conj=torch.rand(2, dtype=torch.cfloat).conj(), empty=torch.zeros(0, 2))
     state.update(scalar=torch.tensor(3).bfloat16(), parameter=torch.nn.Parameter(torch.ones(2)))
+    state["frozen"] = torch.nn.Parameter(torch.ones(2), requires_grad=False)
     package.async_save(state, "a.pt").wait()
+    assert [name for name, t in torch.load("a.pt").items() if t.requires_grad] == ["parameter"]
     for loaded in (torch.load("a.pt", weights_only=True), package.load("a.pt", "torch")):
         for name, tensor in state.items():
             assert (loaded[name].dtype, loaded[name].shape) == (tensor.dtype, tensor.shape)
@@ -200,6 +242,11 @@ def test_async_save_in_a_paddle_loop():
         assert (loaded["half"].dtype, loaded["flags"].dtype) == (paddle.bfloat16, paddle.bool)
         assert np.array_equal(loaded["half"].numpy(), half.numpy())
         assert loaded["one"].shape == []
+    eighth = paddle.to_tensor([1.0, 2.0]).astype("float8_e4m3fn")
+    package.save({"reversed": paddle.arange(3)[::-1], "eighth": eighth}, "a.pt")
+    loaded = package.load("a.pt", "paddle")
+    assert loaded["reversed"].tolist() == [2, 1, 0]
+    assert loaded["eighth"].astype("float32").tolist() == [1, 2]
 
 
 @needs("oneflow")

@@ -95,6 +95,42 @@ TEST_CASE("Pruning keeps the newest and the best and whatever is not ours", "[tr
   CHECK(run.prune({1, {{1, "los"}}}).warnings.at(0).kind == "unknown-metric");
 }
 
+TEST_CASE("Pruning never takes the last checkpoint that is whole", "[training]") {
+  const Scratch scratch;
+  const Run run(scratch.path());
+  for (const auto* id : {"1", "2", "3"}) run.save(at_step(1), {id}, to_format("oneflow-dir"));
+  write_file(scratch / "checkpoint-3/step/out", "rot!");
+  run.prune({1});
+  CHECK(ids_of(run) == "2 3");
+  remove_tree(scratch / ".ckpt-run/3.json");
+  CHECK(run.latest(true)->id == "2");
+}
+
+TEST_CASE("The rule for the best outlives the index", "[training]") {
+  const Scratch scratch;
+  const Run run(scratch.path());
+  run.save(at_step(1), {"1", {{"loss", 1}}, {1, {{1, "loss"}}}});
+  run.save(at_step(2), {"2", {{"loss", 2}}, {1}});
+  remove_tree(scratch / ".ckpt-run/index.json");
+  run.save(at_step(3), {"3", {{"loss", 3}}, {1}});
+  CHECK(ids_of(run) == "1 3");
+}
+
+TEST_CASE("A copied run is pruned but a replacement with the same ends is not", "[training]") {
+  const Scratch scratch;
+  const Run run(scratch.path());
+  const Checkpoint large = checkpoint_of(R"({"w": "float32:100000"})");
+  for (const std::string id : {"1", "2"}) {
+    const std::string path = run.save(large, {id}, to_format("safetensors")).path;
+    std::string bytes = read_file(path);
+    if (id == "2") bytes[200'000] ^= 1;
+    write_file(scratch / "copy", bytes);
+    REQUIRE(std::rename((scratch / "copy").c_str(), path.c_str()) == 0);
+  }
+  run.save(large, {"3", {}, {1}});
+  CHECK(ids_of(run) == "2 3");
+}
+
 TEST_CASE("Several savers share one run", "[training]") {
   const Scratch scratch;
   {

@@ -65,7 +65,8 @@ class Run {
                                  const Runtime& runtime = {}) const;
   std::optional<RunEntry> final_snapshot() const;
 
-  /// An empty `keep` means the run's previous one. Only what this library wrote is ever removed.
+  /// An empty `keep` means the run's previous one. Only what this library wrote is ever removed,
+  /// and never the checkpoint that `latest(true)` gives.
   PruneReport prune(const Retention& keep = {}, bool dry_run = false) const;
 
  private:

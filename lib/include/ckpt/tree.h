@@ -25,6 +25,7 @@ struct Tree {
     bool parameter = false;
     std::string internal_name = {};  ///< Paddle's `linear_0.w_0`.
     std::string unreadable = {};     ///< Why it has no plain elements, as when it is sparse.
+    bool frozen = false;             ///< A parameter that needs no gradient.
     SourcePtr record = {};           ///< Set by the library, for `read_array`.
   };
   struct List {

@@ -17,6 +17,7 @@ class Memory:
     stream: int = 0
     parameter: bool = False
     internal_name: str = ""
+    frozen: bool = False
 
 
 def _dtype_name(dtype: object) -> str:
@@ -50,17 +51,25 @@ def _from_torch(torch: Any, tensor: Any) -> Memory:
         _dtype_name(tensor.dtype),
         torch.cuda.current_stream(data.device).cuda_stream if data.is_cuda else 0,
         isinstance(tensor, torch.nn.Parameter),
+        frozen=not tensor.requires_grad,
     )
 
 
 def _from_paddle(paddle: Any, tensor: Any) -> Memory:
     on_gpu = tensor.place.is_gpu_place()
     data = tensor.detach() if on_gpu or tensor.place.is_cpu_place() else tensor.detach().cpu()
-    stream = paddle.device.current_stream(tensor.place).stream_base.cuda_stream if on_gpu else 0
+    if any(step < 0 for step in data.strides):
+        data = data.contiguous()
+    stream = 0
+    if on_gpu:
+        place = paddle.CUDAPlace(tensor.place.gpu_device_id())
+        stream = paddle.device.current_stream(place).stream_base.cuda_stream
     capsule = paddle.utils.dlpack.to_dlpack(data)
     # Only parameters keep their names from run to run, and optimizers find their state by them.
     name = tensor.name if isinstance(tensor, paddle.base.framework.EagerParamBase) else ""
-    return Memory(capsule, _dtype_name(tensor.dtype), stream, bool(name), name)
+    return Memory(
+        capsule, _dtype_name(tensor.dtype), stream, bool(name), name, tensor.stop_gradient
+    )
 
 
 def _from_oneflow(flow: Any, tensor: Any) -> Memory:
@@ -74,6 +83,7 @@ def _from_oneflow(flow: Any, tensor: Any) -> Memory:
     else:
         memory = _from_numpy(array)
     memory.parameter = isinstance(tensor, flow.nn.Parameter)
+    memory.frozen = not tensor.requires_grad
     return memory
 
 
@@ -81,8 +91,9 @@ def adapt(value: Any) -> object:
     """A `Memory`, or one of Python's own values, for a value that is neither."""
     if isinstance(value, np.ndarray):
         return _from_numpy(value)
-    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
-        return value.item()
+    if isinstance(value, np.generic):
+        is_number = value.dtype.kind in "biuf" and value.dtype.itemsize <= 8
+        return value.item() if is_number else _from_numpy(np.asarray(value))
     for name, export in (
         ("torch", _from_torch),
         ("paddle", _from_paddle),
@@ -101,7 +112,7 @@ def adapt(value: Any) -> object:
         return _from_numpy(np.asarray(memoryview(value)))
     except TypeError:
         raise Error(
-            f"a value of type {type(value).__qualname__} cannot be saved: only tensors, numbers, "
-            "text, bytes and containers of them can (for a module, save its state_dict())",
+            f"a value of type {type(value).__qualname__} cannot be saved: only tensors, real "
+            "numbers, text, bytes and containers of them can (for a module, save its state_dict())",
             "unsupported",
         ) from None

@@ -52,9 +52,14 @@ def _to_paddle(data: Any, array: _core.Array) -> Any:
     # Paddle takes uint16 for the bits of bfloat16.
     if array.dtype == "uint16":
         raise _no_such_dtype("Paddle", array.dtype)
-    bits = array.dtype == "bfloat16"
-    values = data.view("u2").reshape(array.shape) if bits else _to_numpy(data, array)
-    tensor = importlib.import_module("paddle").to_tensor(values)
+    paddle = importlib.import_module("paddle")
+    if array.dtype == "bfloat16":
+        tensor = paddle.to_tensor(data.view("u2").reshape(array.shape))
+    elif array.dtype.startswith("float8") and hasattr(paddle, array.dtype):
+        bits = paddle.to_tensor(data.view("i1"))
+        tensor = bits.view(getattr(paddle, array.dtype)).reshape(array.shape)
+    else:
+        tensor = paddle.to_tensor(_to_numpy(data, array))
     if array.internal_name:
         tensor.name = array.internal_name
     return tensor

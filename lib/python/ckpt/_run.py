@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat
 
-from ckpt import _core
+from ckpt import _core, _pending
 from ckpt._errors import Error, warn_of
 from ckpt._exporting import adapt
 from ckpt._saving import Path, SaveHandle, SaveOptions, core_options, finished
@@ -68,6 +68,7 @@ class Run:
         An id that was used before needs `force=True`.
         """
         commit, chosen = self._commit(id, final, metrics), core_options(options, force=False)
+        _pending.wait_for_all()
         return finished(self._run.save(_core.Borrowed(value, adapt), commit, chosen))
 
     def async_save(
@@ -77,10 +78,13 @@ class Run:
         *,
         final: bool = False,
         metrics: Metrics = None,
+        sync_other_task: bool = False,
         **options: Unpack[SaveOptions],
     ) -> SaveHandle:
         """Like `save`, in the background, as `ckpt.async_save` is."""
         commit, chosen = self._commit(id, final, metrics), core_options(options, force=False)
+        if sync_other_task:
+            _pending.wait_for_all()
         return SaveHandle(self._run.async_save(_core.Borrowed(value, adapt), commit, chosen))
 
     def list(self) -> builtins.list[RunEntry]:

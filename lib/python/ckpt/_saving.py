@@ -1,11 +1,10 @@
 from __future__ import annotations
 
-import atexit
 import os
 from collections.abc import Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, TypedDict
 
-from ckpt import _core
+from ckpt import _core, _pending
 from ckpt._errors import Error, warn_of
 from ckpt._exporting import adapt
 
@@ -56,21 +55,25 @@ class SaveHandle:
 
     def __init__(self, handle: _core.Handle) -> None:
         self._handle = handle
+        _pending.note(handle)
 
     def done(self) -> bool:
         return self._handle.done()
 
     def wait(self) -> str:
         """Returns the path once the output is durable, or raises why it is not."""
+        _pending.wait_interruptibly(self._handle)
         return finished(self._handle.wait())
 
 
 def save(value: Any, target: Path | IO[bytes], **options: Unpack[SaveOptions]) -> None:
     """Writes nested values and tensors. An older checkpoint there stays whole until the new one is.
 
-    The path's suffix chooses the format; a file object needs `format=`.
+    The path's suffix chooses the format; a file object needs `format=`. Pending
+    background saves are finished first, so that none of them can land on top of this one.
     """
     chosen = core_options(options, force=True)
+    _pending.wait_for_all()
     finished(_core.save(_core.Borrowed(value, adapt), _target(target), chosen))
 
 
@@ -92,13 +95,9 @@ def async_save(
 
 def clear_async_save_task_queue() -> None:
     """Waits for all pending saves, and raises the oldest failure that nobody has waited for."""
-    _core.wait_for_saves()
+    _pending.wait_for_all()
 
 
 def set_staging_budget(size: int) -> None:
     """The most bytes that pending saves may hold. At first it is a quarter of the machine's."""
     _core.set_staging_budget(size)
-
-
-# The library would finish them anyway, but saves to file objects need the interpreter for that.
-atexit.register(clear_async_save_task_queue)

@@ -6,41 +6,15 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
-
 #include "ckpt/run.h"
+#include "gil.h"
+#include "streams.h"
 #include "trees.h"
 
 namespace ckpt::python {
 namespace {
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
-
-// The background thread calls the file and lets go of it, taking the GIL for each.
-Stream stream_to(nb::handle file) {
-  const std::shared_ptr<PyObject> kept(file.inc_ref().ptr(), [](PyObject* object) {
-    const nb::gil_scoped_acquire gil;
-    Py_DECREF(object);
-  });
-  Stream stream;
-  stream.write = [kept](std::span<const std::byte> data) {
-    const nb::gil_scoped_acquire gil;
-    while (!data.empty()) {
-      // A copy, since the file may keep what it is given.
-      const nb::object count =
-          nb::handle(kept.get()).attr("write")(nb::bytes(data.data(), data.size()));
-      const std::size_t written =
-          count.is_none() ? data.size() : std::min(nb::cast<std::size_t>(count), data.size());
-      if (written == 0) throw Error(ErrorKind::io, "the file object takes no more bytes");
-      data = data.subspan(written);
-    }
-  };
-  stream.flush = [kept] {
-    const nb::gil_scoped_acquire gil;
-    if (nb::hasattr(kept.get(), "flush")) nb::handle(kept.get()).attr("flush")();
-  };
-  return stream;
-}
+using WithoutGil = nb::call_guard<GilRelease>;
 
 std::string path_from(const nb::bytes& path) {
   return {path.c_str(), path.size()};
@@ -55,11 +29,11 @@ template <class Save>
 auto with_target(nb::handle target, Save&& save_to) {
   if (nb::isinstance<nb::bytes>(target)) {
     const std::string path = path_from(nb::borrow<nb::bytes>(target));
-    const nb::gil_scoped_release release;
+    const GilRelease release;
     return save_to(path);
   }
   const Stream stream = stream_to(target);
-  const nb::gil_scoped_release release;
+  const GilRelease release;
   return save_to(stream);
 }
 
@@ -144,7 +118,7 @@ void bind_loading(nb::module_& module) {
           "read_into",
           [](const Tree::Array& array,
              const nb::ndarray<std::uint8_t, nb::c_contig, nb::device::cpu>& out) {
-            const nb::gil_scoped_release release;
+            const GilRelease release;
             read_array(array, std::as_writable_bytes(std::span(out.data(), out.size())));
           },
           nb::arg().noconvert());
@@ -162,7 +136,7 @@ void bind_loading(nb::module_& module) {
     options.format = format;
     options.allow_unfinished = allow_unfinished;
     const std::string own_path = path_from(path);
-    const nb::gil_scoped_release release;
+    const GilRelease release;
     return open(own_path, options);
   });
 }
@@ -205,14 +179,14 @@ void bind_runs(nb::module_& module) {
            [](const Run& run, bool verify) {
              std::vector<Warning> passed_over;
              const auto entry = [&] {
-               const nb::gil_scoped_release release;
+               const GilRelease release;
                return run.latest(verify, &passed_over);
              }();
              return nb::make_tuple(entry, messages_of(passed_over));
            })
       .def("prune", [](const Run& run, const Retention& keep, bool dry_run) {
         const PruneReport report = [&] {
-          const nb::gil_scoped_release release;
+          const GilRelease release;
           return run.prune(keep, dry_run);
         }();
         return nb::make_tuple(report.removed, messages_of(report.warnings));

@@ -47,7 +47,9 @@ DType dtype_of(nb::dlpack::dtype type) {
 
 class PythonValues {
  public:
-  explicit PythonValues(const Makers& makers) : makers_(makers) {}
+  /// Keys and the members of sets must be `hashable`.
+  explicit PythonValues(const Makers& makers, bool hashable = false)
+      : makers_(makers), hashable_(hashable) {}
 
   nb::object convert(const Tree& tree) const { return std::visit(*this, tree.value); }
 
@@ -68,7 +70,8 @@ class PythonValues {
   nb::object operator()(const Tree::List& list) const { return list_of(list.items); }
   nb::object operator()(const Tree::Tuple& tuple) const { return nb::tuple(list_of(tuple.items)); }
   nb::object operator()(const Tree::Set& set) const {
-    return checked(PySet_New(list_of(set.items).ptr()));
+    const nb::list members = PythonValues(makers_, true).list_of(set.items);
+    return checked(hashable_ ? PyFrozenSet_New(members.ptr()) : PySet_New(members.ptr()));
   }
   nb::object operator()(const Tree::Object& object) const {
     return makers_.make_object(to_str(object.class_name), (*this)(object.members));
@@ -79,9 +82,7 @@ class PythonValues {
     nb::object result =
         ordered ? nb::module_::import_("collections").attr("OrderedDict")() : nb::dict();
     for (std::size_t i = 0; i < dict.keys.size(); ++i) {
-      nb::object key = convert(dict.keys[i]);
-      if (PySet_Check(key.ptr())) key = checked(PyFrozenSet_New(key.ptr()));
-      result[key] = convert(dict.values[i]);
+      result[PythonValues(makers_, true).convert(dict.keys[i])] = convert(dict.values[i]);
     }
     for (const Tree& metadata : dict.metadata) result.attr("_metadata") = convert(metadata);
     return result;
@@ -95,6 +96,7 @@ class PythonValues {
   }
 
   const Makers& makers_;
+  bool hashable_;
 };
 
 }  // namespace
@@ -183,8 +185,10 @@ Tree::Array Borrowed::convert_memory(nb::handle memory) {
   if (!storage)
     storage = on_host ? host_memory(array.data(), size) : cuda_memory(array.data(), size, stream);
   tensor.storage = storage;
-  return {std::move(tensor), nb::cast<bool>(memory.attr("parameter")),
-          utf8_of(memory.attr("internal_name"))};
+  return {.tensor = std::move(tensor),
+          .parameter = nb::cast<bool>(memory.attr("parameter")),
+          .internal_name = utf8_of(memory.attr("internal_name")),
+          .frozen = nb::cast<bool>(memory.attr("frozen"))};
 }
 
 }  // namespace ckpt::python

@@ -21,7 +21,4 @@ std::vector<Obstacle> find_obstacles(const Contents& contents, const Format& for
 /// Throws an error that lists the obstacles, if any, and the formats that have none.
 void require_holdable(const Contents& contents, const Format& format);
 
-/// Warns of the bookkeeping that `format` has no place for, and of other likely surprises.
-void warn_of_losses(const Contents& contents, const Format& format, std::vector<Warning>& warnings);
-
 }  // namespace ckpt

@@ -98,13 +98,15 @@ std::size_t encode(const Byte* in, std::size_t size, Byte* out) {
   return static_cast<std::size_t>(next - out);
 }
 
+// With bytes for flags, and no short circuits, so that it vectorises.
 bool is_valid(const Byte* in, std::size_t size) {
   Byte bad = 0;
   for (std::size_t at = 0; at < size; ++at) {
-    const bool after_lead = (in - 1)[at] >= 0xC0;
-    const bool continuation = (in[at] & 0xC0) == 0x80;
-    const bool other_lead = in[at] >= 0xC0 && (in[at] & 0xFE) != 0xC2;
-    bad |= static_cast<Byte>(after_lead != continuation) | static_cast<Byte>(other_lead);
+    const Byte after_lead = (in - 1)[at] >= 0xC0 ? 1 : 0;
+    const Byte continuation = (in[at] & 0xC0) == 0x80 ? 1 : 0;
+    const Byte lead = in[at] >= 0xC0 ? 1 : 0;
+    const Byte latin1_lead = (in[at] & 0xFE) == 0xC2 ? 1 : 0;
+    bad |= static_cast<Byte>((after_lead ^ continuation) | (lead ^ latin1_lead));
   }
   return bad == 0;
 }

@@ -4,6 +4,7 @@
 #include <ostream>
 
 #include "formats/holding.h"
+#include "formats/losses.h"
 #include "formats/program.h"
 #include "formats/registry.h"
 #include "formats/shards/shards.h"

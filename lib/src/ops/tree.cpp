@@ -48,7 +48,7 @@ class GraphFromTree {
     if (record) checksums.push_back(record);
     return graph_.add_tensor({.view = array.tensor,
                               .parameter = array.parameter,
-                              .requires_grad = array.parameter,
+                              .requires_grad = array.parameter && !array.frozen,
                               .internal_name = array.internal_name,
                               .checksum = std::move(record)});
   }
@@ -120,7 +120,12 @@ class TreeFromGraph {
         node.layout == Layout::dense ? ""
                                      : fmt::format("it is a {} tensor, which has no plain elements",
                                                    facts_of(graph_, value).layout);
-    return {node.view, node.parameter, node.internal_name, unreadable, node.checksum};
+    return {node.view,
+            node.parameter,
+            node.internal_name,
+            unreadable,
+            node.parameter && !node.requires_grad,
+            node.checksum};
   }
 
   // As in naming, a container with a cycle in it is opened once.
@@ -201,7 +206,10 @@ Tree::Dict to_flat_tree(const Checkpoint& checkpoint) {
     require_trustworthy(contents);
     TreeFromGraph converter(contents.graph);
     Tree::Dict flat;
+    std::unordered_set<std::string> names;
     for_each_leaf(contents.graph, contents.root, [&](const std::string& name, Value value) {
+      if (!names.insert(name).second)
+        fail_unsupported("two values are named {}, so they cannot be listed by name", quote(name));
       flat.keys.push_back({name});
       flat.values.push_back(is_leaf(contents.graph, value) ? converter.convert(value)
                                                            : TreeFromGraph::back_reference());

@@ -47,21 +47,31 @@ std::optional<std::set<std::uint64_t>> sequences_to_keep(const std::vector<RunRe
   return kept;
 }
 
-// If it has changed, only damage says that it is still ours: a whole checkpoint is somebody else's.
-bool is_still_ours(const std::string& folder, const RunRecord& record) {
-  if (fingerprint_of(join_path(folder, record.witness)) == record.fingerprint) return true;
+// A copy of what we wrote is ours, and so is what has been damaged. A whole checkpoint with other
+// content is somebody else's.
+bool is_still_ours(const std::string& folder, const RunRecord& record,
+                   const std::string& manifest) {
+  const std::string witness = join_path(folder, record.witness);
+  const bool same_ends = fingerprint_of(witness) == record.fingerprint;
+  if (same_ends && inode_of(witness) == record.inode) return true;
   try {
-    return !verify(open(join_path(folder, record.name))).findings.empty();
+    const Checkpoint checkpoint = open(join_path(folder, record.name));
+    VerifyOptions recorded;
+    recorded.manifest = manifest;
+    return (same_ends && !manifest.empty() && verify(checkpoint, recorded).findings.empty()) ||
+           !verify(checkpoint).findings.empty();
   } catch (const Error& error) {
     return error.kind() == ErrorKind::damaged;
   }
 }
 
 // The entries of the run folder that make up the checkpoint. Throws if they hold anything else.
-std::vector<std::string> entries_of(const std::string& folder, const RunRecord& record) {
+std::vector<std::string> entries_of(const std::string& folder, const RunRecord& record,
+                                    const std::string& manifest) {
   const std::string path = join_path(folder, record.name);
   const Format& format = format_named(record.format);
-  if (!is_still_ours(folder, record)) fail_usage("something else has been written in its place");
+  if (!is_still_ours(folder, record, manifest))
+    fail_usage("something else has been written in its place");
   if (path_type(path) == PathType::folder) {
     const FolderView view(path);
     const std::vector<std::string> own =
@@ -86,20 +96,22 @@ void require_valid(const Retention& keep) {
     fail_usage("the number of checkpoints to keep must be at least 1");
 }
 
-PruneReport prune_run(const std::string& folder, RunState& state, Retention keep, bool dry_run,
-                      bool flush) {
-  if (keep.best.empty()) keep.best = state.retention().best;
+PruneReport prune_run(const std::string& folder, RunState& state, const Pruning& pruning) {
+  const bool dry_run = pruning.dry_run;
+  state.set_retention(pruning.keep);
+  const Retention& keep = state.retention();
   std::vector<RunRecord> checkpoints = state.records();
   std::erase_if(checkpoints, [](const RunRecord& record) { return record.id.empty(); });
   PruneReport report;
   const auto kept = sequences_to_keep(checkpoints, keep, report);
   if (!kept) return report;
   for (const RunRecord& record : checkpoints) {
-    if (kept->contains(record.sequence)) continue;
+    if (kept->contains(record.sequence) || record.sequence == pruning.resumable) continue;
     try {
-      const std::vector<std::string> entries = entries_of(folder, record);
+      const std::vector<std::string> entries =
+          entries_of(folder, record, state.manifest_of(record.sequence));
       // As one change, so that a kill never leaves half a checkpoint to resume from.
-      if (!dry_run) Transaction(folder, flush).commit({{}, entries, true});
+      if (!dry_run) Transaction(folder, pruning.flush).commit({{}, entries, true});
       if (!dry_run) state.forget(record);
       report.removed.push_back(entry_of(folder, record));
     } catch (const Error& error) {
@@ -108,9 +120,7 @@ PruneReport prune_run(const std::string& folder, RunState& state, Retention keep
            fmt::format("{} is not pruned: {}", quote(record.name), error.cause())});
     }
   }
-  if (dry_run) return report;
-  state.set_retention(std::move(keep));
-  state.write_index();
+  if (!dry_run) state.write_index();
   return report;
 }
 

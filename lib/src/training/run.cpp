@@ -58,6 +58,7 @@ std::string flaw_of(const RunEntry& entry, bool thoroughly, const std::string& m
     const Checkpoint checkpoint = open(entry.path, options);
     if (!contents_of(checkpoint).unfinished.empty()) return "it is unfinished";
     if (!thoroughly) return {};
+    if (entry.sequence > 0 && manifest.empty()) return "its manifest is missing";
     VerifyOptions checks;
     checks.manifest = manifest;
     for (const Finding& finding : verify(checkpoint, checks, runtime).findings) {
@@ -112,13 +113,15 @@ SaveReport Run::save(const Checkpoint& checkpoint, const RunCommit& commit,
       [&](const StagedOutput& output) {
         const Manifest manifest = make_manifest(output.contents, runtime);
         describe_output(folder_, output, record);
-        state.emplace(folder_, RunState::Access::write, chosen.sync).prepare(record, manifest);
+        state.emplace(folder_, RunState::Access::write, chosen.sync).set_retention(commit.keep);
+        state->prepare(record, manifest);
       });
   if (!state) return report;
   state->confirm(record);
   state->write_index();
   if (is_empty(commit.keep)) return report;
-  const PruneReport pruned = prune_run(folder_, *state, commit.keep, false, chosen.sync);
+  const PruneReport pruned =
+      prune_run(folder_, *state, {commit.keep, record.sequence, false, chosen.sync});
   for (const RunEntry& entry : pruned.removed) report.pruned.push_back(entry.path);
   report.warnings.insert(report.warnings.end(), pruned.warnings.begin(), pruned.warnings.end());
   return report;
@@ -181,8 +184,13 @@ PruneReport Run::prune(const Retention& keep, bool dry_run) const {
                 "this run has no earlier rule to prune by; use --keep-last or --keep-best",
                 folder_);
   }
+  // The newest may have rotted since it was saved, and then an older one is all there is.
+  std::vector<Warning> passed_over;
+  const std::uint64_t resumable = latest(true, &passed_over).value_or(RunEntry{}).sequence;
   RunState state(folder_, dry_run ? RunState::Access::read : RunState::Access::write);
-  return prune_run(folder_, state, is_empty(keep) ? state.retention() : keep, dry_run, true);
+  PruneReport report = prune_run(folder_, state, {keep, resumable, dry_run});
+  report.warnings.insert(report.warnings.end(), passed_over.begin(), passed_over.end());
+  return report;
 }
 
 }  // namespace ckpt

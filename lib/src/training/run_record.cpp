@@ -40,9 +40,10 @@ std::string RunRecord::to_json() const {
   std::vector<std::string> quoted(entries.size());
   std::transform(entries.begin(), entries.end(), quoted.begin(), json_string);
   return fmt::format(
-      R"({{"sequence": {}, "id": {}, "name": {}, "format": {}, "metrics": {{{}}}, "entries": [{}], "witness": {}, "fingerprint": "{}", "inode": {}}})",
+      R"({{"sequence": {}, "id": {}, "name": {}, "format": {}, "metrics": {{{}}}, "entries": [{}], "witness": {}, "fingerprint": "{}", "inode": {}, "keep": {}}})",
       sequence, json_string(id), json_string(name), json_string(format), join(figures, ", "),
-      join(quoted, ", "), json_string(witness), fingerprint, static_cast<std::int64_t>(inode));
+      join(quoted, ", "), json_string(witness), fingerprint, static_cast<std::int64_t>(inode),
+      retention_json(keep));
 }
 
 RunRecord RunRecord::from_json(const Graph& json, Value object) {
@@ -61,6 +62,7 @@ RunRecord RunRecord::from_json(const Graph& json, Value object) {
       static_cast<std::uint64_t>(expect_integer(json, json.find(object, "inode"), "inode"))};
   for (const Value entry : expect_sequence(json, json.find(object, "entries"), "entries"))
     record.entries.emplace_back(json.text(entry));
+  record.keep = retention_from_json(json, json.find(object, "keep"));
   // Pruning goes by these.
   const auto is_own = [&](const std::string& entry) {
     return entry.starts_with(record.name) && file_name_problem(entry).empty();

@@ -21,6 +21,7 @@ struct RunRecord {
   std::string witness;
   std::string fingerprint;
   std::uint64_t inode = 0;  ///< Of the witness: tells whether an interrupted commit took place.
+  Retention keep = {};      ///< The run's rule at the time, so that it outlives the index.
 
   std::string to_json() const;
   static RunRecord from_json(const Graph& json, Value object);

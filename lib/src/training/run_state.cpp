@@ -44,8 +44,10 @@ RunState::RunState(std::string folder, Access access, bool flush)
          errno == EINTR) {
   }
   read_index();
+  const std::uint64_t indexed = records_.empty() ? 0 : records_.back().sequence;
   read_unindexed_manifests();
   drop_outdated_records();
+  if (!records_.empty() && records_.back().sequence > indexed) set_retention(records_.back().keep);
 }
 
 RunState::~RunState() {
@@ -150,6 +152,7 @@ void RunState::write_state_file(const std::string& path, const std::string& text
 
 void RunState::prepare(RunRecord& record, const Manifest& manifest) {
   record.sequence = ++last_sequence_;
+  record.keep = retention_;
   write_state_file(state_file(record.sequence, "pending"),
                    manifest_text(manifest, record.to_json()));
 }
@@ -168,6 +171,11 @@ void RunState::forget(const RunRecord& record) {
   std::erase_if(records_, [sequence = record.sequence](const RunRecord& each) {
     return each.sequence == sequence;
   });
+}
+
+void RunState::set_retention(const Retention& keep) {
+  if (keep.last || !keep.best.empty()) retention_.last = keep.last;
+  if (!keep.best.empty()) retention_.best = keep.best;
 }
 
 void RunState::write_index() {

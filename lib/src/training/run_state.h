@@ -38,7 +38,8 @@ class RunState {
   void confirm(const RunRecord& record);
   /// Its checkpoint has been removed.
   void forget(const RunRecord& record);
-  void set_retention(Retention keep) { retention_ = std::move(keep); }
+  /// What `keep` leaves out, all of it or the best, stays as it was.
+  void set_retention(const Retention& keep);
   void write_index();
 
  private:

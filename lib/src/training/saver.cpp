@@ -6,12 +6,23 @@
 
 namespace ckpt {
 
+namespace {
+
+void require_own(const SaveHandle::State& state) {
+  if (state.process != ::getpid())
+    throw Error(ErrorKind::usage, "this save belongs to the process that this one was forked from");
+}
+
+}  // namespace
+
 bool SaveHandle::done() const {
+  require_own(*state_);
   const std::lock_guard lock(state_->mutex);
   return state_->done;
 }
 
 SaveReport SaveHandle::wait() const {
+  require_own(*state_);
   std::unique_lock lock(state_->mutex);
   state_->reported = true;
   state_->finished.wait(lock, [&] { return state_->done; });

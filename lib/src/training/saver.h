@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <condition_variable>
 #include <deque>
 #include <exception>
@@ -14,6 +16,7 @@
 namespace ckpt {
 
 struct SaveHandle::State {
+  pid_t process = ::getpid();
   std::mutex mutex;
   std::condition_variable finished;
   bool done = false;
