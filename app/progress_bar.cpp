@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "ckpt/text.h"
@@ -17,7 +18,7 @@ void ProgressBar::update(std::string_view phase, std::uint64_t done, std::uint64
 
   const double share = std::min(static_cast<double>(done) / static_cast<double>(total), 1.0);
   const double seconds = std::max(std::chrono::duration<double>(now - phase_start_).count(), 1e-3);
-  const auto left = static_cast<long>(seconds / share - seconds + 0.5);
+  const long left = std::lround(seconds / share - seconds);
   const std::string figures =
       fmt::format(" {:3.0f}% of {}, {}/s, {}:{:02} left", 100 * share, format_size(total),
                   format_size(static_cast<std::uint64_t>(static_cast<double>(done) / seconds)),

@@ -37,6 +37,8 @@ def gpt2_medium() -> Shapes:
 
 
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:
+    # Torch's threads spin for a while after a copy, and would take a core from whatever is next.
+    time.sleep(0.5)
     start = time.perf_counter()
     result = call()
     return time.perf_counter() - start, result

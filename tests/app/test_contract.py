@@ -110,6 +110,37 @@ def test_what_is_set_survives_the_selection(ckpt, fixtures):
     assert ckpt("inspect", "a.pt", "--show", "epoch").stdout == "9\n"
 
 
+def test_save_builds_a_pytext_snapshot(ckpt):
+    Path("config.json").write_text('{"version": 48}')
+    ckpt("save", "w.npz", "w=ones:f32:2")
+    parts = ["model_state=w.npz", "--set", "config_json=@config.json"]
+    Path("s.pt").write_bytes(ckpt("save", "-", "--to", "pytext", *parts, input=b"").stdout)
+    assert "version 3; parts config_json, model_state" in ckpt("inspect", "s.pt").stdout
+    assert len(ckpt.json("inspect", "s.pt")["values"]) == 5
+
+
+def test_old_paddle_programs_name_their_streams(ckpt, corpus):
+    model = corpus / "paddle" / "jit" / "PNet"
+    os.mkdir("old")
+    Path("old/__model__").write_bytes(model.with_suffix(".pdmodel").read_bytes())
+    Path("old/__params__").write_bytes(model.with_suffix(".pdiparams").read_bytes())
+    ckpt("verify", model, "old")
+    assert "conv1.weight" in ckpt.tensors(model, "--paddle-names", "structured")
+    ckpt("convert", model, "new/PNet.pdiparams")
+    for name in os.listdir(model.parent):
+        assert Path("new", name).read_bytes() == (model.parent / name).read_bytes()
+
+
+def test_paddles_spelling_of_a_static_tensor_is_no_call_of_eval(ckpt):
+    ckpt("save", "w.npy", "tensor=ones:f32:2")
+    array = ckpt("convert", "w.npy", "-", "--to", "pickle", input=b"").stdout[2:-1]
+    call = b"cbuiltins\neval\n(\x8c\x04data}\x8c\x04data" + array + b"stR"
+    Path("a").write_bytes(b"\x80\x05" + call + b".")
+    listing = ckpt.json("inspect", "a")
+    assert (listing["format"], listing["foreign_classes"]) == ("paddle", [])
+    ckpt("verify", "w.npy", "a")
+
+
 def test_an_items_file_takes_any_name(ckpt):
     items = [
         "plain=ones:f32:1",

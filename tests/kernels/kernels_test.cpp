@@ -5,6 +5,7 @@
 #include "kernels/cast.h"
 #include "kernels/difference.h"
 #include "kernels/measure.h"
+#include "kernels/stream_copy.h"
 #include "support/helpers.h"
 
 namespace ckpt::test {
@@ -82,6 +83,20 @@ TEST_CASE("A cast reports exactly the values that do not fit") {
   CHECK_FALSE(fits(DType::int64, std::int64_t{128}, DType::int8));
 }
 
+TEST_CASE("A streaming copy takes any alignment and size") {
+  std::vector<std::uint8_t> from(300);
+  std::iota(from.begin(), from.end(), 1);
+  for (const std::size_t start : {0U, 1U, 63U}) {
+    for (const std::size_t size : {0U, 5U, 64U, 200U}) {
+      std::vector<std::uint8_t> to(300);
+      std::vector<std::uint8_t> wanted(300);
+      std::copy_n(&from[3], size, &wanted[start]);
+      stream_copy(&raw(from)[3], std::as_writable_bytes(std::span(to)).subspan(start, size));
+      CHECK(to == wanted);
+    }
+  }
+}
+
 TEST_CASE("Under a tolerance NaN equals only NaN and an infinity only itself") {
   const auto mismatched = [](float expected, float actual, double absolute, double relative) {
     return compare_within({DType::float32, raw(std::vector{expected}).data()},
@@ -115,7 +130,7 @@ TEST_CASE("Statistics leave out NaN and infinity and survive a large mean") {
   std::vector<double> values;
   values.reserve(3203);
   for (int i = 0; i < 3200; ++i) values.push_back(1e9 + i % 16);
-  values.insert(values.begin() + 1500, {NAN, -INFINITY, NAN});
+  values.insert(values.begin() + 1500, {std::nan(""), -HUGE_VAL, std::nan("")});
   const Moments moments = measure(DType::float64, raw(values));
   CHECK(moments.count == 3200);
   CHECK(moments.nans == 2);

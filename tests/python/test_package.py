@@ -267,7 +267,7 @@ def test_oneflow_tensors():
 TRAINING = """
 import os, sys, ckpt, torch, torch._dynamo
 
-def train(folder):
+def train(folder, steps):
     torch.set_num_threads(1)
     torch.manual_seed(0)
     nn = torch.nn
@@ -281,7 +281,7 @@ def train(folder):
         torch.set_rng_state(state["random"])
         done = state["step"]
     print(os.getpid(), done, flush=True)
-    for step in range(done + 1, 401):
+    for step in range(done + 1, int(steps) + 1):
         optimizer.zero_grad()
         model(torch.rand(16, 64)).square().mean().backward()
         optimizer.step()
@@ -292,7 +292,7 @@ def train(folder):
 # Each line starts a new process, without the seconds that importing torch takes.
 for line in sys.stdin:
     if os.fork() == 0:
-        train(line.strip())
+        train(*line.split())
         os._exit(0)
     print(os.wait()[1], flush=True)
 """
@@ -304,13 +304,13 @@ def test_a_loop_that_is_killed_20_times_ends_like_an_unbroken_one(ckpt):
     moments = random.Random(0)
     with subprocess.Popen([sys.executable, "-c", TRAINING], **pipes) as launcher:
 
-        def start(folder):
-            print(folder, file=launcher.stdin, flush=True)
+        def start(folder, steps):
+            print(folder, steps, file=launcher.stdin, flush=True)
             return map(int, launcher.stdout.readline().split())
 
         resumed_from = []
         for _ in range(20):
-            process, step = start("broken")
+            process, step = start("broken", 10**9)
             resumed_from.append(step)
             # By progress and then by chance, so that it is mid-run on any machine.
             while not any(int(e.id) > step for e in package.Run("broken").list()):
@@ -318,8 +318,9 @@ def test_a_loop_that_is_killed_20_times_ends_like_an_unbroken_one(ckpt):
             time.sleep(moments.uniform(0, 0.03))
             os.kill(process, 9)
             assert int(launcher.stdout.readline()) == 9
+        steps = int(package.Run("broken").list()[-1].id) + 10
         for folder in ("broken", "unbroken"):
-            start(folder)
+            start(folder, steps)
             assert int(launcher.stdout.readline()) == 0
     assert resumed_from == sorted(set(resumed_from))
     ckpt("verify", "unbroken/model.pt", "broken/model.pt")

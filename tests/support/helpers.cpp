@@ -94,6 +94,10 @@ std::string differences(const Checkpoint& expected, const Checkpoint& actual) {
   return kinds_in(verify(expected, actual).findings);
 }
 
+std::string unless_it_has(const std::string& text, std::string_view part) {
+  return text.find(part) != std::string::npos ? "it has it" : text;
+}
+
 SaveOptions to_format(std::string_view format) {
   SaveOptions options;
   options.format = format;

@@ -71,13 +71,11 @@ std::string differences(const Checkpoint& expected, const Checkpoint& actual);
 
 SaveOptions to_format(std::string_view format);
 
+/// So that a failed check shows the whole text.
+std::string unless_it_has(const std::string& text, std::string_view part);
+
 }  // namespace ckpt::test
 
-#define CHECK_HAS(text, part)                          \
-  {                                                    \
-    const std::string whole_text = text;               \
-    INFO(whole_text);                                  \
-    CHECK(whole_text.find(part) != std::string::npos); \
-  }
+#define CHECK_HAS(text, part) CHECK(::ckpt::test::unless_it_has(text, part) == "it has it")
 
 #define CHECK_FAILS(expression, part) CHECK_HAS(::ckpt::test::error_from([&] { expression; }), part)

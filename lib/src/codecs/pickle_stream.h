@@ -31,7 +31,7 @@ class PickleStream {
   void symbol(std::string_view module, std::string_view name);
   void shape(const Shape& dimensions);
   /// A NumPy array, in the spelling that NumPy 1 and 2 both load.
-  void ndarray(DType dtype, const Shape& shape, SourcePtr data);
+  void ndarray(DType dtype, const Shape& dimensions, SourcePtr data);
   void numpy_scalar(DType dtype, std::string_view data);
 
   /// A tuple of whatever `write_items` writes.

@@ -126,7 +126,8 @@ ZipArchive::ZipArchive(const SourcePtr& file) {
     const Entry entry = read_entry(cursor);
     if (entry.name.ends_with('/') && entry.size == 0) continue;
     ZipMember member{entry.name, data_of(file, entry, spool), nullptr};
-    if ((stored_bytes += entry.stored_size) > file->size()) fail_damaged("zip members overlap");
+    stored_bytes += entry.stored_size;
+    if (stored_bytes > file->size()) fail_damaged("zip members overlap");
     if (entry.crc != 0) {
       member.data = member.checksum =
           std::make_shared<ChecksummedSource>(member.data, entry.crc, entry.name);

@@ -60,7 +60,7 @@ HWY_INLINE bool convert_one(From number, To& result) {
     return true;
   } else if constexpr (std::is_floating_point_v<From>) {
     using Limits = std::numeric_limits<To>;
-    constexpr From kEnd = static_cast<From>(Limits::max() / 2 + 1) * 2;
+    constexpr From kEnd = static_cast<From>(To{1} << (Limits::digits - 1)) * 2;
     const bool fits = std::trunc(number) >= static_cast<From>(Limits::min()) && number < kEnd;
     const To nearest = number > 0 ? Limits::max() : number < 0 ? Limits::min() : To{0};
     result = fits ? static_cast<To>(number) : nearest;

@@ -68,9 +68,9 @@ class Graph {
  public:
   Graph();
   Graph(const Graph& other);
-  Graph(Graph&&) = default;
+  Graph(Graph&&) noexcept = default;
   Graph& operator=(const Graph&) = delete;
-  Graph& operator=(Graph&&) = default;
+  Graph& operator=(Graph&&) noexcept = default;
   ~Graph() = default;
 
   Value add_none();
@@ -115,7 +115,7 @@ class Graph {
   bool is(Value value, Kind kind) const { return value != kAbsent && node(value).kind == kind; }
   bool is_sequence(Value value) const { return is(value, Kind::list) || is(value, Kind::tuple); }
   bool is_lazy(Value value) const;
-  bool is_string(Value value, std::string_view text) const;
+  bool is_string(Value value, std::string_view wanted) const;
   bool is_symbol(Value value, std::string_view module, std::string_view name) const;
   Flavor flavor(Value value) const { return node(value).flavor; }
   Framework origin(Value value) const { return node(value).origin; }

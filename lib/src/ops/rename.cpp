@@ -36,6 +36,7 @@ Rule regex_rule(const std::string& text) {
 
 std::vector<Rule> rules_of(const Transforms& options) {
   std::vector<Rule> rules;
+  rules.reserve(options.strip_prefix.size() + 1 + options.rename.size());
   for (const std::string& prefix : options.strip_prefix) {
     rules.push_back({"--strip-prefix", prefix, [&prefix](std::string& name) {
                        const bool matches = name.starts_with(prefix);

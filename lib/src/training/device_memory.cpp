@@ -8,23 +8,10 @@
 #include "model/contents.h"
 #include "model/limits.h"
 #include "model/text.h"
+#include "training/host_memory.h"
 
 namespace ckpt {
 namespace {
-
-class HostMemory final : public Source {
- public:
-  HostMemory(const void* data, std::uint64_t size)
-      : data_(static_cast<const std::byte*>(data)), size_(size) {}
-  std::uint64_t size() const override { return size_; }
-  void read(std::uint64_t offset, std::span<std::byte> out) const override {
-    std::copy_n(data_ + offset, out.size(), out.data());
-  }
-
- private:
-  const std::byte* data_;
-  std::uint64_t size_;
-};
 
 SourcePtr uploaded(const Source& storage, int device, Devices& devices) {
   const std::shared_ptr<std::byte> memory(devices.allocate(device, storage.size()),

@@ -6,11 +6,13 @@
 #include <tuple>
 
 #include "io/workers.h"
+#include "kernels/stream_copy.h"
 #include "model/bytes.h"
 #include "model/contents.h"
 #include "model/limits.h"
 #include "sources/basic.h"
 #include "training/device_memory.h"
+#include "training/host_memory.h"
 
 namespace ckpt {
 namespace {
@@ -132,13 +134,14 @@ class Snapshot {
     std::vector<std::tuple<const Source*, std::uint64_t, std::span<std::byte>>> copies;
     for (const Piece& piece : pieces_) {
       if (piece.on_device() != nullptr) continue;
-      for_each_room(piece, area, 32 * kMiB, [&](std::uint64_t offset, std::span<std::byte> room) {
+      for_each_room(piece, area, 8 * kMiB, [&](std::uint64_t offset, std::span<std::byte> room) {
         copies.emplace_back(piece.source.get(), offset, room);
       });
     }
     parallel_for(runtime, copies.size(), [&](std::size_t index, unsigned) {
       const auto& [source, offset, room] = copies[index];
-      source->read(offset, room);
+      const auto* memory = dynamic_cast<const HostMemory*>(source);
+      memory != nullptr ? stream_copy(memory->data() + offset, room) : source->read(offset, room);
     });
   }
 
