@@ -53,6 +53,8 @@ def ckpt(tmp_path, monkeypatch):
     """The command, in an empty working folder that is removed afterwards."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("COLUMNS", raising=False)
+    # readline exports it behind the back of os.environ.
+    os.unsetenv("COLUMNS")
     yield Ckpt()
     shutil.rmtree(tmp_path, ignore_errors=True)
 

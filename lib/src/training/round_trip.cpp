@@ -47,8 +47,11 @@ std::vector<RoundTrip> round_trip(const Checkpoint& checkpoint, const RoundTripO
   }
   const std::string work_dir = options.work_dir.empty() ? temporary_folder() : options.work_dir;
   std::optional<Checkpoint> on_device;
-  if (!options.device.empty())
-    on_device = copied_to_device(checkpoint, parse_device(options.device));
+  if (!options.device.empty()) {
+    // First, so that a wrong name gets the same error with and without CUDA.
+    const int device = parse_device(options.device);
+    on_device = copied_to_device(checkpoint, device);
+  }
   sweep(work_dir);
   std::vector<RoundTrip> trips;
   for (const Format* format : chosen) {
