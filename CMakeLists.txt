@@ -5,6 +5,7 @@ project(ckpt VERSION 0.1.0 DESCRIPTION "Save, inspect, convert and verify model 
 option(CKPT_BUILD_TESTS "Build the tests" OFF)
 option(CKPT_BUILD_PYTHON "Build the Python module (pip does this)" OFF)
 option(CKPT_WITH_CUDA "Save tensors from CUDA devices, if the toolkit is found" ON)
+option(CKPT_WITH_MPI "Build the module behind --mpi, if MPI is found" ON)
 option(CKPT_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -28,6 +29,7 @@ function(ckpt_enable_warnings target)
   endif()
 endfunction()
 
+include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(fmt REQUIRED)

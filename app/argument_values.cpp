@@ -43,6 +43,22 @@ std::uint64_t parse_count(std::string_view flag, std::string_view text) {
   return count;
 }
 
+std::int64_t parse_signed(std::string_view flag, std::string_view text) {
+  std::int64_t number = 0;
+  const auto result = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (result.ec != std::errc() || result.ptr != text.data() + text.size())
+    fail_usage(fmt::format("{} '{}' is not a whole number", flag, printable(text)));
+  return number;
+}
+
+Split parse_split(std::string_view text) {
+  const std::size_t equals = text.rfind('=');
+  if (equals == std::string_view::npos || equals == 0)
+    fail_usage(fmt::format("--split '{}' is not of the form GLOB=AXIS", printable(text)));
+  return {std::string(text.substr(0, equals)),
+          parse_signed("--split: the axis", text.substr(equals + 1))};
+}
+
 CastRule parse_cast(std::string_view text) {
   const std::size_t equals = text.rfind('=');
   if (equals == std::string_view::npos) return {parse_dtype(text)};

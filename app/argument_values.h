@@ -5,6 +5,7 @@
 #include <string_view>
 #include <utility>
 
+#include "ckpt/ranks.h"
 #include "ckpt/run.h"
 #include "ckpt/transform.h"
 
@@ -14,6 +15,11 @@ namespace ckpt::app {
 /// "5GB" is 5 * 10^9 bytes, and "5GiB" 5 * 2^30.
 std::uint64_t parse_size(std::string_view flag, std::string_view text);
 std::uint64_t parse_count(std::string_view flag, std::string_view text);
+
+std::int64_t parse_signed(std::string_view flag, std::string_view text);
+
+/// "GLOB=AXIS"
+Split parse_split(std::string_view text);
 
 /// "DTYPE" or "GLOB=DTYPE"
 CastRule parse_cast(std::string_view text);

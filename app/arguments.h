@@ -6,6 +6,7 @@
 
 #include "ckpt/io.h"
 #include "ckpt/items.h"
+#include "ckpt/ranks.h"
 #include "ckpt/run.h"
 #include "ckpt/transform.h"
 #include "ckpt/verify.h"
@@ -50,6 +51,12 @@ struct RunArguments {
   bool dry_run = false;
 };
 
+struct RankArguments {
+  std::optional<unsigned> count;
+  Placement placement;
+  bool mpi = false;
+};
+
 /// Everything that a command line says.
 struct Arguments {
   Command command = Command::none;
@@ -70,6 +77,7 @@ struct Arguments {
   InspectArguments inspect;
   VerifyArguments verify;
   RunArguments run;
+  RankArguments ranks;
 };
 
 /// Throws a usage error for a bad command line. Gives `Command::none` after printing help or the

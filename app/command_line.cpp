@@ -186,9 +186,34 @@ class Parser {
                  "For paddle-static: what goes into the .pdopt");
   }
 
+  void add_ranks(CLI::App& command) {
+    Options options(command, "Ranks ({rank} in a path stands for a rank's number)");
+    RankArguments& to = arguments_.ranks;
+    options.value("--ranks", "N", "Merge, or cut into, the paths of N ranks",
+                  [&to](const std::string& text) {
+                    constexpr std::uint64_t kMostRanks = 1'000'000;
+                    const std::uint64_t count = parse_count("--ranks", text);
+                    if (count == 0 || count > kMostRanks)
+                      fail_usage("--ranks must be from 1 to a million");
+                    to.count = static_cast<unsigned>(count);
+                  });
+    options.repeated(
+        "--split", "GLOB=AXIS", "These tensors are cut along that axis",
+        [&to](const std::string& text) { to.placement.split.push_back(parse_split(text)); });
+    options.list("--partial", "GLOB", to.placement.partial, "The parts of these tensors add up");
+    if (command.get_name() == "inspect") return;
+    options.flag("--mpi", to.mpi, "Work with the other ranks that mpirun started");
+    if (command.get_name() == "verify") return;
+    options.value("--global-dst-rank", "R", "Only that rank writes",
+                  [this](const std::string& text) {
+                    arguments_.save.global_dst_rank = parse_signed("--global-dst-rank", text);
+                  });
+  }
+
   void add_shared(CLI::App& command) {
     add_reading(command);
     add_transforms(command);
+    add_ranks(command);
   }
 
   static CLI::Option* path(CLI::App& command, const char* name, std::string& target,
@@ -372,6 +397,7 @@ Arguments parse_command_line(int argc, char** argv) {
   arguments.save.program = arguments.open.program;
   arguments.save.paddle_names = arguments.open.paddle_names;
   arguments.verify.options.allow_unmatched = arguments.transforms.allow_unmatched;
+  arguments.ranks.placement.allow_unmatched = arguments.transforms.allow_unmatched;
   return arguments;
 }
 

@@ -23,6 +23,12 @@ std::string printable_lines(std::string_view text) {
 
 Console::Console(bool json, bool quiet) : json_(json), quiet_(quiet) {}
 
+void Console::silence() {
+  quiet_ = true;
+  out_.silence();
+  err_.silence();
+}
+
 const Terminal& Console::out() {
   flush_notes();
   return out_;

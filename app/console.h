@@ -17,6 +17,9 @@ class Console {
  public:
   Console(bool json, bool quiet);
 
+  /// From now on it prints nothing, since another process speaks for this one.
+  void silence();
+
   bool json() const { return json_; }
   bool quiet() const { return quiet_; }
   /// For results. Asking for it clears the progress bar and prints the warnings so far.

@@ -109,9 +109,12 @@ void print_one(const Checkpoint& checkpoint, const std::string& name, Console& c
 
 }  // namespace
 
-Exit run_inspect(const Arguments& arguments, Console& console) {
-  Checkpoint checkpoint = open(arguments.input, arguments.open);
-  apply_transforms(checkpoint, arguments.transforms, arguments.like, console);
+Exit run_inspect(const Arguments& arguments, const Ranks& ranks, Console& console) {
+  const Checkpoint checkpoint = ranks
+                                    .read(arguments.input, opening(arguments.input, arguments.open),
+                                          arguments.transforms, arguments.like)
+                                    .value()
+                                    .checkpoint;
   const InspectArguments& own = arguments.inspect;
   if (own.show) {
     print_one(checkpoint, *own.show, console);

@@ -8,12 +8,13 @@
 namespace ckpt::app {
 namespace {
 
-Exit run(const Arguments& arguments, Console& console) {
+Exit run(const Arguments& arguments, Console& console, MpiJob* job) {
+  const Ranks ranks(arguments, console, job);
   switch (arguments.command) {
-    case Command::inspect: return run_inspect(arguments, console);
-    case Command::convert: return run_convert(arguments, console);
-    case Command::save: return run_save(arguments, console);
-    case Command::verify: return run_verify(arguments, console);
+    case Command::inspect: return run_inspect(arguments, ranks, console);
+    case Command::convert: return run_convert(arguments, ranks, console);
+    case Command::save: return run_save(arguments, ranks, console);
+    case Command::verify: return run_verify(arguments, ranks, console);
     case Command::formats: return run_formats(console);
     case Command::run_list:
     case Command::run_latest:
@@ -24,31 +25,54 @@ Exit run(const Arguments& arguments, Console& console) {
   return Exit::success;
 }
 
+// Runs `work`, and returns what it threw as an error of ours.
+template <class Work>
+std::optional<Error> error_of(Work&& work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    return interrupted() ? Error(ErrorKind::io, "interrupted; nothing was changed") : error;
+  } catch (const std::bad_alloc&) {
+    return Error(ErrorKind::limit, "out of memory");
+  } catch (const std::exception& error) {
+    return Error(ErrorKind::io, std::string("internal error: ") + error.what());
+  }
+  return std::nullopt;
+}
+
+void flush_standard_output() {
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+    throw Error(ErrorKind::io, std::string("cannot write: ") + std::strerror(errno),
+                "standard output");
+}
+
 Exit run_and_report(int argc, char** argv) {
   // A command line that does not parse still gets its error as JSON.
   const bool json =
       std::any_of(argv + 1, argv + argc, [](std::string_view word) { return word == "--json"; });
   std::optional<Console> console;
-  const auto report = [&](const Error& error) {
-    (console ? *console : console.emplace(json, false)).print_error(error);
-  };
-  try {
+  std::optional<MpiJob> job;
+  Exit exit = Exit::trouble;
+  const std::optional<Error> error = error_of([&] {
     const Arguments arguments = parse_command_line(argc, argv);
-    const Exit exit = run(arguments, console.emplace(arguments.json, arguments.quiet));
+    console.emplace(arguments.json, arguments.quiet);
+    if (arguments.ranks.mpi &&
+        !job.emplace(arguments.save.global_dst_rank.value_or(0), &interrupted()).leads())
+      console->silence();
+    const Exit outcome = run(arguments, *console, job ? &*job : nullptr);
     console->flush_notes();
-    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
-      throw Error(ErrorKind::io, std::string("cannot write: ") + std::strerror(errno),
-                  "standard output");
-    }
-    return exit;
-  } catch (const Error& error) {
-    report(interrupted() ? Error(ErrorKind::io, "interrupted; nothing was changed") : error);
-  } catch (const std::bad_alloc&) {
-    report(Error(ErrorKind::limit, "out of memory"));
-  } catch (const std::exception& error) {
-    report(Error(ErrorKind::io, std::string("internal error: ") + error.what()));
-  }
-  return Exit::trouble;
+    flush_standard_output();
+    exit = outcome;
+  });
+  if (error) (console ? *console : console.emplace(json, false)).print_error(*error);
+  if (!job) return exit;
+  // The report goes out first: a launcher ends every rank once one has failed.
+  static_cast<void>(std::fflush(stdout));
+  const bool cut_short = error_of([&] {
+                           if (error) job->report(*error);
+                           exit = static_cast<Exit>(job->finish(static_cast<int>(exit)));
+                         }).has_value();
+  return cut_short ? Exit::trouble : exit;
 }
 
 }  // namespace

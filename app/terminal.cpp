@@ -65,6 +65,7 @@ std::string Terminal::styled(std::string_view text, Style style) const {
 }
 
 void Terminal::write(std::string_view text) const {
+  if (silent_) return;
   // A failure stays on the stream, where `main` finds it.
   static_cast<void>(std::fwrite(text.data(), 1, text.size(), stream_));
 }

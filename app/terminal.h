@@ -16,6 +16,7 @@ class Terminal {
  public:
   explicit Terminal(std::FILE* stream);
 
+  void silence() { silent_ = true; }
   bool is_interactive() const { return interactive_; }
   /// Unset if lines may be of any length.
   std::optional<std::size_t> width() const;
@@ -30,6 +31,7 @@ class Terminal {
   std::FILE* stream_;
   bool interactive_;
   bool coloured_;
+  bool silent_ = false;
 };
 
 /// The columns that printable text takes: two for a Chinese character, none for an accent.

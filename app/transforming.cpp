@@ -2,6 +2,10 @@
 
 namespace ckpt::app {
 
+Ranks::Load opening(const std::string& path, const OpenOptions& options) {
+  return [&](const auto& for_rank) { return open(for_rank(path), options); };
+}
+
 std::vector<Decision> apply_transforms(Checkpoint& checkpoint, Transforms transforms,
                                        const std::string& like, Console& console) {
   // First, since they may explain why a transform fails.

@@ -15,22 +15,25 @@ namespace {
 
 class Verification {
  public:
-  Verification(const Arguments& arguments, Console& console)
+  Verification(const Arguments& arguments, const Ranks& ranks, Console& console)
       : arguments_(arguments),
         own_(arguments.verify),
+        ranks_(ranks),
         console_(console),
-        runtime_(console.runtime(arguments.threads)) {}
+        runtime_(ranks.runtime()) {}
 
   void run() {
     if (arguments_.input == "-" && own_.actual == "-")
       fail_usage("only one of the two checkpoints can come from standard input");
-    std::optional<Checkpoint> expected = open_checked(arguments_.input, arguments_.open.format);
-    std::optional<Checkpoint> actual =
-        own_.actual ? open_checked(*own_.actual, own_.actual_format) : std::nullopt;
+    // A rank that serves its share is done after that, and may not have the other path at all.
+    const bool actual_first = own_.actual && ranks_.is_gathered(*own_.actual);
+    std::optional<Checkpoint> actual = actual_first ? read_actual() : std::nullopt;
+    if (actual_first && !actual) return;
+    const std::optional<Checkpoint> expected =
+        read(arguments_.input, arguments_.open.format, arguments_.transforms, arguments_.like);
+    if (!expected && ranks_.is_gathered(arguments_.input)) return;
+    if (own_.actual && !actual_first) actual = read_actual();
     if (!expected || (own_.actual && !actual)) return;
-
-    apply_transforms(*expected, arguments_.transforms, arguments_.like, console_);
-    if (actual) transform_actual(*actual);
     format_ = expected->format();
     if (!own_.junit.empty()) {
       for (TensorInfo& tensor : summarize(*expected).tensors)
@@ -93,25 +96,32 @@ class Verification {
 
  private:
   // Damage is what this command looks for, so it is a finding and not trouble.
-  std::optional<Checkpoint> open_checked(const std::string& path, const std::string& format) {
+  std::optional<Checkpoint> read(const std::string& path, const std::string& format,
+                                 const Transforms& transforms, const std::string& like) {
     OpenOptions options = arguments_.open;
     options.format = format;
     try {
-      return open(path, options);
+      auto loaded = ranks_.read(path, opening(path, options), transforms, like);
+      return loaded ? std::optional(std::move(loaded->checkpoint)) : std::nullopt;
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged) throw;
-      report_.findings.push_back({error.cause().starts_with("checksum") ? "checksum" : "damaged",
-                                  error.name(), printable(error.file()) + ": " + error.cause()});
+      if (!ranks_.leads()) throw;
+      const char* kind = error.cause().starts_with("checksum")     ? "checksum"
+                         : error.cause().starts_with("unfinished") ? "unfinished"
+                                                                   : "damaged";
+      report_.findings.push_back(
+          {kind, error.name(), printable(error.file()) + ": " + error.cause()});
       return std::nullopt;
     }
   }
 
-  void transform_actual(Checkpoint& actual) {
+  std::optional<Checkpoint> read_actual() {
     Transforms transforms = own_.both ? arguments_.transforms : Transforms{};
     transforms.tensors_only = arguments_.transforms.tensors_only;
     // Each pattern has matched in the first checkpoint. If this one lacks it, that is a difference.
     transforms.allow_unmatched = true;
-    apply_transforms(actual, transforms, own_.both ? arguments_.like : "", console_);
+    return read(own_.actual.value_or(""), own_.actual_format, transforms,
+                own_.both ? arguments_.like : "");
   }
 
   void run_round_trips(const Checkpoint& checkpoint, const RoundTripOptions& options) {
@@ -137,6 +147,7 @@ class Verification {
 
   const Arguments& arguments_;
   const VerifyArguments& own_;
+  const Ranks& ranks_;
   Console& console_;
   Runtime runtime_;
   std::string format_;
@@ -147,10 +158,10 @@ class Verification {
 
 }  // namespace
 
-Exit run_verify(const Arguments& arguments, Console& console) {
-  const std::string& junit = arguments.verify.junit;
+Exit run_verify(const Arguments& arguments, const Ranks& ranks, Console& console) {
+  const std::string junit = ranks.leads() ? arguments.verify.junit : "";
   if (!junit.empty()) require_junit_target(junit);
-  Verification verification(arguments, console);
+  Verification verification(arguments, ranks, console);
   try {
     verification.run();
   } catch (const Error& error) {

@@ -51,6 +51,7 @@ void add_report(const SaveReport& report, const SaveOptions& options,
   document.count("total_bytes", report.total_bytes);
   document.count("dropped", report.dropped);
   document.flag("dry_run", options.dry_run);
+  if (options.global_dst_rank) document.flag("written", report.written);
   if (!report.pruned.empty()) document.raw("pruned", json_list(report.pruned, json_string));
   document.begin_list("files");
   for (const WrittenFile& file : report.files)
@@ -64,18 +65,33 @@ void add_report(const SaveReport& report, const SaveOptions& options,
   if (options.verify) add_findings(report.findings, document);
 }
 
-Exit write(Checkpoint checkpoint, const Arguments& arguments, Console& console) {
-  const std::vector<Decision> decisions =
-      apply_transforms(checkpoint, arguments.transforms, arguments.like, console);
+Exit stand_by(const Arguments& arguments, Console& console) {
+  if (console.json()) {
+    SaveReport nothing;
+    nothing.path = arguments.output;
+    nothing.format = arguments.save.format;
+    nothing.written = false;
+    console.print_json(
+        true, [&](JsonDocument& document) { add_report(nothing, arguments.save, {}, document); });
+  }
+  return Exit::success;
+}
+
+Exit write(const Ranks::Load& load, const Arguments& arguments, const Ranks& ranks,
+           Console& console) {
+  if (arguments.output == "-" && arguments.json)
+    fail_usage("--json and the output '-' cannot share standard output");
+  if (!ranks.takes_part()) return stand_by(arguments, console);
+  std::optional<Ranks::Loaded> loaded =
+      ranks.read(ranks.source(), load, arguments.transforms, arguments.like);
+  if (!loaded) return Exit::success;
+  const std::vector<Decision>& decisions = loaded->decisions;
   // After the transforms, which would otherwise select away what was just set.
-  for (const std::string& assignment : arguments.assignments) assign(checkpoint, assignment);
+  for (const std::string& assignment : arguments.assignments)
+    assign(loaded->checkpoint, assignment);
   const SaveReport report = [&] {
     const CleanInterruption interruption;
-    const Runtime runtime = console.runtime(arguments.threads);
-    return arguments.run.folder.empty()
-               ? save(checkpoint, arguments.output, arguments.save, runtime)
-               : Run(arguments.run.folder)
-                     .save(checkpoint, arguments.run.commit, arguments.save, runtime);
+    return ranks.write(loaded->checkpoint);
   }();
   console.warn(report.warnings);
   const bool ok = report.findings.empty();
@@ -92,25 +108,24 @@ Exit write(Checkpoint checkpoint, const Arguments& arguments, Console& console) 
   return ok ? Exit::success : Exit::check_failed;
 }
 
-void require_one_use_of_stdout(const Arguments& arguments) {
-  if (arguments.output == "-" && arguments.json)
-    fail_usage("--json and the output '-' cannot share standard output");
-}
-
 }  // namespace
 
-Exit run_convert(const Arguments& arguments, Console& console) {
-  require_one_use_of_stdout(arguments);
-  return write(open(arguments.input, arguments.open), arguments, console);
+Exit run_convert(const Arguments& arguments, const Ranks& ranks, Console& console) {
+  return write(opening(arguments.input, arguments.open), arguments, ranks, console);
 }
 
-Exit run_save(const Arguments& arguments, Console& console) {
-  require_one_use_of_stdout(arguments);
+Exit run_save(const Arguments& arguments, const Ranks& ranks, Console& console) {
   if (arguments.items.items.empty() && arguments.items.files.empty() &&
       arguments.assignments.empty()) {
     fail_usage("there is nothing to save; give items such as w=w.npy or w=random:float32:3x4");
   }
-  return write(assemble(arguments.items, arguments.open), arguments, console);
+  const Ranks::Load load = [&](const auto& for_rank) {
+    Items items = arguments.items;
+    for (std::string& item : items.items) item = for_rank(item);
+    for (std::string& file : items.files) file = for_rank(file);
+    return assemble(items, arguments.open);
+  };
+  return write(load, arguments, ranks, console);
 }
 
 }  // namespace ckpt::app

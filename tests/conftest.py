@@ -10,6 +10,13 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = os.environ.get("CKPT", str(ROOT / "build" / "ckpt"))
 MIB = 1 << 20
+LAUNCHER_VARIABLES = ["RANK", "PADDLE_TRAINER_ID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"]
+
+
+def flip_in_the_middle(path):
+    data = bytearray(Path(path).read_bytes())
+    data[len(data) // 2] ^= 1
+    Path(path).write_bytes(data)
 
 
 class Ckpt:
@@ -53,6 +60,8 @@ def ckpt(tmp_path, monkeypatch):
     """The command, in an empty working folder that is removed afterwards."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("COLUMNS", raising=False)
+    for name in LAUNCHER_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
     # readline exports it behind the back of os.environ.
     os.unsetenv("COLUMNS")
     yield Ckpt()

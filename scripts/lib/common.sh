@@ -36,11 +36,11 @@ install_packages() {
 install_build_packages() {
   install_packages g++ cmake ninja-build ccache pkg-config libcli11-dev nlohmann-json3-dev \
     libprotobuf-dev protobuf-compiler libfmt-dev libxxhash-dev libisal-dev libre2-dev libhwy-dev \
-    zlib1g-dev
+    zlib1g-dev libzstd-dev
 }
 
 install_test_packages() {
-  install_packages catch2 librapidcheck-dev python3-pytest time
+  install_packages catch2 librapidcheck-dev python3-pytest time libopenmpi-dev openmpi-bin
 }
 
 # With these, a fresh clone and each further build folder reuse the objects of the first.

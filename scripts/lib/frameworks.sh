@@ -4,7 +4,7 @@
 : "${cache:?}" "${root:?}" "${warnings_as_errors:?}"
 
 make_torch_environment() {
-  local packages=(pytest 'numpy>=2' 'safetensors>=0.8' transformers xxhash)
+  local packages=(pytest 'numpy>=2' 'safetensors>=0.8' transformers xxhash zstandard)
   if ! command -v micromamba >/dev/null; then
     python_environment torch "$(find_python 3.11)" torch "${packages[@]}"
     return

@@ -45,6 +45,9 @@ struct SaveOptions {
   std::vector<std::string> optimizer;           ///< Globs of what belongs in a `.pdopt`.
   std::string program;                          ///< A program file to write beside the tensors.
   PaddleNames paddle_names = PaddleNames::automatic;  ///< Automatic: as the format needs.
+  /// Only this rank of the job writes. The others touch nothing, and do not wait for it.
+  std::optional<std::int64_t> global_dst_rank;
+  std::optional<World> world;  ///< For `global_dst_rank`. Unset: what the launcher says.
 };
 
 /// One way in which a checkpoint is not what it should be.
@@ -69,6 +72,7 @@ struct WrittenFile {
 struct SaveReport {
   std::string path;
   std::string format;
+  bool written = true;  ///< False on a rank that is not the destination, which reports no more.
   std::uint64_t tensors = 0;
   std::uint64_t total_bytes = 0;  ///< Of tensor data.
   std::uint64_t dropped = 0;      ///< Values left out on request.

@@ -10,6 +10,14 @@ namespace ckpt {
 /// The library's version, as "MAJOR.MINOR.PATCH".
 std::string_view version();
 
+/// A process's place among those of one job.
+struct World {
+  unsigned rank = 0;
+  unsigned size = 1;
+};
+
+class Crew;
+
 /// How long work is run. No result depends on it.
 struct Runtime {
   /// Worker threads; 0 suits the machine. At most 32 are used, to keep the memory bound.
@@ -19,6 +27,8 @@ struct Runtime {
       {};
   /// Once this is true, work stops, cleans up and throws. A signal handler may set it.
   const std::atomic<bool>* cancelled = nullptr;
+  /// The processes that share the work. Only `MpiJob::sharing` sets it.
+  Crew* crew = nullptr;
 };
 
 }  // namespace ckpt

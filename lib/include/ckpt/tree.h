@@ -23,10 +23,10 @@ struct Tree {
   struct Array {
     Tensor tensor;
     bool parameter = false;
-    std::string internal_name = {};  ///< Paddle's `linear_0.w_0`.
-    std::string unreadable = {};     ///< Why it has no plain elements, as when it is sparse.
-    bool frozen = false;             ///< A parameter that needs no gradient.
-    SourcePtr record = {};           ///< Set by the library, for `read_array`.
+    std::string internal_name = {};       ///< Paddle's `linear_0.w_0`.
+    std::string unreadable = {};          ///< Why it has no plain elements, as when it is sparse.
+    bool frozen = false;                  ///< A parameter that needs no gradient.
+    std::vector<SourcePtr> records = {};  ///< Set by the library, for `read_array`.
   };
   struct List {
     std::vector<Tree> items;

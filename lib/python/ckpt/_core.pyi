@@ -16,6 +16,9 @@ class Options:
     optimizer: list[str]
     program: str
     sync_other_task: bool
+    global_dst_rank: int | None
+    def set_world(self, rank: int, size: int, /) -> None: ...
+    def is_destination(self) -> bool: ...
 
 class Report:
     path: bytes

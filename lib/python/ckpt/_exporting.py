@@ -73,8 +73,6 @@ def _from_paddle(paddle: Any, tensor: Any) -> Memory:
 
 
 def _from_oneflow(flow: Any, tensor: Any) -> Memory:
-    if tensor.is_global:
-        raise Error("a global tensor cannot be saved; call to_local() first", "unsupported")
     # OneFlow computes in the background, and this is the call that waits for it. On the CPU it
     # shares the memory, but it widens bfloat16.
     array = tensor.detach().numpy()

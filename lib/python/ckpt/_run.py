@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsFloat
 
 from ckpt import _core, _pending
 from ckpt._errors import Error, warn_of
-from ckpt._exporting import adapt
-from ckpt._saving import Path, SaveHandle, SaveOptions, core_options, finished
+from ckpt._saving import Path, SaveHandle, SaveOptions, borrowed, core_options, finished
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -69,7 +68,7 @@ class Run:
         """
         commit, chosen = self._commit(id, final, metrics), core_options(options, force=False)
         _pending.wait_for_all()
-        return finished(self._run.save(_core.Borrowed(value, adapt), commit, chosen))
+        return finished(self._run.save(borrowed(value, chosen), commit, chosen))
 
     def async_save(
         self,
@@ -85,7 +84,7 @@ class Run:
         commit, chosen = self._commit(id, final, metrics), core_options(options, force=False)
         if sync_other_task:
             _pending.wait_for_all()
-        return SaveHandle(self._run.async_save(_core.Borrowed(value, adapt), commit, chosen))
+        return SaveHandle(self._run.async_save(borrowed(value, chosen), commit, chosen))
 
     def list(self) -> builtins.list[RunEntry]:
         """Oldest commit first, without the final snapshot."""

@@ -6,7 +6,7 @@ from typing import IO, TYPE_CHECKING, Any, TypedDict
 
 from ckpt import _core, _pending
 from ckpt._errors import Error, warn_of
-from ckpt._exporting import adapt
+from ckpt._ranks import adapter, framework_world
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -27,6 +27,7 @@ class SaveOptions(TypedDict, total=False):
     metadata: Mapping[str, str]
     optimizer: Sequence[str]
     program: Path
+    global_dst_rank: int | None
 
 
 def core_options(given: SaveOptions, force: bool) -> _core.Options:
@@ -36,7 +37,14 @@ def core_options(given: SaveOptions, force: bool) -> _core.Options:
         if name not in SaveOptions.__annotations__:
             raise TypeError(f"{name!r} is not an option of saving")
         setattr(options, name, os.fspath(value) if isinstance(value, os.PathLike) else value)
+    if options.global_dst_rank is not None and (world := framework_world()) is not None:
+        options.set_world(*world)
     return options
+
+
+def borrowed(value: Any, options: _core.Options) -> _core.Borrowed:
+    gathers = options.global_dst_rank is not None
+    return _core.Borrowed(value, adapter(gathers, options.is_destination()))
 
 
 def finished(report: _core.Report) -> str:
@@ -71,10 +79,12 @@ def save(value: Any, target: Path | IO[bytes], **options: Unpack[SaveOptions]) -
 
     The path's suffix chooses the format; a file object needs `format=`. Pending
     background saves are finished first, so that none of them can land on top of this one.
+
+    With `global_dst_rank`, every rank calls it. Global tensors are gathered, and that rank writes.
     """
     chosen = core_options(options, force=True)
     _pending.wait_for_all()
-    finished(_core.save(_core.Borrowed(value, adapt), _target(target), chosen))
+    finished(_core.save(borrowed(value, chosen), _target(target), chosen))
 
 
 def async_save(
@@ -90,7 +100,7 @@ def async_save(
     """
     chosen = core_options(options, force=True)
     chosen.sync_other_task = sync_other_task
-    return SaveHandle(_core.async_save(_core.Borrowed(value, adapt), _target(target), chosen))
+    return SaveHandle(_core.async_save(borrowed(value, chosen), _target(target), chosen))
 
 
 def clear_async_save_task_queue() -> None:

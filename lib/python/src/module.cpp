@@ -6,6 +6,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "ckpt/ranks.h"
 #include "ckpt/run.h"
 #include "gil.h"
 #include "streams.h"
@@ -67,7 +68,13 @@ void bind_saving(nb::module_& module) {
       .def_rw("metadata", &AsyncOptions::metadata)
       .def_rw("optimizer", &AsyncOptions::optimizer)
       .def_rw("program", &AsyncOptions::program)
-      .def_rw("sync_other_task", &AsyncOptions::sync_other_task);
+      .def_rw("sync_other_task", &AsyncOptions::sync_other_task)
+      .def_rw("global_dst_rank", &AsyncOptions::global_dst_rank)
+      .def("set_world",
+           [](AsyncOptions& options, unsigned rank, unsigned size) {
+             options.world = World{rank, size};
+           })
+      .def("is_destination", [](const AsyncOptions& options) { return is_destination(options); });
   nb::class_<SaveReport>(module, "Report")
       .def_prop_ro("path", [](const SaveReport& report) { return path_to(report.path); })
       .def_prop_ro("warnings",

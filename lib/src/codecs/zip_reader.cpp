@@ -107,16 +107,15 @@ SourcePtr data_of(const SourcePtr& file, const Entry& entry,
 }  // namespace
 
 void ZipMember::check() const {
-  if (checksum && !ChecksummedSource::find_damaged({checksum.get()}, {}).empty()) {
-    fail_damaged("{}", checksum->mismatch_message());
-  }
+  if (checksum) checksum->check();
 }
 
 bool ZipArchive::starts_like_zip(std::string_view head) {
   return head.starts_with(zip::kLocalHeader) || head.starts_with(zip::kEnd);
 }
 
-ZipArchive::ZipArchive(const SourcePtr& file) {
+ZipArchive::ZipArchive(const SourcePtr& file, const std::string& path) {
+  const auto shared_path = path.empty() ? nullptr : std::make_shared<const std::string>(path);
   const Directory directory = find_directory(*file);
   const auto spool = std::make_shared<InflationSpool>();
   Cursor cursor(slice(file, directory.offset, directory.size));
@@ -130,7 +129,7 @@ ZipArchive::ZipArchive(const SourcePtr& file) {
     if (stored_bytes > file->size()) fail_damaged("zip members overlap");
     if (entry.crc != 0) {
       member.data = member.checksum =
-          std::make_shared<ChecksummedSource>(member.data, entry.crc, entry.name);
+          std::make_shared<ChecksummedSource>(member.data, entry.crc, entry.name, shared_path);
     }
     members_.push_back(std::move(member));
   }

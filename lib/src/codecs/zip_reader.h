@@ -25,7 +25,8 @@ struct ZipMember {
 /// The index of a zip file. Opening it reads the directory and each member's header.
 class ZipArchive {
  public:
-  explicit ZipArchive(const SourcePtr& file);
+  /// `path` is for messages about its CRCs, which may be checked long afterwards.
+  explicit ZipArchive(const SourcePtr& file, const std::string& path = {});
 
   static bool starts_like_zip(std::string_view head);
 

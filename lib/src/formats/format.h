@@ -70,6 +70,8 @@ struct Format {
   /// The usual name of a whole model's file, for a format that can be sharded.
   std::string_view model_file = {};
 
+  /// Whether a file of that name is a part of this format, whatever it holds. Optional.
+  bool (*owns_name)(const std::string& name) = nullptr;
   Evidence (*probe)(Input& input) = nullptr;
   Contents (*read)(Input& input) = nullptr;
   /// A changed copy, if the format needs the checkpoint itself to change. Optional.

@@ -57,8 +57,13 @@ const FolderView& Input::folder() const {
   return *folder_;
 }
 
+const std::vector<std::string>& Input::entries() {
+  return entries_ ? *entries_ : entries_.emplace(folder().names());
+}
+
 const ZipArchive* Input::zip() {
-  if (!zip_ && ZipArchive::starts_like_zip(head_)) zip_.emplace(file_);
+  if (!zip_ && ZipArchive::starts_like_zip(head_))
+    zip_.emplace(file_, path_ == kStandardStream ? "" : path_);
   return zip_ ? &*zip_ : nullptr;
 }
 

@@ -28,6 +28,8 @@ class Input {
   /// These throw if the input is of the other kind.
   const SourcePtr& file() const;
   const FolderView& folder() const;
+  /// The sorted names in a folder.
+  const std::vector<std::string>& entries();
   /// The folder around it.
   const FolderView& neighbours() const { return neighbours_; }
 
@@ -51,6 +53,7 @@ class Input {
   FolderView neighbours_;
   SourcePtr file_;
   std::optional<FolderView> folder_;
+  std::optional<std::vector<std::string>> entries_;
   std::string head_;
   std::optional<ZipArchive> zip_;
   std::optional<Contents> pickle_;

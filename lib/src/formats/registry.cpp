@@ -1,5 +1,6 @@
 #include "formats/registry.h"
 
+#include "formats/dcp/formats.h"
 #include "formats/impostors.h"
 #include "formats/numpy/formats.h"
 #include "formats/oneflow/formats.h"
@@ -23,6 +24,11 @@ struct Claim {
 };
 
 Claim best_claim(Input& input) {
+  // These go by a file's name, and its bytes would only mislead the others.
+  for (const Format& format : all_formats()) {
+    if (format.owns_name != nullptr && input.is_file() && format.owns_name(input.name()))
+      return {&format, Evidence::content};
+  }
   Claim best;
   for (const Format& format : all_formats()) {
     const Evidence evidence = format.probe(input);
@@ -58,7 +64,7 @@ const std::vector<Format>& all_formats() {
       oneflow_graph_format(), paddle_format(),           paddle_static_format(),
       paddle_binary_format(), pickle_format(),           torch_format(),
       pytext_format(),        safetensors_format(),      npz_format(),
-      npy_format(),
+      npy_format(),           torch_dcp_format(),        paddle_dcp_format(),
   };
   return *list;
 }

@@ -1,6 +1,7 @@
 #include "io/path.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "model/text.h"
 
@@ -32,6 +33,10 @@ std::string base_name(std::string_view path) {
 std::string without_suffix(std::string_view path, std::string_view suffix) {
   if (path.ends_with(suffix)) path.remove_suffix(suffix.size());
   return std::string(path);
+}
+
+std::string absolute_path(const std::string& path) {
+  return path.empty() || path == kStandardStream ? path : std::filesystem::absolute(path).string();
 }
 
 bool stays_inside(std::string_view relative_path) {

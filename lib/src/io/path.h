@@ -15,6 +15,9 @@ std::string base_name(std::string_view path);
 /// `path` without `suffix`, if it ends with it.
 std::string without_suffix(std::string_view path, std::string_view suffix);
 
+/// An empty path and "-" stay as they are.
+std::string absolute_path(const std::string& path);
+
 /// Whether a path taken from a file stays inside the folder that it is joined to.
 bool stays_inside(std::string_view relative_path);
 /// Why `name` cannot be one entry of a folder; empty if it can.

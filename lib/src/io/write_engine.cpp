@@ -10,6 +10,7 @@
 #include <condition_variable>
 
 #include "io/block_checksums.h"
+#include "io/crew.h"
 #include "io/descriptor.h"
 #include "io/file_system.h"
 #include "io/folders.h"
@@ -185,17 +186,17 @@ class FileSetWriter {
         block_size_(block_size_for(worker_count(runtime))),
         buffers_(block_size_ * worker_count(runtime)) {}
 
-  void write(std::span<const PlannedFile> files) {
+  void write(std::span<const PlannedFile* const> files) {
     std::vector<std::uint64_t> ends;
     std::uint64_t blocks = 0;
-    for (const PlannedFile& file : files) {
-      ends.push_back(blocks += BlockFiller::block_count(file.content, block_size_));
+    for (const PlannedFile* file : files) {
+      ends.push_back(blocks += BlockFiller::block_count(file->content, block_size_));
     }
     parallel_for(runtime_, blocks, [&](std::size_t task, unsigned worker) {
       const auto at =
           static_cast<std::size_t>(std::upper_bound(ends.begin(), ends.end(), task) - ends.begin());
       const std::uint64_t first = at == 0 ? 0 : ends[at - 1];
-      const auto file = claim(files[at], ends[at] - first);
+      const auto file = claim(*files[at], ends[at] - first);
       progress_.advance(
           file->write_block(task - first, buffers_.data() + worker * block_size_, flush_singly_));
     });
@@ -230,11 +231,12 @@ bool can_flush_as_a_whole(const Descriptor& folder) {
          type == F2FS_SUPER_MAGIC || type == TMPFS_MAGIC || type == OVERLAYFS_SUPER_MAGIC;
 }
 
-}  // namespace
+using FileList = std::vector<const PlannedFile*>;
 
-void write_files(const OutputPlan& plan, const WriteTarget& target, const Runtime& runtime) {
+void write_here(const FileList& plan, const WriteTarget& target, const Runtime& runtime) {
+  if (plan.empty()) return;
   std::uint64_t total = 0;
-  for (const PlannedFile& file : plan) total += file.content.size();
+  for (const PlannedFile* file : plan) total += file->content.size();
   Runtime writers = runtime;
   if (runtime.threads == 0 && target.flush && total >= kSmallestDirectFile * plan.size()) {
     writers.threads = std::max(worker_count(runtime), kFewestDirectWorkers);
@@ -255,6 +257,32 @@ void write_files(const OutputPlan& plan, const WriteTarget& target, const Runtim
     fail_system("flush", target.shown, errno);
   }
   if (target.flush) folder.flush();
+}
+
+void write_in_crew(FileList files, const WriteTarget& target, const Runtime& runtime) {
+  const PlannedFile* last = files.back();
+  files.pop_back();
+  share_out(
+      runtime, "write", files, [](const PlannedFile* file) { return file->content.size(); },
+      [&](const FileList& own) {
+        if (path_type(target.folder) != PathType::folder)
+          fail_usage(
+              "this rank cannot see the output's folder; the ranks need a shared file system");
+        write_here(own, target, runtime);
+        return std::vector<char>(own.size());
+      });
+  if (leads(runtime)) write_here({last}, target, runtime);
+  from_leader(runtime, "the last file is written");
+}
+
+}  // namespace
+
+void write_files(const OutputPlan& plan, const WriteTarget& target, const Runtime& runtime) {
+  FileList files;
+  files.reserve(plan.size());
+  for (const PlannedFile& file : plan) files.push_back(&file);
+  runtime.crew != nullptr ? write_in_crew(files, target, runtime)
+                          : write_here(files, target, runtime);
 }
 
 void write_stream(const Content& content, const StreamSink& sink, const Runtime& runtime,

@@ -18,6 +18,7 @@ struct WriteTarget {
   bool flush = true;   ///< The files and the folders that hold them are durable on return.
 };
 
+/// A crew divides the files among its ranks.
 void write_files(const OutputPlan& plan, const WriteTarget& target, const Runtime& runtime);
 
 /// Given the blocks in order, one call at a time.

@@ -42,7 +42,9 @@ struct Contents {
   /// Further files that go with the program, by the name or suffix that the format gives them.
   std::vector<std::pair<std::string, SourcePtr>> companions;
   /// Every record of the files that has a CRC, used by a tensor or not.
-  std::vector<std::shared_ptr<const ChecksummedSource>> checksums;
+  Checksums checksums;
+  /// Set if other processes hold parts of it. Throws unless they are all there, with whole data.
+  std::function<void()> check_remote_parts;
   /// Folders among its inputs that lack their marker, unless the user accepted that.
   std::vector<std::string> unfinished;
 
@@ -57,6 +59,8 @@ struct Contents {
     warnings.push_back({std::move(kind), std::move(name), std::move(message)});
   }
 
+  /// Adds the warnings and foreign classes of a part that are not here yet.
+  void take_remarks(const Contents& part);
   /// Copies in the graph of a part, and what is known about it. Returns the part's root.
   Value absorb(const Contents& part);
 };

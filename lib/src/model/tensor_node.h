@@ -23,6 +23,12 @@ enum class Layout : std::uint8_t {
 };
 
 class ChecksummedSource;
+using Checksums = std::vector<std::shared_ptr<const ChecksummedSource>>;
+
+/// None for null.
+inline Checksums checksums_of(const std::shared_ptr<const ChecksummedSource>& record) {
+  return record ? Checksums{record} : Checksums{};
+}
 
 /// A tensor with the annotations that formats keep beside it.
 struct TensorNode {
@@ -39,8 +45,8 @@ struct TensorNode {
   std::string structured_name = {};  ///< Paddle's `fc.weight`, if it is not keyed by that.
   Value details = kAbsent;
   Value subclass = kAbsent;
-  Value attributes = kAbsent;                              ///< Python attributes of a torch tensor.
-  std::shared_ptr<const ChecksummedSource> checksum = {};  ///< The record that holds its data.
+  Value attributes = kAbsent;  ///< Python attributes of a torch tensor.
+  Checksums checksums = {};    ///< The records that hold its data.
 };
 
 }  // namespace ckpt

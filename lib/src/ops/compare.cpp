@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "io/crew.h"
 #include "kernels/difference.h"
 #include "model/bytes.h"
 #include "model/error.h"
@@ -75,9 +76,11 @@ struct Pair {
 struct Outcome {
   Difference difference;
   std::string damage;
+
+  static auto fields(auto& self) { return std::tie(self.difference, self.damage); }
 };
 
-std::vector<Outcome> compare_data(const std::vector<Pair>& pairs,
+std::vector<Outcome> compare_here(const std::vector<Pair>& pairs,
                                   std::optional<Tolerance> tolerance, const Runtime& runtime) {
   Chunks chunks(runtime, 2);
   std::vector<std::pair<DenseTensor, DenseTensor>> sides;
@@ -116,6 +119,13 @@ std::vector<Outcome> compare_data(const std::vector<Pair>& pairs,
                            if (total.damage.empty()) total.damage = outcome.damage;
                          });
   return outcomes;
+}
+
+std::vector<Outcome> compare_data(const std::vector<Pair>& pairs,
+                                  std::optional<Tolerance> tolerance, const Runtime& runtime) {
+  return share_out(
+      runtime, "compare", pairs, [](const Pair& pair) { return byte_size(pair.actual); },
+      [&](const std::vector<Pair>& own) { return compare_here(own, tolerance, runtime); });
 }
 
 Finding value_finding(const Pair& pair, const Difference& difference) {

@@ -12,7 +12,6 @@
 #include "io/journal.h"
 #include "io/path.h"
 #include "io/workers.h"
-#include "io/write_engine.h"
 #include "model/error.h"
 #include "model/text.h"
 
@@ -59,7 +58,7 @@ void copy_mode(const std::string& from, const std::string& to) {
 }  // namespace
 
 Destination::Destination(const std::string& path, const Format& format, const SaveOptions& options,
-                         bool sharded)
+                         bool sharded, bool clear_up)
     : format_(format),
       options_(options),
       sharded_(sharded),
@@ -68,7 +67,7 @@ Destination::Destination(const std::string& path, const Format& format, const Sa
       name_(base_name(path_)) {
   if (name_.starts_with(kHiddenPrefix))
     fail_usage("names that start with {} are ckpt's own", kHiddenPrefix);
-  if (!options.dry_run) {
+  if (clear_up) {
     sweep(parent_of(path_));
     if (is_folder_) sweep(path_);
   }
@@ -89,10 +88,6 @@ Destination::Destination(const std::string& path, const Format& format, const Sa
 
 std::string Destination::shown(const PlannedFile& file) const {
   return join_path(is_folder_ ? path_ : parent_of(path_), file.path);
-}
-
-std::string Destination::staged_path(const std::string& staged, const PlannedFile& file) const {
-  return join_path(is_folder_ ? staged : parent_of(staged), file.path);
 }
 
 void Destination::refuse_file(const std::string& name) const {
@@ -145,8 +140,10 @@ Change Destination::change_inside(const OutputPlan& plan) const {
   return change;
 }
 
-void Destination::admit(const OutputPlan& plan) const {
+void Destination::admit(const OutputPlan& plan) {
   change_inside(plan);
+  swaps_folder_ = can_swap_folder(plan);
+  home_ = is_folder_ && !swaps_folder_ ? path_ : parent_of(path_);
 }
 
 bool Destination::can_swap_folder(const OutputPlan& plan) const {
@@ -159,28 +156,27 @@ bool Destination::can_swap_folder(const OutputPlan& plan) const {
          can_be_renamed(path_);
 }
 
-void Destination::write(const OutputPlan& plan, const Runtime& runtime,
-                        const std::function<bool(const std::string&)>& accept) const {
-  const bool swap = can_swap_folder(plan);
-  const std::string home = is_folder_ && !swap ? path_ : parent_of(path_);
-  Transaction transaction(home, options_.sync);
-  const std::string staged_target =
-      is_folder_ && !swap ? transaction.staged() : join_path(transaction.staged(), name_);
-  if (swap && file_system().make_folder(staged_target) != 0) fail_system("create it", path_, errno);
-  write_files(
-      plan,
-      {is_folder_ ? staged_target : transaction.staged(), is_folder_ ? path_ : home, options_.sync},
-      runtime);
-  if (!accept(staged_target)) return;
-  throw_if_cancelled(runtime);
-  // Writing can take minutes, so look again at what is about to be replaced.
-  if (!swap) return transaction.commit(change_inside(plan));
+std::string Destination::staged_path(const std::string& staging) const {
+  return is_folder_ && !swaps_folder_ ? staging : join_path(staging, name_);
+}
+
+void Destination::make_room(const std::string& staging) const {
+  if (swaps_folder_ && file_system().make_folder(staged_path(staging)) != 0)
+    fail_system("create it", path_, errno);
+}
+
+WriteTarget Destination::write_target(const std::string& staging) const {
+  return {is_folder_ ? staged_path(staging) : staging, is_folder_ ? path_ : home_, options_.sync};
+}
+
+Change Destination::change(const OutputPlan& plan, const std::string& staging) const {
+  if (!swaps_folder_) return change_inside(plan);
   if (const Survey found = survey(); !found.foreign.empty()) {
     fail(ErrorKind::io, "{} appeared in the folder during the save; nothing was replaced",
          quote_some(found.foreign));
   }
-  copy_mode(path_, staged_target);
-  transaction.commit({{name_}, {}, options_.force});
+  copy_mode(path_, staged_path(staging));
+  return {{name_}, {}, options_.force};
 }
 
 }  // namespace ckpt

@@ -7,6 +7,7 @@
 
 #include "formats/format.h"
 #include "io/transaction.h"
+#include "io/write_engine.h"
 
 namespace ckpt {
 
@@ -14,8 +15,9 @@ namespace ckpt {
 /// `force`. Whatever can be refused before planning is refused by the constructor.
 class Destination {
  public:
+  /// With `clear_up`, what killed saves left there is first completed or removed.
   Destination(const std::string& path, const Format& format, const SaveOptions& options,
-              bool sharded);
+              bool sharded, bool clear_up);
 
   /// The name of the file or prefix, for a format that writes one.
   const std::string& name() const { return name_; }
@@ -23,15 +25,19 @@ class Destination {
   /// What to call a planned file.
   std::string shown(const PlannedFile& file) const;
 
-  /// Where it is while the output is at `staged`.
-  std::string staged_path(const std::string& staged, const PlannedFile& file) const;
+  /// Throws if the plan would take the place of something that it may not. Otherwise settles how it
+  /// is committed, which the functions below depend on.
+  void admit(const OutputPlan& plan);
+  /// The folder whose entries the commit changes.
+  const std::string& home() const { return home_; }
 
-  /// Throws if the plan would take the place of something that it may not.
-  void admit(const OutputPlan& plan) const;
-
-  /// `accept` gets the path of the finished output before it takes its name, and may turn it down.
-  void write(const OutputPlan& plan, const Runtime& runtime,
-             const std::function<bool(const std::string& staged)>& accept) const;
+  // `staging` is the `staged()` of a transaction in that folder.
+  void make_room(const std::string& staging) const;
+  WriteTarget write_target(const std::string& staging) const;
+  /// Where the output can be read before it has its name.
+  std::string staged_path(const std::string& staging) const;
+  /// Writing can take minutes, so this looks again at what is about to be replaced.
+  Change change(const OutputPlan& plan, const std::string& staging) const;
 
  private:
   struct Survey {
@@ -51,6 +57,8 @@ class Destination {
   std::string path_;  // With links followed.
   std::string name_;
   std::optional<FolderView> neighbours_;
+  bool swaps_folder_ = false;
+  std::string home_;
 };
 
 }  // namespace ckpt

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "io/crew.h"
 #include "model/error.h"
 #include "model/names.h"
 #include "sources/checksummed.h"
@@ -13,8 +14,8 @@ std::vector<const ChecksummedSource*> records_of(const Contents& contents, Recor
   std::set<const ChecksummedSource*> in_use;
   if (which == Records::in_use) {
     contents.graph.for_each_reachable(contents.root, [&](Value value) {
-      if (contents.graph.is(value, Kind::tensor))
-        in_use.insert(contents.graph.tensor(value).checksum.get());
+      if (!contents.graph.is(value, Kind::tensor)) return;
+      for (const auto& record : contents.graph.tensor(value).checksums) in_use.insert(record.get());
     });
   }
   std::vector<const ChecksummedSource*> records;
@@ -24,35 +25,84 @@ std::vector<const ChecksummedSource*> records_of(const Contents& contents, Recor
   return records;
 }
 
+struct Verdict {
+  bool matches = true;
+  std::string unreadable;
+
+  static auto fields(auto& self) { return std::tie(self.matches, self.unreadable); }
+};
+
+using RecordList = std::vector<const ChecksummedSource*>;
+
+std::vector<Verdict> judge(const RecordList& records, const Runtime& runtime) {
+  std::vector<Verdict> verdicts(records.size());
+  std::set<const ChecksummedSource*> damaged;
+  const std::string unreadable = damage_in([&] {
+    for (const auto* record : ChecksummedSource::find_damaged(records, runtime))
+      damaged.insert(record);
+  });
+  for (std::size_t i = 0; i < records.size(); ++i)
+    verdicts[i].matches = !damaged.contains(records[i]);
+  if (!unreadable.empty()) verdicts.at(0).unreadable = unreadable;
+  return verdicts;
+}
+
+// A record goes to a rank that has been reading it, since that one has least of it left.
+std::vector<Verdict> judge_in_crew(const RecordList& records, const Runtime& runtime) {
+  Crew& crew = *runtime.crew;
+  std::vector<std::uint64_t> sizes;
+  std::vector<std::size_t> begun;
+  for (const ChecksummedSource* record : records) {
+    if (record->is_begun()) begun.push_back(sizes.size());
+    sizes.push_back(record->size());
+  }
+  std::vector<unsigned> owners = balanced_owners(sizes, crew.world().size);
+  const std::vector<std::string> claims = crew.exchange(step_over("claim", sizes), pack(begun));
+  for (unsigned rank = 0; rank < claims.size(); ++rank) {
+    for (const std::size_t index : unpack<decltype(begun)>(claims[rank])) owners.at(index) = rank;
+  }
+  return share_among(crew, "check CRCs", records, owners,
+                     [&](const RecordList& own) { return judge(own, runtime); });
+}
+
+std::vector<Finding> name_damaged(const Contents& contents, const RecordList& damaged) {
+  std::vector<Finding> findings;
+  const std::set<const ChecksummedSource*> all(damaged.begin(), damaged.end());
+  std::set<const ChecksummedSource*> nameless = all;
+  const NameVisitor look = [&](const std::string& name, Value value) {
+    if (!contents.graph.is(value, Kind::tensor)) return;
+    for (const auto& record : contents.graph.tensor(value).checksums) {
+      if (!all.contains(record.get())) continue;
+      findings.push_back({"checksum", name, record->mismatch_message(contents.path)});
+      nameless.erase(record.get());
+    }
+  };
+  walk(contents.graph, contents.root, {.leaf = look, .details = true});
+  for (const ChecksummedSource* record : damaged) {
+    if (nameless.contains(record))
+      findings.push_back({"checksum", "", record->mismatch_message(contents.path)});
+  }
+  return findings;
+}
+
 }  // namespace
 
 std::vector<Finding> check_checksums(const Contents& contents, Records which,
                                      const Runtime& runtime) {
-  if (contents.checksums.empty()) return {};
-  std::vector<const ChecksummedSource*> damaged;
-  const std::string unreadable = damage_in(
-      [&] { damaged = ChecksummedSource::find_damaged(records_of(contents, which), runtime); });
-  if (!unreadable.empty()) return {{"damaged", "", unreadable}};
-  if (damaged.empty()) return {};
-
-  std::vector<Finding> findings;
-  std::set<const ChecksummedSource*> nameless(damaged.begin(), damaged.end());
-  const std::set<const ChecksummedSource*> all = nameless;
-  walk(contents.graph, contents.root,
-       {.leaf =
-            [&](const std::string& name, Value value) {
-              const auto* record = contents.graph.is(value, Kind::tensor)
-                                       ? contents.graph.tensor(value).checksum.get()
-                                       : nullptr;
-              if (!all.contains(record)) return;
-              findings.push_back({"checksum", name, record->mismatch_message()});
-              nameless.erase(record);
-            },
-        .details = true});
-  for (const ChecksummedSource* record : damaged) {
-    if (nameless.contains(record)) findings.push_back({"checksum", "", record->mismatch_message()});
+  if (contents.check_remote_parts) {
+    const std::string damage = damage_in(contents.check_remote_parts);
+    if (!damage.empty()) return {{"checksum", "", damage}};
   }
-  return findings;
+  if (contents.checksums.empty()) return {};
+  const RecordList records = records_of(contents, which);
+  const std::vector<Verdict> verdicts =
+      runtime.crew != nullptr ? judge_in_crew(records, runtime) : judge(records, runtime);
+  RecordList damaged;
+  for (std::size_t i = 0; i < records.size(); ++i) {
+    if (!verdicts[i].unreadable.empty()) return {{"damaged", "", verdicts[i].unreadable}};
+    if (!verdicts[i].matches) damaged.push_back(records[i]);
+  }
+  return damaged.empty() ? std::vector<Finding>{} : name_damaged(contents, damaged);
 }
 
 void require_checksums(const Contents& contents, const Runtime& runtime) {
@@ -82,7 +132,8 @@ bool is_checksummed(const Contents& contents) {
   contents.graph.for_each_reachable(contents.root, [&](Value value) {
     if (!contents.graph.is(value, Kind::tensor)) return;
     const TensorNode& tensor = contents.graph.tensor(value);
-    covered = covered && (tensor.checksum || !tensor.view.storage || byte_size(tensor.view) == 0);
+    covered = covered &&
+              (!tensor.checksums.empty() || !tensor.view.storage || byte_size(tensor.view) == 0);
   });
   return covered;
 }

@@ -1,175 +1,119 @@
 #include "ops/save.h"
 
 #include <algorithm>
+#include <deque>
+#include <map>
 #include <ostream>
 
-#include "formats/holding.h"
-#include "formats/losses.h"
-#include "formats/program.h"
+#include "ckpt/ranks.h"
 #include "formats/registry.h"
-#include "formats/shards/shards.h"
-#include "io/input_file.h"
+#include "io/crew.h"
 #include "io/path.h"
+#include "io/workers.h"
 #include "io/write_engine.h"
 #include "model/error.h"
-#include "model/text.h"
 #include "ops/compare.h"
 #include "ops/destination.h"
 #include "ops/findings.h"
 #include "ops/integrity.h"
 #include "ops/manifest.h"
-#include "ops/steps.h"
+#include "ops/save_plan.h"
 
 namespace ckpt {
 namespace {
 
-const Format& format_for(const std::string& path, const SaveOptions& options) {
-  if (!options.format.empty()) return format_named(options.format);
-  if (options.max_shard_size > 0) return format_named("safetensors");
-  const std::string lower = lowercase(path);
-  for (const Format& format : all_formats()) {
-    for (const std::string_view suffix : format.suffixes) {
-      if (lower.ends_with(suffix)) return format;
-    }
-  }
-  fail_usage("{} does not say which format to write; use --to FORMAT (see 'ckpt formats'){}",
-             path == kStandardStream ? "a stream" : "the name",
-             path == kStandardStream ? "" : ", a known suffix, or a final / for a OneFlow folder");
-}
-
-void require_fitting_options(const Format& format, const SaveOptions& options) {
-  if (format.write == nullptr) fail_usage("{} can be read but not written", format.name);
-  if (const auto protocol = options.protocol) {
-    if (format.protocols.empty())
-      fail_usage("--protocol is for pickled formats, and {} is not one", format.name);
-    if (std::find(format.protocols.begin(), format.protocols.end(), *protocol) ==
-        format.protocols.end()) {
-      fail_usage("--protocol {} cannot be written: {} takes {}", *protocol, format.name,
-                 format.protocols.size() == 1 ? "only 2" : "2, 3 or 4");
-    }
-  }
-  if (!options.metadata.empty() && format.name != "safetensors")
-    fail_usage("--metadata is for safetensors; {} has no place for it", format.name);
-  if (!options.optimizer.empty() && format.name != "paddle-static")
-    fail_usage("--optimizer is for paddle-static, not {}", format.name);
-}
-
+/// One output on its way. In a crew, only the leader stages and commits.
 class Save {
  public:
-  Save(const Contents& source, const std::string& path, const SaveOptions& options,
-       const Runtime& runtime)
-      : contents_(&source),
-        path_(path),
+  Save(const Contents& source, std::string path, const SaveOptions& options, const Runtime& runtime)
+      : source_(source),
+        path_(std::move(path)),
         options_(options),
         runtime_(runtime),
-        format_(format_for(path, options)),
-        sharded_(options.max_shard_size > 0 ||
-                 (format_.name == "safetensors" && path.ends_with('/'))) {
-    require_fitting_options(format_, options);
-    if (sharded_) format_ = as_sharded(format_);
-    report_.path = path;
-    report_.format = format_.name;
+        plan_(with_places([&] { return SavePlan(source, path_, options); })) {
+    report().written = is_destination(options);
   }
 
-  SaveReport to_stream(const Stream& stream) && {
-    if (sharded_ || format_.footprint != Footprint::file)
+  SaveReport& report() { return plan_.report(); }
+  const Destination& destination() const { return destination_.value(); }
+
+  // Damage is always the source's; anything else without a place concerns the target.
+  template <class Work>
+  std::invoke_result_t<Work> with_places(Work&& work) const {
+    try {
+      return work();
+    } catch (const Error& error) {
+      const bool about_source =
+          error.kind() == ErrorKind::damaged || error.kind() == ErrorKind::limit;
+      rethrow_at(error, about_source ? source_.path : path_ == kStandardStream ? "" : path_, {});
+    }
+  }
+
+  void to_stream(const Stream& stream) {
+    if (plan_.is_sharded() || plan_.format().footprint != Footprint::file)
       fail_usage("{} is several files, so it cannot go to a pipe",
-                 sharded_ ? "a set of shards" : format_.name);
+                 plan_.is_sharded() ? "a set of shards" : plan_.format().name);
     if (options_.verify) fail_usage("--verify reads the output back, which a pipe does not allow");
-    const OutputPlan files = plan({path_, options_, runtime_, report_.warnings});
-    report_.files.push_back({path_, files.at(0).content.size()});
-    if (options_.dry_run) return std::move(report_);
+    if (runtime_.crew != nullptr) fail_usage("ranks cannot share the writing of a pipe");
+    plan_.make(path_, nullptr, runtime_);
+    const Content& content = plan_.files().at(0).content;
+    report().files.push_back({path_, content.size()});
+    if (options_.dry_run) return;
     open_manifest();
-    write_stream(files[0].content, stream.write, runtime_, [&] { finish_reading(); });
+    write_stream(content, stream.write, runtime_, [&] { finish_reading(); });
     if (stream.flush) stream.flush();
-    if (manifest_) manifest_->commit();
-    return std::move(report_);
+    commit_manifest();
   }
 
-  SaveReport to_disk(const std::function<void(const StagedOutput&)>& before_commit) && {
-    const Destination destination(path_, format_, options_, sharded_);
-    const OutputPlan files =
-        plan({destination.name(), options_, runtime_, report_.warnings, destination.neighbours()});
-    destination.admit(files);
-    report_.files.reserve(files.size());
-    for (const PlannedFile& file : files)
-      report_.files.push_back({destination.shown(file), file.content.size()});
-    if (options_.dry_run) return std::move(report_);
-    open_manifest();
-    destination.write(files, runtime_, [&](const std::string& staged) {
-      finish_reading();
-      if (options_.verify) read_back(staged);
-      if (!report_.findings.empty()) return false;
-      if (before_commit) {
-        const PlannedFile& largest = *std::max_element(
-            files.begin(), files.end(),
-            [](const auto& a, const auto& b) { return a.content.size() < b.content.size(); });
-        before_commit({*contents_, destination.staged_path(staged, largest),
-                       destination.shown(largest), report_.files});
-      }
-      return true;
-    });
-    if (manifest_ && report_.findings.empty()) manifest_->commit();
-    return std::move(report_);
+  /// Whatever can be refused before writing is refused here.
+  void prepare() {
+    if (path_.empty()) fail_usage("the output path is empty");
+    const auto survey = [&](bool clear_up) {
+      destination_.emplace(path_, plan_.format(), options_, plan_.is_sharded(), clear_up);
+    };
+    if (leads(runtime_)) survey(!options_.dry_run);
+    from_leader(runtime_, "the target is cleared up");
+    if (!leads(runtime_)) survey(false);
+    plan_.make(destination().name(), destination().neighbours(), runtime_);
+    destination_.value().admit(plan_.files());
+    report().files.reserve(plan_.files().size());
+    for (const PlannedFile& file : plan_.files())
+      report().files.push_back({destination().shown(file), file.content.size()});
+    if (!options_.dry_run) open_manifest();
+  }
+
+  /// `transaction` is null on a rank that does not lead. False if the output read back unequal.
+  bool write(const Transaction* transaction) {
+    std::string staging;
+    if (transaction != nullptr) {
+      staging = transaction->staged();
+      destination().make_room(staging);
+    }
+    staging_ = from_leader(runtime_, "the staging folder is made",
+                           runtime_.crew != nullptr ? absolute_path(staging) : staging);
+    write_files(plan_.files(), destination().write_target(staging_), runtime_);
+    finish_reading();
+    if (options_.verify) read_back();
+    return report().findings.empty();
+  }
+
+  StagedOutput staged() {
+    const PlannedFile& largest = *std::max_element(
+        plan_.files().begin(), plan_.files().end(),
+        [](const auto& a, const auto& b) { return a.content.size() < b.content.size(); });
+    return {plan_.contents(), join_path(destination().write_target(staging_).folder, largest.path),
+            destination().shown(largest), report().files};
+  }
+
+  Change change() const { return destination().change(plan_.files(), staging_); }
+
+  void commit_manifest() {
+    if (manifest_) manifest_->commit();
   }
 
  private:
-  Contents& own_copy() {
-    if (!changed_) contents_ = &changed_.emplace(*contents_);
-    return changed_.value();
-  }
-
-  // What the options and the format require of the checkpoint itself. The output equals the result.
-  void adapt(const WriteRequest& request) {
-    if (!options_.program.empty() && format_.takes_program) {
-      own_copy().program =
-          load_program(options_.program, open_file(options_.program), format_.name);
-      if (contents_->format != format_.name) own_copy().companions.clear();
-    } else if (!options_.program.empty() && !contents_->program) {
-      fail_usage(
-          "--program is for oneflow-graph, paddle-static and paddle-binary; {} has no place for "
-          "one",
-          format_.name);
-    }
-    if (options_.tied == Tied::once && !format_.abilities.shares_ties) {
-      Transforms transforms;
-      transforms.drop_tied = true;
-      Transformation job{own_copy(), transforms};
-      drop_tied_names(job);
-      for (const Decision& each : job.decisions) {
-        report_.warnings.push_back(
-            {"tied", each.name,
-             fmt::format("{} is left out: it is {}", quote(each.name), printable(each.reason))});
-      }
-    }
-    if (format_.adapt == nullptr) return;
-    if (auto adapted = format_.adapt(*contents_, request))
-      contents_ = &changed_.emplace(std::move(*adapted));
-  }
-
-  OutputPlan plan(const WriteRequest& request) {
-    require_trustworthy(*contents_);
-    adapt(request);
-    require_holdable(*contents_, format_);
-    warn_of_losses(*contents_, format_, report_.warnings);
-    count_tensors();
-    return sharded_ ? write_sharded(*contents_, format_, request)
-                    : format_.write(*contents_, request);
-  }
-
-  void count_tensors() {
-    const std::vector<Named> tensors = named_tensors(contents_->graph, contents_->root);
-    const std::vector<std::size_t> ties = first_ties(contents_->graph, tensors);
-    for (std::size_t i = 0; i < tensors.size(); ++i) {
-      if (ties[i] == i || !format_.abilities.shares_ties)
-        report_.total_bytes += facts_of(contents_->graph, tensors[i].value).bytes;
-    }
-    report_.tensors = tensors.size();
-    report_.dropped = contents_->dropped;
-  }
-
   void open_manifest() {
-    if (options_.manifest.empty() || options_.dry_run) return;
+    if (options_.manifest.empty() || !leads(runtime_)) return;
     if (base_name(options_.manifest) == base_name(path_) &&
         (parent_of(options_.manifest) == parent_of(path_) ||
          is_same_file(parent_of(options_.manifest), parent_of(path_)))) {
@@ -180,45 +124,98 @@ class Save {
 
   // A damaged source must not become a clean-looking output.
   void finish_reading() {
-    require_checksums(*contents_, runtime_);
-    if (manifest_) manifest_->stage(make_manifest(*contents_, runtime_));
+    require_checksums(plan_.contents(), runtime_);
+    if (options_.manifest.empty()) return;
+    const Manifest manifest = make_manifest(plan_.contents(), runtime_);
+    if (manifest_) manifest_->stage(manifest);
   }
 
-  void read_back(const std::string& staged) {
+  void read_back() {
+    const Contents& contents = plan_.contents();
+    std::vector<Finding>& findings = report().findings;
     OpenOptions options;
-    options.format = format_.name;
-    if (contents_->program && contents_->program->format == format_.name)
-      options.program = contents_->program->path;
+    options.format = plan_.format().name;
+    if (contents.program && contents.program->format == options.format)
+      options.program = contents.program->path;
     const std::string damage = damage_in([&] {
-      const Contents output = read_contents(staged, options);
-      report_.findings = compare(*contents_, output, std::nullopt, runtime_).findings;
-      append_findings(report_.findings, check_checksums(output, Records::all, runtime_));
+      const Contents output = read_contents(destination().staged_path(staging_), options);
+      findings = compare(contents, output, std::nullopt, runtime_).findings;
+      append_findings(findings, check_checksums(output, Records::all, runtime_));
     });
-    if (!damage.empty()) report_.findings.push_back({"damaged", "", damage});
-    sort_worst_first(report_.findings);
+    if (!damage.empty()) findings.push_back({"damaged", "", damage});
+    sort_worst_first(findings);
+    // Again, to know that the ranks which serve it are still there.
+    if (contents.check_remote_parts) contents.check_remote_parts();
   }
 
-  const Contents* contents_;
-  std::optional<Contents> changed_;
-  const std::string& path_;
+  const Contents& source_;
+  std::string path_;
   const SaveOptions& options_;
   const Runtime& runtime_;
-  Format format_;
-  bool sharded_;
+  SavePlan plan_;
+  std::optional<Destination> destination_;
   std::optional<ManifestOutput> manifest_;
-  SaveReport report_;
+  std::string staging_;
 };
 
-// Damage is always the source's; anything else without a place concerns the target.
-template <class Work>
-SaveReport with_places(const Contents& source, std::string_view target, Work&& work) {
-  try {
-    return work();
-  } catch (const Error& error) {
-    const bool about_source =
-        error.kind() == ErrorKind::damaged || error.kind() == ErrorKind::limit;
-    rethrow_at(error, about_source ? source.path : target, {});
+/// The commit of the outputs in one folder.
+struct Commit {
+  Commit(const std::string& folder, bool flush) : transaction(folder, flush) {}
+
+  void add(const Change& more) {
+    change.installs.insert(change.installs.end(), more.installs.begin(), more.installs.end());
+    change.removals.insert(change.removals.end(), more.removals.begin(), more.removals.end());
+    change.replace |= more.replace;
   }
+
+  Transaction transaction;
+  Change change;
+};
+
+void write_and_commit(const std::vector<Save*>& saves, bool flush, const Runtime& runtime,
+                      const BeforeCommit& before_commit) {
+  std::map<std::string, Commit> commits;
+  for (Save* save : saves) {
+    const bool equal = save->with_places([&] {
+      if (!leads(runtime)) return save->write(nullptr);
+      const std::string& home = save->destination().home();
+      return save->write(&commits.try_emplace(home, home, flush).first->second.transaction);
+    });
+    if (!equal) return;
+  }
+  from_leader(runtime, "all is written");
+  if (leads(runtime)) {
+    for (Save* save : saves) {
+      save->with_places([&] {
+        if (before_commit) before_commit(save->staged());
+        throw_if_cancelled(runtime);
+        commits.at(save->destination().home()).add(save->change());
+      });
+    }
+    for (auto& [folder, commit] : commits) commit.transaction.commit(commit.change);
+    for (Save* save : saves) save->commit_manifest();
+  }
+  from_leader(runtime, "all is committed");
+}
+
+std::vector<SaveReport> save_to_disk(const std::vector<Output>& outputs, const Runtime& runtime,
+                                     const BeforeCommit& before_commit) {
+  std::deque<Save> saves;
+  std::vector<Save*> to_write;
+  bool flush = false;
+  for (const Output& output : outputs) {
+    Save& save =
+        saves.emplace_back(contents_of(output.checkpoint), output.path, output.options, runtime);
+    if (!save.report().written) continue;
+    save.with_places([&] { save.prepare(); });
+    if (!output.options.dry_run) to_write.push_back(&save);
+    flush |= output.options.sync;
+  }
+  write_and_commit(to_write, flush, runtime, before_commit);
+  std::vector<SaveReport> reports;
+  reports.reserve(saves.size());
+  for (Save& save : saves) reports.push_back(std::move(save.report()));
+  return reports;
 }
 
 }  // namespace
@@ -236,19 +233,19 @@ Stream::Stream(std::ostream& out) {
 
 SaveReport save_and_notify(const Checkpoint& checkpoint, const std::string& path,
                            const SaveOptions& options, const Runtime& runtime,
-                           const std::function<void(const StagedOutput&)>& before_commit) {
-  if (path.empty()) fail_usage("the output path is empty");
-  const Contents& contents = contents_of(checkpoint);
-  return with_places(contents, path,
-                     [&] { return Save(contents, path, options, runtime).to_disk(before_commit); });
+                           const BeforeCommit& before_commit) {
+  return std::move(save_to_disk({{checkpoint, path, options}}, runtime, before_commit)[0]);
+}
+
+std::vector<SaveReport> save_together(const std::vector<Output>& outputs, const Runtime& runtime) {
+  return save_to_disk(outputs, runtime, {});
 }
 
 SaveReport save(const Checkpoint& checkpoint, const Stream& stream, const SaveOptions& options,
                 const Runtime& runtime) {
-  const Contents& contents = contents_of(checkpoint);
-  const std::string path(kStandardStream);
-  return with_places(contents, {},
-                     [&] { return Save(contents, path, options, runtime).to_stream(stream); });
+  Save save(contents_of(checkpoint), std::string(kStandardStream), options, runtime);
+  if (save.report().written) save.with_places([&] { save.to_stream(stream); });
+  return std::move(save.report());
 }
 
 SaveReport save(const Checkpoint& checkpoint, const std::string& path, const SaveOptions& options,

@@ -16,9 +16,11 @@ struct StagedOutput {
   const std::vector<WrittenFile>& files;
 };
 
+using BeforeCommit = std::function<void(const StagedOutput&)>;
+
 /// `save`, which calls `before_commit` last thing before the output takes its name.
 SaveReport save_and_notify(const Checkpoint& checkpoint, const std::string& path,
                            const SaveOptions& options, const Runtime& runtime,
-                           const std::function<void(const StagedOutput&)>& before_commit);
+                           const BeforeCommit& before_commit);
 
 }  // namespace ckpt

@@ -5,6 +5,7 @@
 #include <xxh_x86dispatch.h>
 #endif
 
+#include "io/crew.h"
 #include "kernels/measure.h"
 #include "model/limits.h"
 #include "model/text.h"
@@ -56,21 +57,8 @@ void count_non_finite(DType dtype, std::span<const std::byte> data, std::uint64_
   scan.infinities += moments.infinities;
 }
 
-}  // namespace
-
-std::vector<Named> tensors_with_details(const Graph& graph, Value root) {
-  std::vector<Named> tensors;
-  walk(graph, root,
-       {.leaf =
-            [&](const std::string& name, Value value) {
-              if (graph.is(value, Kind::tensor)) tensors.push_back({name, value});
-            },
-        .details = true});
-  return tensors;
-}
-
-std::vector<Scan> scan_tensors(const Graph& graph, const std::vector<Named>& tensors,
-                               ScanOptions options, const Runtime& runtime) {
+std::vector<Scan> scan_here(const Graph& graph, const std::vector<Named>& tensors,
+                            ScanOptions options, const Runtime& runtime) {
   Chunks chunks(runtime, 1);
   std::vector<DenseTensor> dense;
   dense.reserve(tensors.size());
@@ -118,6 +106,27 @@ std::vector<Scan> scan_tensors(const Graph& graph, const std::vector<Named>& ten
       total.digest = digest.finish();
   });
   return scans;
+}
+
+}  // namespace
+
+std::vector<Named> tensors_with_details(const Graph& graph, Value root) {
+  std::vector<Named> tensors;
+  walk(graph, root,
+       {.leaf =
+            [&](const std::string& name, Value value) {
+              if (graph.is(value, Kind::tensor)) tensors.push_back({name, value});
+            },
+        .details = true});
+  return tensors;
+}
+
+std::vector<Scan> scan_tensors(const Graph& graph, const std::vector<Named>& tensors,
+                               ScanOptions options, const Runtime& runtime) {
+  return share_out(
+      runtime, "scan", tensors,
+      [&](const Named& tensor) { return byte_size(graph.tensor(tensor.value).view); },
+      [&](const std::vector<Named>& own) { return scan_here(graph, own, options, runtime); });
 }
 
 }  // namespace ckpt

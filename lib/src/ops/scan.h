@@ -25,6 +25,11 @@ struct Scan {
   bool all_zero = true;
   /// XXH3-128 over the XXH3-128s of the 64 KiB chunks of its bytes, in order. In hexadecimal.
   std::string digest;
+
+  static auto fields(auto& self) {
+    return std::tie(self.damage, self.nans, self.infinities, self.first_non_finite, self.all_zero,
+                    self.digest);
+  }
 };
 
 /// Reads every byte of the tensors, once.

@@ -34,6 +34,10 @@ void cast_tensors(Transformation& job);
 void drop_tied_names(Transformation& job);
 void conform_to_reference(Transformation& job);
 
+/// A usage error, or if `allowed`, a warning.
+void report_unmatched(std::string_view rule, const std::string& message, bool allowed,
+                      std::vector<Warning>& warnings);
+
 /// The message about a pattern that matched nothing.
 std::string unmatched_message(const Contents& contents, std::string_view flag,
                               std::string_view pattern, std::string_view what);

@@ -10,10 +10,15 @@ std::string unmatched_message(const Contents& contents, std::string_view flag,
                      nearest_names(contents.graph, contents.root, pattern));
 }
 
+void report_unmatched(std::string_view rule, const std::string& message, bool allowed,
+                      std::vector<Warning>& warnings) {
+  if (!allowed) fail_usage("{} (--allow-unmatched lets that pass)", message);
+  warnings.push_back({"unmatched", std::string(rule), message});
+}
+
 void Transformation::report_unmatched_rule(std::string_view rule,
                                            const std::string& message) const {
-  if (!options.allow_unmatched) fail_usage("{} (--allow-unmatched lets that pass)", message);
-  contents.warn("unmatched", std::string(rule), message);
+  ckpt::report_unmatched(rule, message, options.allow_unmatched, contents.warnings);
 }
 
 void Transformation::report_unmatched(std::string_view flag, std::string_view pattern,

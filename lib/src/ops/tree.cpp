@@ -16,6 +16,15 @@
 namespace ckpt {
 namespace {
 
+Checksums records_of(const Tree::Array& array) {
+  Checksums records;
+  for (const SourcePtr& each : array.records) {
+    if (auto record = std::dynamic_pointer_cast<const ChecksummedSource>(each))
+      records.push_back(std::move(record));
+  }
+  return records;
+}
+
 class GraphFromTree {
  public:
   explicit GraphFromTree(Graph& graph) : graph_(graph) {}
@@ -44,13 +53,13 @@ class GraphFromTree {
   Value operator()(const Tree::Array& array) {
     if (!array.unreadable.empty()) fail_unsupported("{}", array.unreadable);
     in_user_file({}, [&] { check_view(array.tensor); });
-    auto record = std::dynamic_pointer_cast<const ChecksummedSource>(array.record);
-    if (record) checksums.push_back(record);
+    Checksums records = records_of(array);
+    checksums.insert(checksums.end(), records.begin(), records.end());
     return graph_.add_tensor({.view = array.tensor,
                               .parameter = array.parameter,
                               .requires_grad = array.parameter && !array.frozen,
                               .internal_name = array.internal_name,
-                              .checksum = std::move(record)});
+                              .checksums = std::move(records)});
   }
 
   Value operator()(const Tree::Dict& dict) {
@@ -74,7 +83,7 @@ class GraphFromTree {
     fail_unsupported("an object of class {} cannot be saved from a tree", quote(object.class_name));
   }
 
-  std::vector<std::shared_ptr<const ChecksummedSource>> checksums;
+  Checksums checksums;
 
  private:
   Value container(Kind kind, const std::vector<Tree>& items) {
@@ -125,7 +134,7 @@ class TreeFromGraph {
             node.internal_name,
             unreadable,
             node.parameter && !node.requires_grad,
-            node.checksum};
+            {node.checksums.begin(), node.checksums.end()}};
   }
 
   // As in naming, a container with a cycle in it is opened once.
@@ -228,9 +237,7 @@ void read_array(const Tree::Array& array, std::span<std::byte> out, const Runtim
     bytes->read(block * kBlock,
                 out.subspan(block * kBlock, std::min(kBlock, out.size() - block * kBlock)));
   });
-  const auto* record = dynamic_cast<const ChecksummedSource*>(array.record.get());
-  if (record != nullptr && !ChecksummedSource::find_damaged({record}, runtime).empty())
-    fail_damaged("{}", record->mismatch_message());
+  for (const auto& record : records_of(array)) record->check(runtime);
 }
 
 }  // namespace ckpt

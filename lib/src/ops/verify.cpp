@@ -3,6 +3,7 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "io/crew.h"
 #include "model/error.h"
 #include "model/text.h"
 #include "ops/compare.h"
@@ -26,20 +27,22 @@ void report_unfinished(const Contents& contents, VerifyReport& report) {
 /// The checks on one checkpoint's data, which share one pass over it.
 class DataChecks {
  public:
-  DataChecks(const Contents& contents, const VerifyOptions& options, VerifyReport& report)
-      : contents_(contents), options_(options), report_(report) {
+  DataChecks(const Contents& contents, const VerifyOptions& options, VerifyReport& report,
+             const Runtime& runtime)
+      : contents_(contents), options_(options), report_(report), runtime_(runtime) {
     if (!options.manifest.empty()) recorded_ = read_manifest(options.manifest);
-    if (!options.write_manifest.empty()) output_.emplace(options.write_manifest, false, true);
+    if (!options.write_manifest.empty() && leads(runtime))
+      output_.emplace(options.write_manifest, false, true);
     choose_nonzero();
   }
 
-  bool any() const { return options_.finite || !nonzero_.empty() || recorded_ || output_; }
+  bool any() const { return options_.finite || !nonzero_.empty() || needs_digests(); }
 
-  void run(const Runtime& runtime) {
+  void run() {
     const std::vector<Named> tensors = tensors_with_details(contents_.graph, contents_.root);
-    const bool digests = recorded_ || output_;
+    const bool digests = needs_digests();
     const std::vector<Scan> scans = scan_tensors(
-        contents_.graph, tensors, {options_.finite, !nonzero_.empty(), digests}, runtime);
+        contents_.graph, tensors, {options_.finite, !nonzero_.empty(), digests}, runtime_);
     for (std::size_t i = 0; i < tensors.size(); ++i) judge(tensors[i], scans[i]);
     check_nonzero(tensors, scans);
     if (!digests) return;
@@ -57,6 +60,8 @@ class DataChecks {
   }
 
  private:
+  bool needs_digests() const { return recorded_ || !options_.write_manifest.empty(); }
+
   void choose_nonzero() {
     if (options_.nonzero.empty()) return;
     const std::vector<Named> tensors = named_tensors(contents_.graph, contents_.root);
@@ -68,9 +73,8 @@ class DataChecks {
         any_matched = any_matched || matched[i];
       }
       if (any_matched) continue;
-      const std::string message = unmatched_message(contents_, "--nonzero", glob, "no tensor");
-      if (!options_.allow_unmatched) fail_usage("{} (--allow-unmatched lets that pass)", message);
-      report_.warnings.push_back({"unmatched", glob, message});
+      report_unmatched(glob, unmatched_message(contents_, "--nonzero", glob, "no tensor"),
+                       options_.allow_unmatched, report_.warnings);
     }
   }
 
@@ -117,6 +121,7 @@ class DataChecks {
   const Contents& contents_;
   const VerifyOptions& options_;
   VerifyReport& report_;
+  const Runtime& runtime_;
   std::optional<Manifest> recorded_;
   std::optional<ManifestOutput> output_;
   std::unordered_set<std::string> nonzero_;
@@ -129,13 +134,13 @@ VerifyReport verify(const Checkpoint& checkpoint, const VerifyOptions& options,
   const Contents& contents = contents_of(checkpoint);
   VerifyReport report;
   in_file(contents.path, [&] {
-    DataChecks checks(contents, options, report);
+    DataChecks checks(contents, options, report, runtime);
     for_each_leaf(contents.graph, contents.root, [&](const std::string&, Value value) {
       ++report.compared;
       if (contents.graph.is(value, Kind::tensor))
         report.total_bytes += facts_of(contents.graph, value).bytes;
     });
-    checks.run(runtime);
+    checks.run();
     report.checksummed = is_checksummed(contents);
     append_findings(report.findings, check_checksums(contents, Records::all, runtime));
     report_unfinished(contents, report);
@@ -153,7 +158,7 @@ VerifyReport verify(const Checkpoint& expected, const Checkpoint& actual,
     }
   }
   VerifyReport report;
-  DataChecks checks(contents_of(actual), options, report);
+  DataChecks checks(contents_of(actual), options, report, runtime);
   VerifyReport comparison =
       compare(contents_of(expected), contents_of(actual), options.tolerance, runtime);
   report.compared = comparison.compared;
@@ -162,7 +167,7 @@ VerifyReport verify(const Checkpoint& expected, const Checkpoint& actual,
   if (report.compared == 0 && report.findings.empty())
     report.findings.push_back(
         {"empty", "", "there is nothing to compare: both checkpoints are empty"});
-  if (checks.any()) checks.run(runtime);
+  if (checks.any()) checks.run();
   report.checksummed = is_checksummed(contents_of(actual));
   for (const Contents* contents : {&contents_of(expected), &contents_of(actual)}) {
     for (Finding& finding : check_checksums(*contents, Records::in_use, runtime)) {

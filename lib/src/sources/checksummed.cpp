@@ -16,8 +16,12 @@ constexpr std::uint64_t kGapTask = 4 * kMiB;
 
 }  // namespace
 
-ChecksummedSource::ChecksummedSource(SourcePtr data, std::uint32_t recorded, std::string record)
-    : data_(std::move(data)), recorded_(recorded), record_(std::move(record)) {}
+ChecksummedSource::ChecksummedSource(SourcePtr data, std::uint32_t recorded, std::string record,
+                                     std::shared_ptr<const std::string> file)
+    : data_(std::move(data)),
+      recorded_(recorded),
+      record_(std::move(record)),
+      file_(std::move(file)) {}
 
 void ChecksummedSource::read(std::uint64_t offset, std::span<std::byte> out) const {
   const bool worth_noting = out.size() >= std::min<std::uint64_t>(kSmallestNoted, size() / 2);
@@ -75,9 +79,19 @@ void ChecksummedSource::insert(std::uint64_t begin, Stretch stretch) const {
   }
 }
 
-std::string ChecksummedSource::mismatch_message() const {
-  return fmt::format("checksum mismatch: the data of record {} does not match its CRC-32",
-                     quote(record_));
+std::string ChecksummedSource::mismatch_message(std::string_view checkpoint) const {
+  return fmt::format("checksum mismatch: the data of record {}{} does not match its CRC-32",
+                     quote(record_), file_ && *file_ != checkpoint ? " in " + quote(*file_) : "");
+}
+
+void ChecksummedSource::check(const Runtime& runtime) const {
+  if (!find_damaged({this}, runtime).empty())
+    throw Error(ErrorKind::damaged, mismatch_message(file_ ? *file_ : ""), file_ ? *file_ : "");
+}
+
+bool ChecksummedSource::is_begun() const {
+  const std::lock_guard lock(mutex_);
+  return !noted_.empty();
 }
 
 bool ChecksummedSource::matches() const {

@@ -15,12 +15,18 @@ namespace ckpt {
 /// afterwards costs only the ranges that nobody read.
 class ChecksummedSource final : public Source {
  public:
-  ChecksummedSource(SourcePtr data, std::uint32_t recorded, std::string record);
+  ChecksummedSource(SourcePtr data, std::uint32_t recorded, std::string record,
+                    std::shared_ptr<const std::string> file = {});
 
   std::uint64_t size() const override { return data_->size(); }
   void read(std::uint64_t offset, std::span<std::byte> out) const override;
 
-  std::string mismatch_message() const;
+  /// It names the record's file, unless that is `checkpoint`.
+  std::string mismatch_message(std::string_view checkpoint) const;
+  /// Reads what is still unread, and throws a "damaged" error on a mismatch.
+  void check(const Runtime& runtime = {}) const;
+  /// Whether any of it has been read here.
+  bool is_begun() const;
 
   /// Reads what is still unread of each, and returns those whose data does not match its CRC.
   static std::vector<const ChecksummedSource*> find_damaged(
@@ -45,6 +51,7 @@ class ChecksummedSource final : public Source {
   SourcePtr data_;
   std::uint32_t recorded_;
   std::string record_;
+  std::shared_ptr<const std::string> file_;
   mutable std::mutex mutex_;
   mutable std::map<std::uint64_t, Stretch> noted_;  // By where they begin; none touch.
 };

@@ -2,8 +2,8 @@
 
 #include <cstdio>
 #include <cstdlib>
-#include <filesystem>
 
+#include "ckpt/ranks.h"
 #include "io/path.h"
 #include "training/saver.h"
 
@@ -50,20 +50,21 @@ Saver& process_saver() {
   return fresh.release()->saver;
 }
 
-std::string absolute_path(const std::string& path) {
-  return path.empty() || path == kStandardStream ? path : std::filesystem::absolute(path).string();
-}
-
 SaveOptions with_absolute_paths(SaveOptions options) {
   options.manifest = absolute_path(options.manifest);
   options.program = absolute_path(options.program);
   return options;
 }
 
+const Checkpoint& to_stage(const Checkpoint& checkpoint, const SaveOptions& options) {
+  static const auto* const nothing = new Checkpoint;
+  return is_destination(options) ? checkpoint : *nothing;
+}
+
 SaveHandle async_save(const Checkpoint& checkpoint, const std::string& path,
                       const AsyncOptions& options) {
   return process_saver().submit(
-      checkpoint,
+      to_stage(checkpoint, options),
       [target = absolute_path(path), own = with_absolute_paths(options)](
           const Checkpoint& snapshot) { return save(snapshot, target, own); },
       options.sync_other_task);
@@ -71,7 +72,7 @@ SaveHandle async_save(const Checkpoint& checkpoint, const std::string& path,
 
 SaveHandle async_save(const Checkpoint& checkpoint, Stream stream, const AsyncOptions& options) {
   return process_saver().submit(
-      checkpoint,
+      to_stage(checkpoint, options),
       [target = std::move(stream), own = with_absolute_paths(options)](const Checkpoint& snapshot) {
         return save(snapshot, target, own);
       },

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ckpt/ranks.h"
 #include "ckpt/verify.h"
 #include "formats/registry.h"
 #include "io/folders.h"
@@ -85,6 +86,7 @@ Run::Run(std::string folder) : folder_(without_trailing_slashes(folder)) {
 SaveReport Run::save(const Checkpoint& checkpoint, const RunCommit& commit,
                      const SaveOptions& options, const Runtime& runtime) const {
   require_valid(commit.keep);
+  if (runtime.crew != nullptr) fail_usage("ranks cannot share a save into a run");
   SaveOptions chosen = options;
   {
     const RunState state(folder_, RunState::Access::read);
@@ -92,7 +94,7 @@ SaveReport Run::save(const Checkpoint& checkpoint, const RunCommit& commit,
       chosen.format = !state.records().empty()    ? state.records().back().format
                       : chosen.max_shard_size > 0 ? "safetensors"
                                                   : "torch";
-    if (!chosen.force && state.was_pruned(commit.id)) {
+    if (!chosen.force && is_destination(options) && state.was_pruned(commit.id)) {
       throw Error(ErrorKind::usage,
                   fmt::format("the id {} was used before, and pruned; use --force to use it again",
                               quote(commit.id)),
@@ -130,8 +132,9 @@ SaveReport Run::save(const Checkpoint& checkpoint, const RunCommit& commit,
 SaveHandle Run::async_save(const Checkpoint& checkpoint, const RunCommit& commit,
                            const SaveOptions& options) const {
   return process_saver().submit(
-      checkpoint, [run = Run(absolute_path(folder_)), commit, own = with_absolute_paths(options)](
-                      const Checkpoint& snapshot) { return run.save(snapshot, commit, own); });
+      to_stage(checkpoint, options),
+      [run = Run(absolute_path(folder_)), commit, own = with_absolute_paths(options)](
+          const Checkpoint& snapshot) { return run.save(snapshot, commit, own); });
 }
 
 std::vector<RunEntry> Run::list() const {

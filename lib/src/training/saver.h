@@ -72,7 +72,10 @@ Saver& process_saver();
 void finish_saves_at_exit();
 
 /// So that a later change of the working folder does not move a pending save.
-std::string absolute_path(const std::string& path);
+
 SaveOptions with_absolute_paths(SaveOptions options);
+
+/// What is worth staging: nothing, on a rank that will not write.
+const Checkpoint& to_stage(const Checkpoint& checkpoint, const SaveOptions& options);
 
 }  // namespace ckpt

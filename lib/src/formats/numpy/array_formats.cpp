@@ -34,14 +34,14 @@ TensorNode raw_array(Graph& graph, const NpyHeader& header, SourcePtr data) {
 }
 
 Value read_array(Contents& contents, const SourcePtr& file,
-                 std::shared_ptr<const ChecksummedSource> checksum) {
+                 const std::shared_ptr<const ChecksummedSource>& checksum) {
   const NpyHeader header = read_npy_header(*file);
   if (header.holds_objects) {
     Contents pickled;
     read_pickled(pickled, file, header.data_offset);
     pickled.root = unwrap_object_array(pickled.graph, pickled.root);
     finish_pickled(pickled, Framework::numpy);
-    if (checksum) ZipMember{{}, file, std::move(checksum)}.check();
+    if (checksum) ZipMember{{}, file, checksum}.check();
     return contents.absorb(pickled);
   }
   const std::uint64_t size = element_count({static_cast<std::int64_t>(element_count(header.shape)),
@@ -53,7 +53,7 @@ Value read_array(Contents& contents, const SourcePtr& file,
                                                              header.fortran_order, header.shape},
                                                             std::move(data))}
                           : raw_array(contents.graph, header, std::move(data));
-  tensor.checksum = std::move(checksum);
+  tensor.checksums = checksums_of(checksum);
   return contents.graph.add_tensor(std::move(tensor));
 }
 

@@ -131,8 +131,7 @@ Value read_header(Graph& json, const Source& file, std::uint64_t size) {
   return parse_json(json, text, RepeatedKeys::keep_all);
 }
 
-Contents read(Input& input) {
-  const SourcePtr& file = input.file();
+Contents read_file(const SourcePtr& file) {
   const auto header_size = load<std::uint64_t>(read_string(*file, 0, 8).data());
   Graph json;
   const Value header = read_header(json, *file, header_size);
@@ -250,6 +249,10 @@ std::string_view leaf_problem(const Graph& graph, Value leaf) {
 
 }  // namespace
 
+Contents read_safetensors(const SourcePtr& file) {
+  return read_file(file);
+}
+
 Format safetensors_format() {
   return {.name = "safetensors",
           .description = "one file, or shards with an index",
@@ -260,7 +263,7 @@ Format safetensors_format() {
                         .leaf_problem = leaf_problem},
           .model_file = "model.safetensors",
           .probe = probe,
-          .read = read,
+          .read = [](Input& input) { return read_file(input.file()); },
           .write = write};
 }
 

@@ -6,4 +6,6 @@ namespace ckpt {
 
 Format safetensors_format();
 
+Contents read_safetensors(const SourcePtr& file);
+
 }  // namespace ckpt

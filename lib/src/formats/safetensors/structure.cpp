@@ -5,6 +5,7 @@
 
 #include "codecs/json.h"
 #include "codecs/pickle_writer.h"
+#include "model/big_integer.h"
 #include "model/expect.h"
 #include "model/limits.h"
 #include "model/names.h"
@@ -25,6 +26,9 @@ constexpr ContainerTag kContainerTags[] = {
     {"tuple", Kind::tuple, Flavor::plain},    {"set", Kind::set, Flavor::plain},
     {"frozenset", Kind::set, Flavor::frozen},
 };
+
+// In bytes. JSON parsers refuse numbers that no double can hold.
+constexpr std::size_t kLongestJsonInteger = 100;
 
 class Encoder {
  public:
@@ -61,6 +65,9 @@ class Encoder {
       write_tagged("float", canonical_text(graph_, value));
     } else if (graph_.is(value, Kind::string) && !is_utf8(graph_.text(value))) {
       write_tagged("text", to_hex(graph_.text(value)));
+    } else if (graph_.flavor(value) == Flavor::big &&
+               graph_.text(value).size() > kLongestJsonInteger) {
+      write_tagged("int", to_json(graph_, value));
     } else {
       out_ += to_json(graph_, value);
     }
@@ -151,6 +158,8 @@ class Decoder {
     if (tag == "tensor" || tag == "parameter") return take_tensor(text, tag == "parameter");
     if (tag == "float")
       return graph_.add_real(text == "inf" ? HUGE_VAL : text == "-inf" ? -HUGE_VAL : NAN);
+    if (const auto integer = tag == "int" ? big_integer_from_decimal(text) : std::nullopt)
+      return graph_.add_big_integer(*integer);
     const auto bytes = from_hex(text);
     if (bytes && tag == "text") return graph_.add_text(*bytes);
     if (!bytes || (tag != "bytes" && tag != "bytearray"))

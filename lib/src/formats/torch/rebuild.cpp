@@ -180,7 +180,7 @@ class Rebuilder {
     return graph_.add_tensor(
         {.view = make_tensor(storage.dtype, {count},
                              values_of(storage.bytes, storage.dtype, false, false)),
-         .checksum = storage.bytes.checksum});
+         .checksums = checksums_of(storage.bytes.checksum)});
   }
 
   bool is_true(Value flag) const {
@@ -205,7 +205,7 @@ class Rebuilder {
     return graph_.add_tensor({.view = std::move(view),
                               .requires_grad = arguments.size() > 4 && is_true(arguments[4]),
                               .keep_strides = true,
-                              .checksum = storage.bytes.checksum});
+                              .checksums = checksums_of(storage.bytes.checksum)});
   }
 
   Value quantized(Arguments arguments) {
@@ -248,7 +248,7 @@ class Rebuilder {
     }
     return graph_.add_tensor({.view = cast_tensor(data, dtype, {}),
                               .requires_grad = is_true(arguments[3]),
-                              .checksum = graph_.tensor(arguments[0]).checksum});
+                              .checksums = graph_.tensor(arguments[0]).checksums});
   }
 
   Contents& contents_;

@@ -1,0 +1,47 @@
+"""Saving from one rank of a job, and the frameworks' tensors that are spread over its ranks."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from ckpt._errors import Error
+from ckpt._exporting import adapt
+
+
+def framework_world() -> tuple[int, int] | None:
+    """The rank and world size, for processes that were spawned without a launcher's variables."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return None
+
+
+def _gatherer(value: Any) -> Callable[[], Any] | None:
+    """The collective call that makes a global tensor whole; None for any other value."""
+    torch, paddle, flow = (sys.modules.get(name) for name in ("torch", "paddle", "oneflow"))
+    if torch is not None and isinstance(value, torch.Tensor) and hasattr(value, "full_tensor"):
+        return lambda: value.detach().full_tensor()
+    if paddle is not None and isinstance(value, paddle.Tensor) and value.is_dist():
+        return lambda: paddle.distributed.unshard_dtensor(value)
+    if flow is not None and isinstance(value, flow.Tensor) and value.is_global:
+        everywhere = flow.placement("cpu", list(range(flow.env.get_world_size())))
+        return lambda: value.detach().to_global(everywhere, flow.sbp.broadcast).to_local()
+    return None
+
+
+def adapter(gathers: bool, is_destination: bool) -> Callable[[Any], object]:
+    """`adapt`, which with `gathers` takes global tensors too. Other ranks keep none of them."""
+
+    def adapt_global(value: Any) -> object:
+        gather = _gatherer(value)
+        if gather is None:
+            return adapt(value)
+        if not gathers:
+            raise Error(
+                "a tensor is spread over several ranks; save on every rank with global_dst_rank=0",
+                "unsupported",
+            )
+        whole = gather()
+        return adapt(whole) if is_destination else None
+
+    return adapt_global

@@ -1,0 +1,273 @@
+#include "distributed/merge.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "io/crew.h"
+#include "model/error.h"
+#include "model/limits.h"
+#include "model/tensor.h"
+#include "model/text.h"
+#include "model/value_text.h"
+#include "ops/integrity.h"
+#include "ops/rewrite.h"
+#include "ops/scan.h"
+#include "sources/checksummed.h"
+#include "sources/mosaic.h"
+#include "sources/summed.h"
+
+namespace ckpt {
+namespace {
+
+std::string brief(const std::string& text) {
+  constexpr std::size_t kLongest = 40;
+  if (text.size() <= kLongest) return text;
+  const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());
+  return fmt::format("{}... ({:016x}{:016x})", text.substr(0, kLongest / 2), hash.high64,
+                     hash.low64);
+}
+
+/// Why ranks do not fit together: the first reason for each name.
+class Misfits {
+ public:
+  void add(const std::string& name, std::string reason) {
+    if (names_.insert(name).second && lines_.size() < kMostShown)
+      lines_.push_back(fmt::format("{}: {}", quote(name), printable(reason)));
+  }
+
+  void throw_if_any() {
+    if (names_.empty()) return;
+    if (names_.size() > kMostShown)
+      lines_.push_back(fmt::format("and {} more", names_.size() - kMostShown));
+    fail_usage(
+        "the ranks do not fit together:\n  - {}\n  A value is a replica, and must be equal on "
+        "every rank, unless --split GLOB=AXIS or --partial GLOB matches it; --exclude leaves it "
+        "out.",
+        join(lines_, "\n  - "));
+  }
+
+ private:
+  static constexpr std::size_t kMostShown = 20;
+  std::set<std::string> names_;
+  std::vector<std::string> lines_;
+};
+
+/// Compares each other rank with the one whose structure the whole takes.
+class Merge {
+ public:
+  Merge(RankShare own, World world)
+      : own_(std::move(own)), world_(world), parts_(own_.parts.size()) {}
+
+  void add(unsigned rank, const RankShare& share) {
+    pair_up(own_.outline.replicas, share.outline.replicas, rank,
+            [&](std::size_t mine, std::size_t theirs) {
+              compare(own_.outline.replicas[mine], share.outline.replicas[theirs], rank);
+            });
+    pair_up(own_.outline.parts, share.outline.parts, rank,
+            [&](std::size_t mine, std::size_t theirs) {
+              compare(own_.outline.parts[mine], share.outline.parts[theirs], rank);
+              parts_[mine].nodes.push_back(share.parts[theirs]);
+              parts_[mine].ties.push_back(share.outline.parts[theirs].tie);
+            });
+  }
+
+  void add_own() { add(world_.rank, own_); }
+
+  /// In the order of the own rank's parts.
+  std::vector<TensorNode> wholes() {
+    misfits_.throw_if_any();
+    std::map<std::pair<std::vector<std::size_t>, Spread>, Tensor> joined;  // So that ties survive.
+    std::vector<TensorNode> wholes = own_.parts;
+    for (std::size_t i = 0; i < wholes.size(); ++i) {
+      const PartOutline& outline = own_.outline.parts[i];
+      const auto [whole, is_new] = joined.try_emplace({parts_[i].ties, outline.spread});
+      if (is_new)
+        whole->second =
+            in_tensor(outline.name, [&] { return join_parts(outline, parts_[i].nodes); });
+      wholes[i].view = whole->second;
+      wholes[i].keep_strides = false;
+      wholes[i].checksums.clear();
+      for (const TensorNode& part : parts_[i].nodes)
+        wholes[i].checksums.insert(wholes[i].checksums.end(), part.checksums.begin(),
+                                   part.checksums.end());
+    }
+    return wholes;
+  }
+
+ private:
+  struct Parts {
+    std::vector<TensorNode> nodes;
+    std::vector<std::size_t> ties;
+  };
+
+  // By name, and in order where a name repeats.
+  template <class Outlined, class Visit>
+  void pair_up(const std::vector<Outlined>& mine, const std::vector<Outlined>& theirs,
+               unsigned rank, Visit&& visit) {
+    std::size_t same = 0;
+    for (; same < std::min(mine.size(), theirs.size()) && mine[same].name == theirs[same].name;
+         ++same)
+      visit(same, same);
+    std::multimap<std::string_view, std::size_t> others;
+    for (std::size_t i = same; i < theirs.size(); ++i) others.emplace(theirs[i].name, i);
+    for (std::size_t i = same; i < mine.size(); ++i) {
+      const auto other = others.lower_bound(mine[i].name);
+      if (other == others.end() || other->first != mine[i].name) {
+        misfits_.add(mine[i].name,
+                     fmt::format("rank {} has it, and rank {} does not", world_.rank, rank));
+      } else {
+        visit(i, others.extract(other).mapped());
+      }
+    }
+    for (const auto& [name, index] : others)
+      misfits_.add(std::string(name),
+                   fmt::format("rank {} has it, and rank {} does not", rank, world_.rank));
+  }
+
+  std::string contrast(std::string_view mine, std::string_view theirs, unsigned rank) const {
+    return fmt::format("it is {} on rank {}, but {} on rank {}", mine, world_.rank, theirs, rank);
+  }
+
+  void compare(const ReplicaOutline& mine, const ReplicaOutline& theirs, unsigned rank) {
+    const auto shown = [](const ReplicaOutline& each) {
+      return each.type.empty() ? each.digest : each.type;
+    };
+    if (shown(mine) != shown(theirs)) {
+      misfits_.add(mine.name, contrast(shown(mine), shown(theirs), rank));
+    } else if (mine.digest != theirs.digest) {
+      misfits_.add(mine.name,
+                   fmt::format("its values differ between rank {} and rank {}", world_.rank, rank));
+    }
+  }
+
+  void compare(const PartOutline& mine, const PartOutline& theirs, unsigned rank) {
+    Shape shape = theirs.shape;
+    if (mine.spread.way == Spread::Way::split && shape.size() == mine.shape.size())
+      shape[mine.spread.axis] = mine.shape[mine.spread.axis];
+    if (mine.dtype == theirs.dtype && shape == mine.shape && mine.spread == theirs.spread) return;
+    misfits_.add(mine.name, contrast(describe(mine.dtype, mine.shape),
+                                     describe(theirs.dtype, theirs.shape), rank) +
+                                (mine.spread.way == Spread::Way::split
+                                     ? fmt::format("; only axis {} may differ", mine.spread.axis)
+                                     : ""));
+  }
+
+  static Tensor join_parts(const PartOutline& outline, const std::vector<TensorNode>& parts) {
+    if (outline.spread.way == Spread::Way::partial) {
+      std::vector<SourcePtr> terms;
+      terms.reserve(parts.size());
+      for (const TensorNode& part : parts) terms.push_back(dense_bytes(part.view));
+      return make_tensor(outline.dtype, outline.shape,
+                         summed(outline.dtype, std::move(terms), outline.name));
+    }
+    const std::size_t axis = outline.spread.axis;
+    std::vector<Piece> pieces;
+    Shape offset(outline.shape.size());
+    for (const TensorNode& part : parts) {
+      pieces.push_back({offset, part.view.shape, dense_bytes(part.view)});
+      offset[axis] += part.view.shape[axis];
+    }
+    Shape shape = outline.shape;
+    shape[axis] = offset[axis];
+    return mosaic(outline.dtype, shape, std::move(pieces));
+  }
+
+  RankShare own_;
+  World world_;
+  std::vector<Parts> parts_;
+  Misfits misfits_;
+};
+
+}  // namespace
+
+RankShare share_of(const Contents& contents, const Placement& placement, const Runtime& runtime,
+                   std::vector<Warning>& warnings) {
+  return in_file(contents.path, [&] {
+    require_trustworthy(contents);
+    const Graph& graph = contents.graph;
+    const std::vector<Named> tensors = named_tensors(graph, contents.root);
+    const std::vector<Spread> spreads = spreads_of(contents, tensors, placement, warnings);
+    const std::vector<std::size_t> ties = first_ties(graph, tensors);
+
+    RankShare share;
+    std::vector<ReplicaOutline>& replicas = share.outline.replicas;
+    std::vector<Named> to_digest;
+    std::vector<std::size_t> slots;
+    std::size_t next = 0;
+    const NameVisitor visit = [&](const std::string& name, Value value) {
+      if (!graph.is(value, Kind::tensor))
+        return replicas.push_back(
+            {name, {}, is_leaf(graph, value) ? brief(canonical_text(graph, value)) : "<cycle>"});
+      // What describes a tensor is not among `tensors`, and is a replica as that tensor is.
+      const std::size_t i =
+          next < tensors.size() && tensors[next].name == name ? next++ : tensors.size();
+      const TensorNode& node = graph.tensor(value);
+      if (i < tensors.size() && spreads[i].way != Spread::Way::replica) {
+        share.outline.parts.push_back(
+            {name, spreads[i], node.view.dtype, node.view.shape, ties[i]});
+        return share.parts.push_back(node);
+      }
+      const TensorFacts facts = facts_of(graph, value);
+      slots.push_back(replicas.size());
+      to_digest.push_back({name, value});
+      replicas.push_back(
+          {name,
+           fmt::format("{} {}", facts.dtype, format_shape(facts.shape.value_or(Shape{}))),
+           {}});
+    };
+    walk(graph, contents.root, {.leaf = visit, .details = true});
+
+    const std::vector<Scan> scans =
+        scan_tensors(graph, to_digest, {.digests = true}, without_crew(runtime));
+    for (std::size_t i = 0; i < scans.size(); ++i) {
+      if (!scans[i].damage.empty())
+        throw Error(ErrorKind::damaged, scans[i].damage, {}, to_digest[i].name);
+      // Otherwise damage would pass for a replica that differs.
+      for (const auto& record : graph.tensor(to_digest[i].value).checksums)
+        in_tensor(to_digest[i].name, [&] { record->check(runtime); });
+      replicas[slots[i]].digest = scans[i].digest;
+    }
+    return share;
+  });
+}
+
+void merge_into(Contents& contents, World own, const Placement& placement, const Runtime& runtime,
+                const std::function<RankShare(unsigned rank)>& share_of_rank) {
+  Merge merge(share_of(contents, placement, runtime, contents.warnings), own);
+  for (unsigned rank = 0; rank < own.size; ++rank)
+    rank == own.rank ? merge.add_own() : merge.add(rank, share_of_rank(rank));
+  std::vector<TensorNode> wholes = merge.wholes();
+
+  const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
+  std::vector<Warning> said_before;
+  const std::vector<Spread> spreads = spreads_of(contents, tensors, placement, said_before);
+  std::vector<std::optional<TensorNode>> replacements(tensors.size());
+  for (std::size_t i = 0, next = 0; i < tensors.size(); ++i) {
+    if (spreads[i].way != Spread::Way::replica) replacements[i] = std::move(wholes[next++]);
+  }
+  replace_tensors(contents, tensors, std::move(replacements));
+}
+
+Checkpoint merge_ranks(const std::vector<Checkpoint>& ranks, const Placement& placement,
+                       const Runtime& runtime) {
+  if (ranks.empty()) fail_usage("there are no ranks to merge");
+  Checkpoint whole = ranks[0];
+  Contents& contents = contents_of(whole);
+  merge_into(contents, {0, static_cast<unsigned>(ranks.size())}, placement, runtime,
+             [&](unsigned rank) {
+               const Contents& other = contents_of(ranks[rank]);
+               contents.take_remarks(other);
+               contents.checksums.insert(contents.checksums.end(), other.checksums.begin(),
+                                         other.checksums.end());
+               std::vector<Warning> said_before;
+               return share_of(other, placement, runtime, said_before);
+             });
+
+  if (ranks.size() > 1) contents.path += " and the other ranks";
+  return whole;
+}
+
+}  // namespace ckpt

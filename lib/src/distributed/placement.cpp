@@ -1,0 +1,56 @@
+#include "distributed/placement.h"
+
+#include "model/dtype.h"
+#include "model/error.h"
+#include "model/glob.h"
+#include "model/text.h"
+#include "model/value_text.h"
+#include "ops/steps.h"
+#include "sources/summed.h"
+
+namespace ckpt {
+
+std::vector<Spread> spreads_of(const Contents& contents, const std::vector<Named>& tensors,
+                               const Placement& placement, std::vector<Warning>& warnings) {
+  const Graph& graph = contents.graph;
+  const auto for_each_match = [&](std::string_view flag, const std::string& glob, auto&& visit) {
+    const std::vector<bool> matched = match_tensors(graph, contents.root, glob);
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      if (matched[i]) visit(i);
+    }
+    if (std::find(matched.begin(), matched.end(), true) == matched.end())
+      report_unmatched(glob, unmatched_message(contents, flag, glob, "no tensor"),
+                       placement.allow_unmatched, warnings);
+  };
+  std::vector<std::optional<std::int64_t>> axes(tensors.size());
+  std::vector<Spread> spreads(tensors.size());
+  for (const Split& split : placement.split)
+    for_each_match("--split", split.glob, [&](std::size_t i) { axes[i] = split.axis; });
+  for (const std::string& glob : placement.partial)
+    for_each_match("--partial", glob,
+                   [&](std::size_t i) { spreads[i].way = Spread::Way::partial; });
+
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const bool partial = spreads[i].way == Spread::Way::partial;
+    if (!axes[i] && !partial) continue;
+    const std::string name = quote(tensors[i].name);
+    const TensorNode& node = graph.tensor(tensors[i].value);
+    if (axes[i] && partial) fail_usage("both --split and --partial match {}", name);
+    if (node.layout != Layout::dense || bit_width(node.view.dtype) < 8 ||
+        (partial && !can_sum(node.view.dtype))) {
+      const TensorFacts facts = facts_of(graph, tensors[i].value);
+      fail_unsupported("{} cannot be {}: it is a {} {} tensor", name, partial ? "summed" : "split",
+                       facts.layout, printable(facts.dtype));
+    }
+    if (partial) continue;
+    const std::int64_t axis = axes[i].value();
+    const auto rank = static_cast<std::int64_t>(node.view.shape.size());
+    if (axis < -rank || axis >= rank)
+      fail_usage("--split: {} has the shape {}, and so no axis {}", name,
+                 format_shape(node.view.shape), axis);
+    spreads[i] = {Spread::Way::split, static_cast<std::uint32_t>(axis < 0 ? axis + rank : axis)};
+  }
+  return spreads;
+}
+
+}  // namespace ckpt

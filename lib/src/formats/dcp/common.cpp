@@ -1,0 +1,101 @@
+#include "formats/dcp/common.h"
+
+#include <algorithm>
+
+#include "codecs/python_values.h"
+#include "formats/foreign_classes.h"
+#include "formats/pickled.h"
+#include "io/path.h"
+#include "model/expect.h"
+#include "model/limits.h"
+#include "model/text.h"
+
+namespace ckpt {
+
+const FolderView& dcp_folder(const Input& input) {
+  return input.is_file() ? input.neighbours() : input.folder();
+}
+
+Value field_of(const Graph& graph, Value object, std::string_view name) {
+  if (!graph.is(object, Kind::object)) return kAbsent;
+  const Value value = graph.find(graph.part(object, Part::state), name);
+  return graph.is(value, Kind::none) ? kAbsent : value;
+}
+
+Contents read_dcp_metadata(const FolderView& folder, const std::string& name,
+                           std::initializer_list<std::string_view> own_packages,
+                           Contents& contents) {
+  Contents metadata =
+      in_file(join_path(folder.path(), name), [&] { return read_pickled_file(folder.open(name)); });
+  metadata.graph.for_each_node([&](Value value) {
+    if (is_call(metadata.graph, value, "torch", "Size")) lift_size(metadata.graph, value);
+  });
+  list_foreign_classes(metadata, Framework::torch);
+  std::erase_if(metadata.foreign_classes, [&](const std::string& type) {
+    return std::any_of(own_packages.begin(), own_packages.end(),
+                       [&](std::string_view package) { return type.starts_with(package); });
+  });
+  contents.take_remarks(metadata);
+  return metadata;
+}
+
+void require_data_files(const FolderView& folder, const std::set<std::string>& files) {
+  std::vector<std::string> missing;
+  for (const std::string& file : files) {
+    if (!stays_inside(file)) fail_damaged("the data file {} lies outside the folder", quote(file));
+    if (!folder.has_file(file)) missing.push_back(file);
+  }
+  if (missing.empty()) return;
+  fail_damaged("{} missing: {}", missing.size() == 1 ? "a data file is" : "data files are",
+               quote_some(missing, 10));
+}
+
+void Nest::add(const Graph& metadata, Value path, std::string_view name, Value leaf) {
+  std::vector<Key> keys;
+  if (path == kAbsent) keys.emplace_back(std::string(name));
+  for (const Value key : path == kAbsent ? std::span<const Value>()
+                                         : expect_sequence(metadata, path, "its path", 1)) {
+    keys.push_back(metadata.is(key, Kind::string)
+                       ? Key(std::string(metadata.text(key)))
+                       : Key(expect_integer(metadata, key, "a part of its path")));
+  }
+  if (keys.size() >= limits::kNesting)
+    fail(ErrorKind::limit, "values are nested more than {} levels deep", limits::kNesting);
+  std::size_t node = 0;
+  for (const Key& key : keys) {
+    if (nodes_[node].leaf != kAbsent) break;
+    const auto [child, is_new] = child_of_.try_emplace({node, key}, nodes_.size());
+    if (is_new) {
+      nodes_[node].children.emplace_back(key, nodes_.size());
+      nodes_.emplace_back();
+    }
+    node = child->second;
+  }
+  if (nodes_[node].leaf != kAbsent || !nodes_[node].children.empty())
+    fail_damaged("its path clashes with another value's");
+  nodes_[node].leaf = leaf;
+}
+
+// Indexes with holes become keys, so that every value keeps its name.
+Value Nest::build(std::size_t node) {
+  if (nodes_[node].leaf != kAbsent) return nodes_[node].leaf;
+  auto& children = nodes_[node].children;
+  const bool is_list =
+      !children.empty() && std::all_of(children.begin(), children.end(), [&](const auto& child) {
+        const auto* index = std::get_if<std::int64_t>(&child.first);
+        return index != nullptr && static_cast<std::uint64_t>(*index) < children.size();
+      });
+  if (is_list) std::sort(children.begin(), children.end());
+  const Value container = graph_.add_container(is_list ? Kind::list : Kind::dict);
+  for (const auto& [key, child] : children) {
+    if (const auto* text = std::get_if<std::string>(&key)) {
+      graph_.append(container, graph_.add_text(*text));
+    } else if (!is_list) {
+      graph_.append(container, graph_.add_integer(std::get<std::int64_t>(key)));
+    }
+    graph_.append(container, build(child));
+  }
+  return container;
+}
+
+}  // namespace ckpt

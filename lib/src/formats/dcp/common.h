@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "formats/input.h"
+#include "model/error.h"
+
+namespace ckpt {
+
+/// The folder that was named, or the one around the metadata file that was.
+const FolderView& dcp_folder(const Input& input);
+
+/// An attribute of a pickled dataclass; `kAbsent` if it has none or that is None.
+Value field_of(const Graph& graph, Value object, std::string_view name);
+
+/// Reads a metadata pickle, and passes on to `contents` what Python would import for it beyond
+/// the classes of `own_packages`.
+Contents read_dcp_metadata(const FolderView& folder, const std::string& name,
+                           std::initializer_list<std::string_view> own_packages,
+                           Contents& contents);
+
+/// Throws an error that names those of `files` which are not there.
+void require_data_files(const FolderView& folder, const std::set<std::string>& files);
+
+/// Rebuilds containers from the paths of their leaves.
+class Nest {
+ public:
+  explicit Nest(Graph& graph) : graph_(graph), nodes_(1) {}
+
+  /// `path` is a tuple of keys and indexes in `metadata`. Without one, `name` is the one key.
+  void add(const Graph& metadata, Value path, std::string_view name, Value leaf);
+  Value finish() { return build(0); }
+
+ private:
+  using Key = std::variant<std::int64_t, std::string>;
+  struct Node {
+    Value leaf = kAbsent;
+    std::vector<std::pair<Key, std::size_t>> children;
+  };
+
+  Value build(std::size_t node);
+
+  Graph& graph_;
+  std::vector<Node> nodes_;
+  std::map<std::pair<std::size_t, Key>, std::size_t> child_of_;
+};
+
+}  // namespace ckpt

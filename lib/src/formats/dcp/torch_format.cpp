@@ -1,0 +1,222 @@
+// The folder of `torch.distributed.checkpoint`.
+#include <algorithm>
+#include <deque>
+
+#include "formats/dcp/common.h"
+#include "formats/dcp/formats.h"
+#include "formats/dcp/torch_items.h"
+#include "formats/torch/formats.h"
+#include "model/expect.h"
+#include "model/glob.h"
+#include "model/tensor.h"
+#include "model/text.h"
+#include "sources/mosaic.h"
+
+namespace ckpt {
+namespace {
+
+constexpr std::string_view kMetadata = ".metadata";
+
+bool is_data_file(std::string_view name) {
+  return glob_matches("__*_*.distcp", name);
+}
+
+// A save without collectives leaves one for each rank.
+bool is_rank_metadata(std::string_view name) {
+  return glob_matches("__*.metadata", name);
+}
+
+bool owns_name(const std::string& name) {
+  return name == kMetadata || is_rank_metadata(name) || is_data_file(name);
+}
+
+Evidence probe(Input& input) {
+  if (!input.is_folder()) return Evidence::none;
+  const std::vector<std::string>& names = input.entries();
+  const bool found = std::any_of(names.begin(), names.end(), owns_name);
+  return found ? Evidence::suffix : Evidence::none;
+}
+
+std::vector<std::string> metadata_files(const FolderView& folder) {
+  if (folder.has_file(kMetadata)) return {std::string(kMetadata)};
+  std::vector<std::string> files = folder.names();
+  std::erase_if(files, [](const std::string& name) { return !is_rank_metadata(name); });
+  if (files.empty())
+    fail_damaged("unfinished: the folder has no .metadata, which torch writes last");
+  for (const std::string& name : folder.names()) {
+    const std::string own = name.substr(0, name.rfind('_')).append(kMetadata);
+    if (is_data_file(name) && !folder.has_file(own))
+      fail_damaged("unfinished: {} is there, but its rank's {} is missing", quote(name),
+                   quote(own));
+  }
+  std::stable_sort(files.begin(), files.end(),
+                   [](const auto& a, const auto& b) { return a.size() < b.size(); });
+  return files;
+}
+
+class Reader {
+ public:
+  explicit Reader(const FolderView& folder) : items_(folder, contents_) {
+    contents_.framework = Framework::torch;
+    for (const std::string& name : metadata_files(folder)) {
+      const Contents& metadata = metadata_.emplace_back(
+          read_dcp_metadata(folder, name,
+                            {"torch.distributed.checkpoint.", "torch.distributed._shard.",
+                             "pathlib.PosixPath", "pathlib._local.PosixPath"},
+                            contents_));
+      index_locations(metadata.graph, metadata.root);
+      index_entries(metadata.graph, metadata.root);
+    }
+    require_data_files(folder, files_);
+  }
+
+  Contents read() && {
+    Nest nest(contents_.graph);
+    for (const std::string_view name : order_) {
+      in_tensor(name, [&] {
+        const Entry& entry = entries_.at(name);
+        nest.add(*entry.graph, entry.path, name,
+                 entry.dtype ? read_tensor(name, entry) : items_.value(location_of(name, {})));
+      });
+    }
+    contents_.root = nest.finish();
+    contents_.properties.emplace_back("data files", std::to_string(files_.size()));
+    if (!repeated_.empty()) {
+      contents_.warn("stored-by-several-ranks", *repeated_.begin(),
+                     fmt::format("several ranks stored {}; the lowest rank's copy is read",
+                                 quote_some({repeated_.begin(), repeated_.end()})));
+    }
+    return std::move(contents_);
+  }
+
+ private:
+  struct Entry {
+    const Graph* graph = nullptr;
+    Value path = kAbsent;
+    std::optional<DType> dtype = {};  // Unset for a value that is not a tensor.
+    Shape shape = {};
+    std::set<std::pair<Shape, Shape>> boxes = {};
+  };
+
+  void index_locations(const Graph& graph, Value root) {
+    graph.for_each_entry(
+        expect_dict(graph, field_of(graph, root, "storage_data"), "the metadata's storage_data"),
+        [&](Value index, Value info) {
+          const auto number = [&](std::string_view key) {
+            return static_cast<std::uint64_t>(
+                expect_integer(graph, field_of(graph, info, key), "a piece's place in its file"));
+          };
+          ItemLocation location{
+              std::string(
+                  expect_string(graph, field_of(graph, info, "relative_path"), "a piece's file")),
+              number("offset"), number("length")};
+          for (const Value transform :
+               graph.items(field_of(graph, info, "transform_descriptors"))) {
+            if (!graph.is_string(transform, "stream.zstd/1") || std::exchange(location.zstd, true))
+              fail_unsupported("the data is stored through {}; only stream.zstd/1 is known",
+                               quote(expect_string(graph, transform, "a transform")));
+          }
+          files_.insert(location.file);
+          const std::string_view name =
+              expect_string(graph, field_of(graph, index, "fqn"), "a piece's name");
+          const Value offset = field_of(graph, index, "offset");
+          locations_[{name, offset == kAbsent ? Shape{}
+                                              : expect_shape(graph, offset, "a piece's offset")}]
+              .push_back(std::move(location));
+        });
+  }
+
+  void index_entries(const Graph& graph, Value root) {
+    std::map<std::string_view, Value> paths;
+    if (const Value table = field_of(graph, root, "planner_data"); graph.is(table, Kind::dict))
+      graph.for_each_entry(table,
+                           [&](Value key, Value path) { paths.emplace(graph.text(key), path); });
+    graph.for_each_entry(
+        expect_dict(graph, field_of(graph, root, "state_dict_metadata"),
+                    "the metadata's state_dict_metadata"),
+        [&](Value key, Value description) {
+          const std::string_view name = expect_string(graph, key, "a name");
+          const auto [entry, is_new] = entries_.try_emplace(name, Entry{&graph, paths[name]});
+          if (is_new) order_.push_back(name);
+          if (field_of(graph, description, "chunks") != kAbsent)
+            in_tensor(name, [&] { describe_tensor(graph, description, entry->second); });
+        });
+  }
+
+  static void describe_tensor(const Graph& graph, Value description, Entry& entry) {
+    const DType dtype = dtype_in(graph, field_of(graph, description, "properties"));
+    const Shape shape = expect_shape(graph, field_of(graph, description, "size"), "its shape");
+    if (entry.dtype && (entry.dtype != dtype || entry.shape != shape))
+      fail_damaged("one rank has it as {}, and another as {}", describe(*entry.dtype, entry.shape),
+                   describe(dtype, shape));
+    entry.dtype = dtype;
+    entry.shape = shape;
+    for (const Value chunk :
+         expect_sequence(graph, field_of(graph, description, "chunks"), "its pieces")) {
+      entry.boxes.emplace(
+          expect_shape(graph, field_of(graph, chunk, "offsets"), "a piece's offset"),
+          expect_shape(graph, field_of(graph, chunk, "sizes"), "a piece's shape"));
+    }
+  }
+
+  static DType dtype_in(const Graph& graph, Value properties) {
+    if (!graph.is(properties, Kind::object)) fail_damaged("its properties are missing");
+    const Value symbol =
+        expect_sequence(graph, graph.part(properties, Part::state), "its properties", 1)[0];
+    if (!graph.is(symbol, Kind::symbol)) fail_damaged("its dtype is not a dtype");
+    if (const auto dtype = dtype_named(graph.symbol_name(symbol))) return *dtype;
+    fail_unsupported("the dtype {} is not supported", quote(graph.dotted_name(symbol)));
+  }
+
+  const ItemLocation& location_of(std::string_view name, const Shape& offset) {
+    const auto found = locations_.find({name, offset});
+    if (found == locations_.end())
+      fail_damaged("the metadata names no file for its piece at {}", format_shape(offset));
+    if (found->second.size() > 1) repeated_.emplace(name);
+    return found->second[0];
+  }
+
+  Value read_tensor(std::string_view name, const Entry& entry) {
+    const DType dtype = entry.dtype.value();
+    TensorNode node;
+    std::vector<Piece> pieces;
+    for (const auto& [offset, shape] : entry.boxes) {
+      if (element_count(shape) > 0)
+        pieces.push_back(
+            {offset, shape,
+             items_.piece(location_of(name, offset), name, dtype, shape, node.checksums)});
+    }
+    node.view = mosaic(dtype, entry.shape, std::move(pieces));
+    return contents_.graph.add_tensor(std::move(node));
+  }
+
+  Contents contents_;
+  TorchItems items_;
+  std::deque<Contents> metadata_;
+  std::set<std::string> files_;
+  std::set<std::string> repeated_;
+  std::vector<std::string_view> order_;
+  std::map<std::string_view, Entry> entries_;
+  std::map<std::pair<std::string_view, Shape>, std::vector<ItemLocation>> locations_;
+};
+
+Contents read(Input& input) {
+  if (input.is_file() && is_data_file(input.name()))
+    fail_unsupported("this is one rank's part of a distributed checkpoint; name the folder");
+  return Reader(dcp_folder(input)).read();
+}
+
+}  // namespace
+
+Format torch_dcp_format() {
+  return {.name = "torch-dcp",
+          .description = "a folder of torch.distributed.checkpoint, read as whole tensors",
+          .framework = Framework::torch,
+          .footprint = Footprint::folder,
+          .abilities = torch_format().abilities,
+          .owns_name = owns_name,
+          .probe = probe,
+          .read = read};
+}
+
+}  // namespace ckpt

@@ -1,0 +1,120 @@
+#include "ops/save_plan.h"
+
+#include <algorithm>
+
+#include "formats/holding.h"
+#include "formats/losses.h"
+#include "formats/program.h"
+#include "formats/registry.h"
+#include "formats/shards/shards.h"
+#include "io/input_file.h"
+#include "io/path.h"
+#include "model/error.h"
+#include "model/text.h"
+#include "model/value_text.h"
+#include "ops/integrity.h"
+#include "ops/steps.h"
+
+namespace ckpt {
+namespace {
+
+const Format& format_for(const std::string& path, const SaveOptions& options) {
+  if (!options.format.empty()) return format_named(options.format);
+  if (options.max_shard_size > 0) return format_named("safetensors");
+  const std::string lower = lowercase(path);
+  for (const Format& format : all_formats()) {
+    for (const std::string_view suffix : format.suffixes) {
+      if (lower.ends_with(suffix)) return format;
+    }
+  }
+  fail_usage("{} does not say which format to write; use --to FORMAT (see 'ckpt formats'){}",
+             path == kStandardStream ? "a stream" : "the name",
+             path == kStandardStream ? "" : ", a known suffix, or a final / for a OneFlow folder");
+}
+
+void require_fitting_options(const Format& format, const SaveOptions& options) {
+  if (format.write == nullptr) fail_usage("{} can be read but not written", format.name);
+  if (const auto protocol = options.protocol) {
+    if (format.protocols.empty())
+      fail_usage("--protocol is for pickled formats, and {} is not one", format.name);
+    if (std::find(format.protocols.begin(), format.protocols.end(), *protocol) ==
+        format.protocols.end()) {
+      fail_usage("--protocol {} cannot be written: {} takes {}", *protocol, format.name,
+                 format.protocols.size() == 1 ? "only 2" : "2, 3 or 4");
+    }
+  }
+  if (!options.metadata.empty() && format.name != "safetensors")
+    fail_usage("--metadata is for safetensors; {} has no place for it", format.name);
+  if (!options.optimizer.empty() && format.name != "paddle-static")
+    fail_usage("--optimizer is for paddle-static, not {}", format.name);
+}
+
+}  // namespace
+
+SavePlan::SavePlan(const Contents& source, const std::string& path, const SaveOptions& options)
+    : contents_(&source),
+      options_(options),
+      format_(format_for(path, options)),
+      sharded_(options.max_shard_size > 0 ||
+               (format_.name == "safetensors" && path.ends_with('/'))) {
+  require_fitting_options(format_, options);
+  if (sharded_) format_ = as_sharded(format_);
+  report_.path = path;
+  report_.format = format_.name;
+}
+
+Contents& SavePlan::own_copy() {
+  if (!changed_) contents_ = &changed_.emplace(*contents_);
+  return changed_.value();
+}
+
+// What the options and the format require of the checkpoint itself. The output equals the result.
+void SavePlan::adapt(const WriteRequest& request) {
+  if (!options_.program.empty() && format_.takes_program) {
+    own_copy().program = load_program(options_.program, open_file(options_.program), format_.name);
+    if (contents_->format != format_.name) own_copy().companions.clear();
+  } else if (!options_.program.empty() && !contents_->program) {
+    fail_usage(
+        "--program is for oneflow-graph, paddle-static and paddle-binary; {} has no place for "
+        "one",
+        format_.name);
+  }
+  if (options_.tied == Tied::once && !format_.abilities.shares_ties) {
+    Transforms transforms;
+    transforms.drop_tied = true;
+    Transformation job{own_copy(), transforms};
+    drop_tied_names(job);
+    for (const Decision& each : job.decisions) {
+      report_.warnings.push_back(
+          {"tied", each.name,
+           fmt::format("{} is left out: it is {}", quote(each.name), printable(each.reason))});
+    }
+  }
+  if (format_.adapt == nullptr) return;
+  if (auto adapted = format_.adapt(*contents_, request))
+    contents_ = &changed_.emplace(std::move(*adapted));
+}
+
+void SavePlan::make(const std::string& name, const FolderView* neighbours, const Runtime& runtime) {
+  const WriteRequest request{name, options_, runtime, report_.warnings, neighbours};
+  require_trustworthy(*contents_);
+  adapt(request);
+  require_holdable(*contents_, format_);
+  warn_of_losses(*contents_, format_, report_.warnings);
+  count_tensors();
+  files_ =
+      sharded_ ? write_sharded(*contents_, format_, request) : format_.write(*contents_, request);
+}
+
+void SavePlan::count_tensors() {
+  const std::vector<Named> tensors = named_tensors(contents_->graph, contents_->root);
+  const std::vector<std::size_t> ties = first_ties(contents_->graph, tensors);
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (ties[i] == i || !format_.abilities.shares_ties)
+      report_.total_bytes += facts_of(contents_->graph, tensors[i].value).bytes;
+  }
+  report_.tensors = tensors.size();
+  report_.dropped = contents_->dropped;
+}
+
+}  // namespace ckpt
