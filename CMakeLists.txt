@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(ckpt VERSION 0.1.0 DESCRIPTION "Save, inspect, convert and verify model checkpoints"
         LANGUAGES CXX)
 
+option(CKPT_BUILD_PROGRAM "Build the command" ${PROJECT_IS_TOP_LEVEL})
 option(CKPT_BUILD_TESTS "Build the tests" OFF)
 option(CKPT_BUILD_PYTHON "Build the Python module (pip does this)" OFF)
 option(CKPT_WITH_CUDA "Save tensors from CUDA devices, if the toolkit is found" ON)
@@ -19,6 +20,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # The library also goes into the Python module.
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+# Installed programs still find libraries outside the system's folders, such as conda's.
+if(NOT DEFINED CMAKE_INSTALL_RPATH_USE_LINK_PATH)
+  set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
 
 function(ckpt_enable_warnings target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Wconversion
@@ -30,16 +35,18 @@ function(ckpt_enable_warnings target)
 endfunction()
 
 include(GNUInstallDirs)
-find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
+include(lib/cmake/ckptDependencies.cmake)
 
 add_subdirectory(proto)
 add_subdirectory(lib)
-add_subdirectory(app)
+if(CKPT_BUILD_PROGRAM)
+  add_subdirectory(app)
+endif()
 if(CKPT_BUILD_PYTHON)
   add_subdirectory(lib/python)
+elseif(PROJECT_IS_TOP_LEVEL)
+  include(lib/cmake/packaging.cmake)
+  add_subdirectory(scripts/benchmarks)
 endif()
 
 if(CKPT_BUILD_TESTS)

@@ -1,10 +1,27 @@
 find_package(CLI11 REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+set(parsing command_line.cpp argument_values.cpp)
+add_library(ckpt_command_line OBJECT ${parsing})
+ckpt_enable_warnings(ckpt_command_line)
+target_link_libraries(ckpt_command_line PUBLIC ckpt::ckpt fmt::fmt PRIVATE CLI11::CLI11)
+# Parsing arguments takes no time to run, and half a minute to optimise.
+target_compile_options(ckpt_command_line PRIVATE -O1)
+
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+list(REMOVE_ITEM sources ${parsing})
 add_executable(ckpt_app ${sources})
 ckpt_enable_warnings(ckpt_app)
-target_link_libraries(ckpt_app PRIVATE ckpt::ckpt CLI11::CLI11 fmt::fmt)
+target_link_libraries(ckpt_app PRIVATE ckpt_command_line)
 set_target_properties(ckpt_app PROPERTIES
   OUTPUT_NAME ckpt RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-# Parsing arguments takes no time to run, and half a minute to optimise.
-set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O1)
+
+# The man page and the completions, from the parser's own options.
+file(GLOB sources CONFIGURE_DEPENDS reference/*.cpp)
+add_executable(ckpt_reference ${sources})
+ckpt_enable_warnings(ckpt_reference)
+target_include_directories(ckpt_reference PRIVATE .)
+target_link_libraries(ckpt_reference PRIVATE ckpt_command_line)
+set(reference ${PROJECT_BINARY_DIR}/reference)
+add_custom_command(OUTPUT ${reference}/ckpt.1 ${reference}/ckpt ${reference}/_ckpt
+                   COMMAND ckpt_reference ${reference} DEPENDS ckpt_reference)
+add_custom_target(ckpt_reference_files ALL DEPENDS ${reference}/ckpt.1)

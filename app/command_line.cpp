@@ -8,6 +8,7 @@
 #include "argument_values.h"
 #include "arguments.h"
 #include "ckpt/text.h"
+#include "command_info.h"
 #include "help_text.h"
 #include "options.h"
 
@@ -46,6 +47,8 @@ class Parser {
     collect_casts(*app_.get_subcommands().front());
     return std::move(arguments_);
   }
+
+  const CLI::App& app() const { return app_; }
 
  private:
   [[noreturn]] void fail_bad_line(const std::string& problem) const {
@@ -293,7 +296,7 @@ class Parser {
     path(save, "DST", arguments_.output,
          "A file, a folder (ending in /) or -; left out with --run");
     Items& items = arguments_.items;
-    save.add_option("ITEM", items.items, "See below")->type_name("");
+    save.add_option("ITEM", items.items, "A part, in one of the forms below")->type_name("");
     add_general(save);
     Options options(save, "Parts");
     options.list("--set", "NAME=JSON", arguments_.assignments,
@@ -390,7 +393,33 @@ class Parser {
   std::map<std::string, std::vector<std::string>> casts_;
 };
 
+void describe(const CLI::App& command, const std::string& name, std::vector<CommandInfo>& all) {
+  CommandInfo info{name, command.get_description(), command.get_footer(), {}, {}};
+  for (const CLI::Option* option : command.get_options()) {
+    OptionInfo& own = info.options.emplace_back();
+    for (const std::string& flag : option->get_snames()) own.flags.push_back("-" + flag);
+    for (const std::string& flag : option->get_lnames()) own.flags.push_back("--" + flag);
+    if (option->get_items_expected_max() > 0)
+      own.value = own.flags.empty() ? option->get_name() : option->get_type_name();
+    own.help = option->get_description();
+    own.group = option->get_group();
+    own.required = option->get_required();
+    own.repeats = option->get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll ||
+                  option->get_items_expected_max() > 1;
+  }
+  const auto children = command.get_subcommands([](const CLI::App*) { return true; });
+  for (const CLI::App* child : children) info.subcommands.push_back(child->get_name());
+  all.push_back(std::move(info));
+  for (const CLI::App* child : children) describe(*child, name + " " + child->get_name(), all);
+}
+
 }  // namespace
+
+std::vector<CommandInfo> describe_commands() {
+  std::vector<CommandInfo> all;
+  describe(Parser().app(), "ckpt", all);
+  return all;
+}
 
 Arguments parse_command_line(int argc, char** argv) {
   Arguments arguments = Parser().parse(argc, argv);

@@ -35,7 +35,7 @@ const Terminal& Console::out() {
 }
 
 Runtime Console::runtime(unsigned threads) {
-  Runtime runtime{threads, {}, &interrupted()};
+  Runtime runtime{threads, {}, &interrupted(), true};
   if (err_.is_interactive() && !quiet_) {
     runtime.progress = [this](std::string_view phase, std::uint64_t done, std::uint64_t total) {
       progress_.update(phase, done, total);

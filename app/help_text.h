@@ -25,7 +25,8 @@ Examples:
   ckpt convert model.pdparams model/
   ckpt convert model/ model.pt --verify
   ckpt convert model.pt model.pdparams --preset torch-to-paddle --dry-run
-  ckpt convert last.ckpt out/ --root state_dict --cast bf16 --max-shard-size 5GB)";
+  ckpt convert last.ckpt out/ --root state_dict --cast bf16 --max-shard-size 5GB
+  ckpt convert 'shard-{rank}.pt' whole.pt --ranks 4 --split '*.weight=0')";
 
 constexpr const char* kSave = R"(Items:
   NAME=w.npy                 one array

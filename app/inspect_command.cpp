@@ -33,6 +33,8 @@ JsonObject tensor_json(const TensorInfo& tensor, const Statistics* statistics) {
           .number("std", statistics->standard_deviation)
           .count("nan", statistics->nans)
           .count("inf", statistics->infinities)
+          .number("histogram_start", statistics->histogram_start)
+          .number("bin_width", statistics->bin_width)
           .raw("histogram", json_list(statistics->histogram,
                                       [](std::uint64_t count) { return std::to_string(count); }))
           .str());

@@ -5,6 +5,8 @@
 namespace ckpt::app {
 
 JsonObject& JsonObject::raw(std::string_view key, std::string_view json) {
+  constexpr std::size_t kUsualSize = 120;
+  members_.reserve(kUsualSize);
   if (!members_.empty()) members_ += ", ";
   members_.append(json_string(key)).append(": ").append(json);
   return *this;
@@ -37,8 +39,9 @@ void JsonDocument::begin_list(std::string_view key) {
 }
 
 void JsonDocument::item(const JsonObject& object) {
-  out_.write(std::exchange(list_has_items_, true) ? ",\n    " : "\n    ");
-  out_.write(object.str());
+  out_.write(std::exchange(list_has_items_, true) ? ",\n    {" : "\n    {");
+  out_.write(object.members());
+  out_.write("}");
 }
 
 }  // namespace ckpt::app

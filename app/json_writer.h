@@ -22,6 +22,7 @@ class JsonObject {
   JsonObject& number(std::string_view key, double value) { return raw(key, json_number(value)); }
   JsonObject& flag(std::string_view key, bool value) { return raw(key, value ? "true" : "false"); }
 
+  const std::string& members() const { return members_; }
   std::string str() const { return "{" + members_ + "}"; }
 
  private:

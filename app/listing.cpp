@@ -23,13 +23,14 @@ std::string figure(double number) {
 // An empty bin is a space, so that a lone outlier still shows.
 std::string sparkline(const std::vector<std::uint64_t>& histogram) {
   constexpr const char* kBars[] = {" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
+  if (histogram.empty()) return {};
   const auto highest = static_cast<double>(*std::max_element(histogram.begin(), histogram.end()));
   std::string line;
   for (const std::uint64_t count : histogram)
     line +=
         kBars[count == 0 ? 0
                          : static_cast<int>(std::ceil(8 * static_cast<double>(count) / highest))];
-  line.erase(line.find_last_not_of(' ') + 1);
+
   return line;
 }
 

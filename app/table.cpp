@@ -77,7 +77,13 @@ void Table::print(const Terminal& out) const {
   for (const Column& column : columns_) headings.push_back(column.heading);
   print_row(headings, true);
   for (const Row& row : rows_) {
-    print_row(row.cells, false);
+    std::vector<std::string> cells = row.cells;
+    for (std::string& line :
+         wrap(row.cells.back(), columns_.back().wraps ? widths.back() : SIZE_MAX, "")) {
+      cells.back() = std::move(line);
+      print_row(cells, false);
+      cells.assign(cells.size(), {});
+    }
     if (!row.below.empty()) out.wrapped(row.below, "    ");
   }
 }

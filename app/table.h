@@ -16,6 +16,7 @@ class Table {
     bool right_aligned = false;
     bool shrinks = false;  ///< Gives up width first.
     Style style = Style::plain;
+    bool wraps = false;  ///< For a last column of prose, which goes on below instead of being cut.
   };
 
   explicit Table(std::vector<Column> columns) : columns_(std::move(columns)) {}

@@ -75,20 +75,26 @@ void Terminal::line(std::string_view text) const {
 }
 
 void Terminal::wrapped(std::string_view text, std::string_view later_indent) const {
-  const std::size_t most = width().value_or(SIZE_MAX);
-  std::string current;
+  for (const std::string& each : wrap(text, width().value_or(SIZE_MAX), later_indent)) line(each);
+}
+
+std::vector<std::string> wrap(std::string_view text, std::size_t width,
+                              std::string_view later_indent) {
+  std::vector<std::string> lines(1);
+  std::size_t used = 0;
   while (!text.empty()) {
     const std::string_view word = text.substr(0, text.find(' ', text.find_first_not_of(' ')));
     text.remove_prefix(word.size());
-    if (!current.empty() && display_width(current) + display_width(word) > most) {
-      line(current);
-      current = std::string(later_indent)
-                    .append(word.substr(std::min(word.find_first_not_of(' '), word.size())));
+    used += display_width(word);
+    if (!lines.back().empty() && used > width) {
+      lines.emplace_back(later_indent)
+          .append(word.substr(std::min(word.find_first_not_of(' '), word.size())));
+      used = display_width(lines.back());
     } else {
-      current += word;
+      lines.back() += word;
     }
   }
-  line(current);
+  return lines;
 }
 
 std::size_t display_width(std::string_view text) {

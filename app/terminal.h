@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace ckpt::app {
 
@@ -36,6 +37,10 @@ class Terminal {
 
 /// The columns that printable text takes: two for a Chinese character, none for an accent.
 std::size_t display_width(std::string_view text);
+
+/// Broken at spaces. There is always at least one line.
+std::vector<std::string> wrap(std::string_view text, std::size_t width,
+                              std::string_view later_indent);
 
 /// At most `width` columns, with an ellipsis for the middle: both ends of a name matter.
 std::string shortened(std::string_view text, std::size_t width);

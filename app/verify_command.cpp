@@ -71,7 +71,7 @@ class Verification {
 
   void print(const Terminal& out) const {
     print_findings(report_.findings, out);
-    Table table({{"ROUND TRIP"}, {"STATUS"}, {"REASON", false, true}});
+    Table table({{"ROUND TRIP"}, {"STATUS"}, {"REASON", false, true, Style::plain, true}});
     for (const RoundTrip& trip : trips_)
       table.add({trip.format, trip.status, printable(trip.reason)});
     table.print(out);

@@ -12,7 +12,7 @@ namespace {
 
 void print_plan(const SaveReport& report, const std::vector<Decision>& decisions,
                 const Terminal& out) {
-  Table steps({{"ACTION"}, {"NAME", false, true}, {"WHY", false, true}});
+  Table steps({{"ACTION"}, {"NAME", false, true}, {"WHY", false, true, Style::plain, true}});
   for (const Decision& decision : decisions)
     steps.add({decision.action, printable(decision.name), printable(decision.reason)});
   steps.print(out);

@@ -1,9 +1,6 @@
-find_package(ZLIB REQUIRED)
-pkg_check_modules(Highway REQUIRED IMPORTED_TARGET libhwy)
-pkg_check_modules(Isal REQUIRED IMPORTED_TARGET libisal)
-pkg_check_modules(Re2 REQUIRED IMPORTED_TARGET re2)
-pkg_check_modules(XxHash REQUIRED IMPORTED_TARGET libxxhash)
-pkg_check_modules(Zstd REQUIRED IMPORTED_TARGET libzstd)
+# Only the headers of these are used. For Highway, kernels/dispatch.h says why.
+find_package(nlohmann_json REQUIRED)
+pkg_check_modules(Highway REQUIRED libhwy)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/src/distributed/mpi/[^/]*$")
@@ -11,21 +8,23 @@ add_library(ckpt STATIC ${sources})
 add_library(ckpt::ckpt ALIAS ckpt)
 ckpt_enable_warnings(ckpt)
 target_compile_features(ckpt PUBLIC cxx_std_20)
-target_include_directories(ckpt PUBLIC include PRIVATE src)
+target_include_directories(ckpt PRIVATE src PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_include_directories(ckpt SYSTEM PRIVATE ${Highway_INCLUDE_DIRS})
 target_link_libraries(ckpt PRIVATE
-  ckpt_proto fmt::fmt nlohmann_json::nlohmann_json Threads::Threads ZLIB::ZLIB
-  PkgConfig::Highway PkgConfig::Isal PkgConfig::Re2 PkgConfig::XxHash PkgConfig::Zstd
-  ${CMAKE_DL_LIBS})
+  ckpt_proto fmt::fmt $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> Threads::Threads ZLIB::ZLIB
+  PkgConfig::ckpt_libraries ${CMAKE_DL_LIBS})
 
 set_source_files_properties(src/io/workers.cpp PROPERTIES
   COMPILE_DEFINITIONS CKPT_VERSION="${PROJECT_VERSION}")
 # The compiler may turn a choice between floats into a vector select only if none of them traps.
 file(GLOB kernels src/kernels/*.cpp)
-set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -fno-trapping-math
+  COMPILE_DEFINITIONS "HWY_IS_DEBUG_BUILD=0")
 
 # Some builds of xxHash can choose AVX2 or AVX-512 at run time, which doubles its speed.
 include(CheckCXXSymbolExists)
-set(CMAKE_REQUIRED_LIBRARIES PkgConfig::XxHash)
+set(CMAKE_REQUIRED_LIBRARIES PkgConfig::ckpt_libraries)
 check_cxx_symbol_exists(XXH3_128bits_dispatch xxh_x86dispatch.h CKPT_XXHASH_DISPATCH)
 if(CKPT_XXHASH_DISPATCH)
   set_source_files_properties(src/ops/scan.cpp PROPERTIES COMPILE_DEFINITIONS CKPT_XXHASH_DISPATCH)
@@ -37,7 +36,9 @@ if(CKPT_WITH_CUDA)
   find_package(CUDAToolkit QUIET)
 endif()
 if(CKPT_WITH_CUDA AND CUDAToolkit_FOUND)
-  target_link_libraries(ckpt PRIVATE $<TARGET_FILE:CUDA::cudart_static> rt)
+  set(ckpt_cuda_runtime ${CUDA_cudart_static_LIBRARY} PARENT_SCOPE)
+  target_link_libraries(ckpt PRIVATE $<BUILD_INTERFACE:${CUDA_cudart_static_LIBRARY}>
+    $<INSTALL_INTERFACE:$<INSTALL_PREFIX>/${CMAKE_INSTALL_LIBDIR}/ckpt/libcudart_static.a> rt)
   list(TRANSFORM CUDAToolkit_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE cuda_includes)
   set_source_files_properties(src/training/cuda_devices.cpp PROPERTIES
     COMPILE_DEFINITIONS CKPT_WITH_CUDA COMPILE_OPTIONS "${cuda_includes}")

@@ -7,3 +7,11 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS src/module.cpp src/streams.cpp sr
 ckpt_enable_warnings(_core)
 target_link_libraries(_core PRIVATE ckpt::ckpt)
 install(TARGETS _core LIBRARY DESTINATION ckpt)
+
+# pip puts these into the environment's bin and lib folders.
+if(DEFINED SKBUILD_SCRIPTS_DIR)
+  install(TARGETS ckpt_app RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  if(TARGET ckpt_mpi)
+    install(TARGETS ckpt_mpi LIBRARY DESTINATION ${SKBUILD_DATA_DIR}/${CMAKE_INSTALL_LIBDIR}/ckpt)
+  endif()
+endif()

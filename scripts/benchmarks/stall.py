@@ -7,7 +7,6 @@ Each round times a bare copy into touched memory, `ckpt.async_save` and torch's 
 from __future__ import annotations
 
 import shutil
-import statistics
 import sys
 import time
 import warnings
@@ -18,22 +17,8 @@ from typing import Any
 import ckpt
 import torch
 import torch.distributed.checkpoint as dcp
-
-Shapes = dict[str, tuple[int, ...]]
-
-
-def gpt2_medium() -> Shapes:
-    width = 1024
-    shapes: Shapes = {"wte": (50257, width), "wpe": (1024, width)}
-    shapes.update({"ln_f.weight": (width,), "ln_f.bias": (width,)})
-    matrices = {"attn": (1, 3), "proj": (1, 1), "up": (1, 4), "down": (4, 1)}
-    for layer in range(24):
-        for name, (rows, columns) in matrices.items():
-            shapes[f"h.{layer}.{name}.weight"] = (rows * width, columns * width)
-            shapes[f"h.{layer}.{name}.bias"] = (columns * width,)
-        for name in ("ln_1.weight", "ln_1.bias", "ln_2.weight", "ln_2.bias"):
-            shapes[f"h.{layer}.{name}"] = (width,)
-    return shapes
+from timing import spread
+from workloads import Shapes, shapes_of
 
 
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:
@@ -69,17 +54,12 @@ def measure(shapes: Shapes, folder: Path, rounds: int) -> list[tuple[float, floa
     return times[1:]
 
 
-def spread(values: list[float]) -> str:
-    return f"{statistics.median(values):.3f} ({min(values):.3f} to {max(values):.3f})"
-
-
 def main() -> None:
     warnings.simplefilter("ignore")
     rounds = int(sys.argv[2]) if len(sys.argv) > 2 else 7
-    workloads: dict[str, Shapes] = {"L": {"w": (10, 1 << 26)}, "M": gpt2_medium()}
-    for name, shapes in workloads.items():
-        times = measure(shapes, Path(sys.argv[1]) / "stall", rounds)
-        print(f"{name}: ckpt stalls {spread([ours for _, ours, _ in times])} s")
+    for name in "LM":
+        times = measure(shapes_of(name), Path(sys.argv[1]) / "stall", rounds)
+        print(f"\n{name}: ckpt stalls {spread([ours for _, ours, _ in times])} s")
         print(f"  over a bare copy: {spread([ours / bare for bare, ours, _ in times])}")
         print(f"  over torch's async_save: {spread([ours / theirs for _, ours, theirs in times])}")
 

@@ -104,7 +104,8 @@ def test_look_inside(ckpt):
     Path("w.raw").write_bytes(struct.pack("<4f", 1, 3, float("nan"), float("inf")))
     ckpt("save", "b.pt", "w=w.raw:f32:2x2", "--set", 'config={"a": [1]}')
     stats = ckpt.json("inspect", "b.pt", "--stats")["tensors"][0]["stats"]
-    assert stats.pop("histogram") == [1, *[0] * 14, 1]
+    assert stats.pop("histogram") == [1, *[0] * 7, 1]
+    assert (stats.pop("histogram_start"), stats.pop("bin_width")) == (1, 0.25)
     assert stats == {"min": 1, "max": 3, "mean": 2, "std": 1, "nan": 1, "inf": 1}
     assert ckpt("inspect", "b.pt", "--show", "w").stdout == "[[ 1.  3.]\n [nan inf]]\n"
     assert json.loads(ckpt("inspect", "b.pt", "--show", "config").stdout) == {"a": [1]}

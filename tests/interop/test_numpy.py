@@ -65,7 +65,9 @@ def test_statistics_agree(ckpt):
     wide = array.astype("f8")
     found = [stats[key] for key in ("min", "max", "mean", "std")]
     np.testing.assert_allclose(found, [wide.min(), wide.max(), wide.mean(), wide.std()], 1e-9)
-    assert stats["histogram"] == np.histogram(wide, 16)[0].tolist()
+    edges = stats["histogram_start"] + stats["bin_width"] * np.arange(len(stats["histogram"]) + 1)
+    assert stats["histogram"] == np.histogram(wide, edges)[0].tolist()
+    assert sum(stats["histogram"]) == array.size
 
 
 def test_digests_are_as_documented(ckpt):

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <numeric>
 
@@ -7,6 +8,7 @@
 #include "kernels/measure.h"
 #include "kernels/stream_copy.h"
 #include "support/helpers.h"
+#include "support/property.h"
 
 namespace ckpt::test {
 namespace {
@@ -131,19 +133,68 @@ TEST_CASE("Statistics leave out NaN and infinity and survive a large mean") {
   values.reserve(3203);
   for (int i = 0; i < 3200; ++i) values.push_back(1e9 + i % 16);
   values.insert(values.begin() + 1500, {std::nan(""), -HUGE_VAL, std::nan("")});
-  const Moments moments = measure(DType::float64, raw(values));
+  Histogram histogram;
+  const Moments moments = measure(DType::float64, raw(values), &histogram);
   CHECK(moments.count == 3200);
   CHECK(moments.nans == 2);
   CHECK(moments.infinities == 1);
   CHECK(moments.min == 1e9);
   CHECK(std::abs(moments.mean - 1000000007.5) < 1e-6);
   CHECK(std::abs(moments.squared_deviations / 3200 - 21.25) < 1e-6);
-  const Histogram bins = count_into_bins(DType::float64, raw(values), moments.min, moments.max);
-  CHECK(std::count(bins.begin(), bins.end(), 200) == 16);
+  CHECK(histogram.counts() == std::vector<std::uint64_t>(16, 200));
+  CHECK(histogram.start() == 1e9);
   CHECK(std::abs(measure(DType::float64, raw(std::vector{1e308, -1e308, 1e308})).mean / 1e308 -
                  1.0 / 3) < 1e-9);
   CHECK_FALSE(all_finite(DType::float64, raw(values)));
   CHECK(all_zero(DType::float32, raw(std::vector{0.0F, -0.0F})));
+}
+
+TEST_CASE("A histogram is exact however its range grows") {
+  check_property(300, [] {
+    Histogram histogram;
+    std::vector<float> all;
+    for (std::int64_t part = pick(1, 4); part > 0; --part) {
+      const auto scale = static_cast<int>(pick(0, 3) == 3 ? pick(-149, 110) : pick(-3, 3));
+      const std::int64_t centre = pick(-3000, 3000);
+      std::vector<float> values;
+      for (std::int64_t i = 0, count = pick(1, 5000), step = pick(0, 900); i < count; ++i)
+        values.push_back(std::ldexp(static_cast<float>(centre + i * step % 1009), scale));
+      Histogram own;
+      measure(DType::float32, raw(values), &own);
+      histogram.merge(own);
+      all.insert(all.end(), values.begin(), values.end());
+    }
+    const std::vector<std::uint64_t> counts = histogram.counts();
+    require(std::accumulate(counts.begin(), counts.end(), std::size_t{0}) == all.size(),
+            "a value is lost");
+    std::vector<std::uint64_t> expected(counts.size());
+    const double first = std::floor(histogram.start() / histogram.bin_width());
+    for (const double value : all) {
+      const double scaled = value / histogram.bin_width();
+      if (scaled < 0 && scaled > -FLT_MIN) return;  // It may count as zero.
+      ++expected.at(static_cast<std::size_t>(std::floor(scaled) - first));
+    }
+    require(counts == expected, "the counts differ");
+    require(counts.size() <= 16 && (counts.size() > 8 || counts.size() == 1),
+            "the bins are of the wrong width");
+  });
+}
+
+TEST_CASE("The quick test of a tolerance lets nothing through that the exact one would not") {
+  check_property(500, [] {
+    const float expected =
+        std::ldexp(static_cast<float>(pick(-999, 999)), static_cast<int>(pick(-149, 100)));
+    const double relative = std::ldexp(static_cast<double>(pick(1, 999)), -20);
+    auto actual = static_cast<float>(expected * (1 + relative));
+    for (std::int64_t steps = pick(0, 2); steps > 0; --steps)
+      actual = std::nextafter(actual, expected);
+    const std::vector<float> wanted(64, expected);
+    const std::vector<float> found(64, actual);
+    const Difference difference = compare_within(
+        {DType::float32, raw(wanted).data()}, {DType::float32, raw(found).data()}, 64, 0, relative);
+    const bool close = std::abs(double{actual} - expected) <= relative * std::abs(expected);
+    require(difference.mismatched == (close ? 0 : 64), "the verdict is wrong");
+  });
 }
 
 }  // namespace ckpt::test

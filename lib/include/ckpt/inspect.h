@@ -50,7 +50,11 @@ struct Statistics {
   double standard_deviation = 0;  ///< Of the population, as in NumPy.
   std::uint64_t nans = 0;
   std::uint64_t infinities = 0;
-  std::vector<std::uint64_t> histogram;  ///< Equal bins from `min` to `max`.
+  /// At most 16 bins, from that of `min` to that of `max`. Their edges are multiples of their
+  /// width, which is a power of two, or 0 if all values are equal.
+  std::vector<std::uint64_t> histogram;
+  double histogram_start = 0;
+  double bin_width = 0;
 };
 
 /// One entry for each of `Summary::tensors`; unset where the elements are not plain numbers.

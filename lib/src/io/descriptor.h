@@ -20,6 +20,7 @@ class Descriptor {
   static Descriptor open(const std::string& path, int flags);
 
   int number() const { return number_; }
+  const std::string& label() const { return label_; }
   bool is_open() const { return number_ >= 0; }
 
   void read_at(std::span<std::byte> out, std::uint64_t offset) const;

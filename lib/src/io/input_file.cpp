@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "io/descriptor.h"
+#include "io/mapping.h"
 #include "io/path.h"
 #include "io/temporary_file.h"
 #include "model/limits.h"
@@ -60,7 +61,7 @@ class RecentDescriptors {
   std::size_t next_ = 0;
 };
 
-class NamedFile final : public Source {
+class NamedFile final : public MappableSource {
  public:
   NamedFile(std::string path, Descriptor opened, const struct stat& status)
       : path_(std::move(path)), identity_(identity_of(status)) {
@@ -76,6 +77,10 @@ class NamedFile final : public Source {
 
   void read(std::uint64_t offset, std::span<std::byte> out) const override {
     descriptor()->read_at(out, offset);
+  }
+
+  std::optional<FilePlace> place_of(std::uint64_t offset) const override {
+    return FilePlace{descriptor(), offset};
   }
 
  private:

@@ -7,9 +7,8 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <condition_variable>
 
-#include "io/block_checksums.h"
+#include "io/block_filler.h"
 #include "io/crew.h"
 #include "io/descriptor.h"
 #include "io/file_system.h"
@@ -29,76 +28,6 @@ constexpr std::uint64_t kSmallestDirectFile = kMiB;
 constexpr unsigned kFewestDirectWorkers = 4;
 // Past this, one flush of the file system is several times faster than one for each file.
 constexpr std::size_t kMostFilesFlushedSingly = 64;
-
-/// Lets the blocks of one file through a section in order.
-class Turns {
- public:
-  /// False if an earlier block failed, so that this turn will never come.
-  bool wait_for(std::uint64_t turn) {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return next_ == turn || abandoned_; });
-    return !abandoned_;
-  }
-  void pass() {
-    change([&] { ++next_; });
-  }
-  void abandon() {
-    change([&] { abandoned_ = true; });
-  }
-
- private:
-  template <class Change>
-  void change(Change&& apply) {
-    const std::lock_guard lock(mutex_);
-    apply();
-    changed_.notify_all();
-  }
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::uint64_t next_ = 0;
-  bool abandoned_ = false;
-};
-
-/// Produces the finished blocks of one content.
-class BlockFiller {
- public:
-  BlockFiller(const Content& content, std::size_t block_size)
-      : content_(content), block_size_(block_size), checksums_(content) {}
-
-  static std::uint64_t block_count(const Content& content, std::size_t block_size) {
-    return std::max<std::uint64_t>(divide_up(content.size(), block_size), 1);
-  }
-
-  std::span<std::byte> block_in(std::byte* buffer, std::uint64_t index) const {
-    return {buffer, std::min<std::uint64_t>(block_size_, content_.size() - index * block_size_)};
-  }
-
-  /// Runs `in_order`, if given, in block order. False if another block failed.
-  bool fill(std::uint64_t index, std::span<std::byte> block,
-            const std::function<void()>& in_order = {}) {
-    try {
-      const std::uint64_t offset = index * block_size_;
-      content_.read(offset, block);
-      if (!in_order && content_.checksum_ranges().empty()) return true;
-      const auto pieces = checksums_.measure(offset, block);
-      if (!turns_.wait_for(index)) return false;
-      checksums_.fill_in(offset, block, pieces);
-      if (in_order) in_order();
-      turns_.pass();
-      return true;
-    } catch (...) {
-      turns_.abandon();
-      throw;
-    }
-  }
-
- private:
-  const Content& content_;
-  std::size_t block_size_;
-  BlockChecksums checksums_;
-  Turns turns_;
-};
 
 /// One file being written. Whoever has a block first creates it; whoever is done last closes it.
 class OutputFile {
@@ -187,22 +116,43 @@ class FileSetWriter {
         buffers_(block_size_ * worker_count(runtime)) {}
 
   void write(std::span<const PlannedFile* const> files) {
-    std::vector<std::uint64_t> ends;
-    std::uint64_t blocks = 0;
-    for (const PlannedFile* file : files) {
-      ends.push_back(blocks += BlockFiller::block_count(file->content, block_size_));
-    }
-    parallel_for(runtime_, blocks, [&](std::size_t task, unsigned worker) {
-      const auto at =
-          static_cast<std::size_t>(std::upper_bound(ends.begin(), ends.end(), task) - ends.begin());
-      const std::uint64_t first = at == 0 ? 0 : ends[at - 1];
-      const auto file = claim(*files[at], ends[at] - first);
-      progress_.advance(
-          file->write_block(task - first, buffers_.data() + worker * block_size_, flush_singly_));
-    });
+    const std::vector<Run> runs = runs_of(files);
+    parallel_for(
+        runtime_, runs.empty() ? 0 : runs.back().end_task, [&](std::size_t task, unsigned worker) {
+          const auto run = std::partition_point(
+              runs.begin(), runs.end(), [&](const Run& each) { return each.end_task <= task; });
+          const std::uint64_t first = run == runs.begin() ? 0 : run[-1].end_task;
+          for (const PlannedFile* file : run->files) {
+            progress_.advance(claim(*file, run->end_task - first)
+                                  ->write_block(task - first,
+                                                buffers_.data() + worker * block_size_,
+                                                flush_singly_));
+          }
+        });
   }
 
  private:
+  /// One file with a task for each block, or small files that are one task together. Workers that
+  /// shared a variable's folder would only wait for each other's locks on it.
+  struct Run {
+    std::span<const PlannedFile* const> files;
+    std::uint64_t end_task;
+  };
+
+  std::vector<Run> runs_of(std::span<const PlannedFile* const> files) const {
+    constexpr std::uint64_t kSmallFile = 64 * kKiB;
+    const std::size_t most = flush_singly_ ? 2 : 32;
+    std::vector<Run> runs;
+    for (std::uint64_t tasks = 0; !files.empty(); files = files.subspan(runs.back().files.size())) {
+      std::size_t count = 0;
+      while (count < std::min(most, files.size()) && files[count]->content.size() <= kSmallFile)
+        ++count;
+      tasks += BlockFiller::block_count(files[0]->content, block_size_);
+      runs.push_back({files.first(std::max<std::size_t>(count, 1)), tasks});
+    }
+    return runs;
+  }
+
   std::shared_ptr<OutputFile> claim(const PlannedFile& planned, std::uint64_t blocks) {
     const std::lock_guard lock(mutex_);
     auto& [file, claimed] = under_way_[&planned];
@@ -283,35 +233,6 @@ void write_files(const OutputPlan& plan, const WriteTarget& target, const Runtim
   for (const PlannedFile& file : plan) files.push_back(&file);
   runtime.crew != nullptr ? write_in_crew(files, target, runtime)
                           : write_here(files, target, runtime);
-}
-
-void write_stream(const Content& content, const StreamSink& sink, const Runtime& runtime,
-                  const std::function<void()>& before_last_block) {
-  const std::size_t block_size = block_size_for(worker_count(runtime));
-  const Buffer buffers(block_size * worker_count(runtime));
-  const std::uint64_t blocks = BlockFiller::block_count(content, block_size);
-  BlockFiller filler(content, block_size);
-  Progress progress(runtime, "writing", content.size());
-  parallel_for(runtime, blocks, [&](std::size_t index, unsigned worker) {
-    const std::span<std::byte> block = filler.block_in(buffers.data() + worker * block_size, index);
-    filler.fill(index, block, [&] {
-      if (index + 1 == blocks) before_last_block();
-      sink(block);
-      progress.advance(block.size());
-    });
-  });
-}
-
-StreamSink standard_output_sink(const Runtime& runtime) {
-  if (::isatty(STDOUT_FILENO) != 0) fail_usage("'-' means standard output, which is a terminal");
-  return [&runtime](std::span<const std::byte> data) {
-    while (!data.empty()) {
-      throw_if_cancelled(runtime);
-      const ssize_t count = file_system().write(STDOUT_FILENO, data);
-      if (count < 0 && errno != EINTR) fail_system("write", "standard output", errno);
-      if (count > 0) data = data.subspan(static_cast<std::size_t>(count));
-    }
-  };
 }
 
 }  // namespace ckpt

@@ -189,8 +189,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ckpt {
 
-HWY_EXPORT(cast_real);
-
 bool can_cast(DType from, DType to) {
   return is_numeric(from) && is_numeric(to) &&
          (family(from) == Family::complex) == (family(to) == Family::complex);
@@ -202,7 +200,7 @@ bool cast_elements(DType from, const std::byte* in, DType to, std::byte* out, st
     return true;
   }
   if (family(from) == Family::complex) count *= 2;
-  return HWY_DYNAMIC_DISPATCH(cast_real)(component_type(from), in, component_type(to), out, count);
+  return CKPT_DISPATCH(cast_real)(component_type(from), in, component_type(to), out, count);
 }
 
 void widen_to_double(DType from, const std::byte* in, double* out, std::size_t count) {

@@ -32,13 +32,25 @@ bool plainly_close(const double* HWY_RESTRICT expected, const double* HWY_RESTRI
   return doubtful == 0;
 }
 
+// Likewise without widening. The caller has shrunk the bounds by more than rounding can add.
+bool plainly_close_floats(const std::byte* HWY_RESTRICT expected,
+                          const std::byte* HWY_RESTRICT actual, std::size_t count, float absolute,
+                          float relative) {
+  std::uint32_t doubtful = 0;
+  for (std::size_t at = 0; at < count * sizeof(float); at += sizeof(float)) {
+    const auto wanted = load<float>(expected + at);
+    const float error = std::abs(load<float>(actual + at) - wanted);
+    doubtful |= static_cast<std::uint32_t>(error != 0) &
+                static_cast<std::uint32_t>(!(error < absolute + relative * std::abs(wanted)));
+  }
+  return doubtful == 0;
+}
+
 }  // namespace ckpt::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace ckpt {
-
-HWY_EXPORT(plainly_close);
 
 namespace {
 
@@ -78,6 +90,12 @@ double wide_integer_distance(DType dtype, const std::byte* a, const std::byte* b
   const std::uint64_t first = load<std::uint64_t>(a) + bias;
   const std::uint64_t second = load<std::uint64_t>(b) + bias;
   return static_cast<double>(std::max(first, second) - std::min(first, second));
+}
+
+float shrunk(double bound) {
+  return bound < FLT_MIN
+             ? 0
+             : static_cast<float>(std::min<double>(bound, FLT_MAX) * (1 - 8 * double{FLT_EPSILON}));
 }
 
 DType as_numbers(DType dtype) {
@@ -129,13 +147,18 @@ Difference compare_within(ElementRun expected, ElementRun actual, std::size_t co
       std::memcmp(expected.data, actual.data, count * item_size(expected.dtype)) == 0) {
     return difference;
   }
+  if (expected.dtype == DType::float32 && actual.dtype == DType::float32 &&
+      CKPT_DISPATCH(plainly_close_floats)(expected.data, actual.data, count, shrunk(absolute),
+                                          shrunk(relative))) {
+    return difference;
+  }
   const bool real = family(expected.dtype) != Family::complex;
   for (std::size_t first = 0; first < count; first += kBatch) {
     const std::size_t batch = std::min(kBatch, count - first);
     const Widened wanted(expected, first, batch);
     const Widened found(actual, first, batch);
-    if (real && HWY_DYNAMIC_DISPATCH(plainly_close)(wanted.data(), found.data(), batch, absolute,
-                                                    relative)) {
+    if (real &&
+        CKPT_DISPATCH(plainly_close)(wanted.data(), found.data(), batch, absolute, relative)) {
       continue;
     }
     for (std::size_t i = 0; i < batch; ++i) {

@@ -143,11 +143,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ckpt {
 
-HWY_EXPORT(count_at_least);
-HWY_EXPORT(encode);
-HWY_EXPORT(is_valid);
-HWY_EXPORT(decode);
-
 namespace {
 
 const std::uint8_t* raw(std::span<const std::byte> bytes) {
@@ -157,21 +152,20 @@ const std::uint8_t* raw(std::span<const std::byte> bytes) {
 }  // namespace
 
 std::size_t latin1_encoded_size(std::span<const std::byte> bytes) {
-  return bytes.size() + HWY_DYNAMIC_DISPATCH(count_at_least)(raw(bytes), bytes.size(), 0x80);
+  return bytes.size() + CKPT_DISPATCH(count_at_least)(raw(bytes), bytes.size(), 0x80);
 }
 
 std::size_t latin1_encode(std::span<const std::byte> bytes, std::byte* out) {
-  return HWY_DYNAMIC_DISPATCH(encode)(raw(bytes), bytes.size(),
-                                      reinterpret_cast<std::uint8_t*>(out));
+  return CKPT_DISPATCH(encode)(raw(bytes), bytes.size(), reinterpret_cast<std::uint8_t*>(out));
 }
 
 std::size_t latin1_decoded_size(std::span<const std::byte> text) {
-  return text.size() - HWY_DYNAMIC_DISPATCH(count_at_least)(raw(text), text.size(), 0xC0);
+  return text.size() - CKPT_DISPATCH(count_at_least)(raw(text), text.size(), 0xC0);
 }
 
 std::optional<std::size_t> latin1_decode(std::span<const std::byte> text, std::byte* out) {
-  if (!HWY_DYNAMIC_DISPATCH(is_valid)(raw(text), text.size())) return std::nullopt;
-  return HWY_DYNAMIC_DISPATCH(decode)(raw(text), text.size(), reinterpret_cast<std::uint8_t*>(out));
+  if (!CKPT_DISPATCH(is_valid)(raw(text), text.size())) return std::nullopt;
+  return CKPT_DISPATCH(decode)(raw(text), text.size(), reinterpret_cast<std::uint8_t*>(out));
 }
 
 }  // namespace ckpt

@@ -34,39 +34,57 @@ bool any_with_all_bits(const std::byte* data, std::size_t size, T mask) {
 
 // Assumes that the values are finite; if not, the mean or the deviations will not be either.
 // Sums of differences from a value among them lose little to cancellation.
-Moments moments_of(const double* values, std::size_t count) {
+template <class T>
+Moments moments_of(const T* values, std::size_t count, const std::byte* upcoming) {
+  const hn::ScalableTag<T> narrow;
   const hn::ScalableTag<double> d;
-  const std::size_t lanes = hn::Lanes(d);
+  const auto widened = [&](const T* from) HWY_ATTR {
+    if constexpr (std::is_same_v<T, double>) {
+      return hn::LoadU(d, from);
+    } else {
+      return hn::PromoteTo(d, hn::LoadU(hn::Rebind<T, decltype(d)>(), from));
+    }
+  };
+  constexpr std::size_t kWays = 4;
+  const std::size_t step = kWays * hn::Lanes(d);
   const double pivot = values[0];
   const auto pivots = hn::Set(d, pivot);
-  auto low0 = pivots, low1 = pivots, high0 = pivots, high1 = pivots;
-  auto sum0 = hn::Zero(d), sum1 = sum0, squares0 = sum0, squares1 = sum0;
+  auto low = hn::Set(narrow, values[0]);
+  auto high = low;
+  auto sum0 = hn::Zero(d), sum1 = sum0, squares0 = sum0, squares1 = sum0, squares2 = sum0,
+       squares3 = sum0;
   std::size_t at = 0;
-  for (; at + 2 * lanes <= count; at += 2 * lanes) {
-    const auto first = hn::LoadU(d, values + at);
-    const auto second = hn::LoadU(d, values + at + lanes);
-    low0 = hn::Min(low0, first);
-    low1 = hn::Min(low1, second);
-    high0 = hn::Max(high0, first);
-    high1 = hn::Max(high1, second);
-    const auto offset0 = hn::Sub(first, pivots);
-    const auto offset1 = hn::Sub(second, pivots);
-    sum0 = hn::Add(sum0, offset0);
-    sum1 = hn::Add(sum1, offset1);
+  for (; at + step <= count; at += step) {
+    // Half of the next batch comes in from memory meanwhile, and half during the histogram.
+    __builtin_prefetch(upcoming + at * sizeof(T) / 2);
+    for (std::size_t i = 0; i < step; i += hn::Lanes(narrow)) {
+      low = hn::Min(low, hn::LoadU(narrow, values + at + i));
+      high = hn::Max(high, hn::LoadU(narrow, values + at + i));
+    }
+    const auto offset0 = hn::Sub(widened(values + at), pivots);
+    const auto offset1 = hn::Sub(widened(values + at + hn::Lanes(d)), pivots);
+    const auto offset2 = hn::Sub(widened(values + at + 2 * hn::Lanes(d)), pivots);
+    const auto offset3 = hn::Sub(widened(values + at + 3 * hn::Lanes(d)), pivots);
+    sum0 = hn::Add(sum0, hn::Add(offset0, offset1));
+    sum1 = hn::Add(sum1, hn::Add(offset2, offset3));
     squares0 = hn::MulAdd(offset0, offset0, squares0);
     squares1 = hn::MulAdd(offset1, offset1, squares1);
+    squares2 = hn::MulAdd(offset2, offset2, squares2);
+    squares3 = hn::MulAdd(offset3, offset3, squares3);
   }
   Moments moments;
   moments.count = count;
-  moments.min = hn::GetLane(hn::MinOfLanes(d, hn::Min(low0, low1)));
-  moments.max = hn::GetLane(hn::MaxOfLanes(d, hn::Max(high0, high1)));
+  moments.min = hn::GetLane(hn::MinOfLanes(narrow, low));
+  moments.max = hn::GetLane(hn::MaxOfLanes(narrow, high));
   double sum = hn::GetLane(hn::SumOfLanes(d, hn::Add(sum0, sum1)));
-  double squares = hn::GetLane(hn::SumOfLanes(d, hn::Add(squares0, squares1)));
+  double squares = hn::GetLane(
+      hn::SumOfLanes(d, hn::Add(hn::Add(squares0, squares1), hn::Add(squares2, squares3))));
   for (; at < count; ++at) {
-    moments.min = std::min(moments.min, values[at]);
-    moments.max = std::max(moments.max, values[at]);
-    sum += values[at] - pivot;
-    squares += (values[at] - pivot) * (values[at] - pivot);
+    const double value = values[at];
+    moments.min = std::min(moments.min, value);
+    moments.max = std::max(moments.max, value);
+    sum += value - pivot;
+    squares += (value - pivot) * (value - pivot);
   }
   const double shift = sum / static_cast<double>(count);
   moments.mean = pivot + shift;
@@ -75,33 +93,12 @@ Moments moments_of(const double* values, std::size_t count) {
   return moments;
 }
 
-// A value that is not finite gets the number after the last bin.
-void number_bins(const double* HWY_RESTRICT values, std::size_t count, double half_min,
-                 double scale, std::uint8_t* HWY_RESTRICT bins) {
-  constexpr double kLastBin = kHistogramBins - 1;
-  for (std::size_t i = 0; i < count; ++i) {
-    const double place = (values[i] * 0.5 - half_min) * scale;
-    const double inside = place < kLastBin ? place : kLastBin;
-    const double bin = std::abs(values[i]) <= DBL_MAX ? inside : kLastBin + 1;
-    bins[i] = static_cast<std::uint8_t>(static_cast<std::int32_t>(bin));
-  }
+Moments moments_of_floats(const float* values, std::size_t count, const std::byte* upcoming) {
+  return moments_of(values, count, upcoming);
 }
 
-// One vector pass for each bin beats scattered increments, which wait on each other.
-void tally_bins(const std::uint8_t* bins, std::size_t count, Histogram& histogram) {
-  const hn::ScalableTag<std::uint8_t> d;
-  const std::size_t whole = count - count % hn::Lanes(d);
-  for (std::size_t bin = 0; bin < kHistogramBins; ++bin) {
-    const auto wanted = hn::Set(d, static_cast<std::uint8_t>(bin));
-    std::size_t total = 0;
-    for (std::size_t at = 0; at < whole; at += hn::Lanes(d)) {
-      total += hn::CountTrue(d, hn::Eq(hn::LoadU(d, bins + at), wanted));
-    }
-    histogram[bin] += total;
-  }
-  for (std::size_t at = whole; at < count; ++at) {
-    if (bins[at] < kHistogramBins) ++histogram[bins[at]];
-  }
+Moments moments_of_doubles(const double* values, std::size_t count, const std::byte* upcoming) {
+  return moments_of(values, count, upcoming);
 }
 
 bool has_top_exponent(DType dtype, const std::byte* data, std::size_t size) {
@@ -119,53 +116,79 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ckpt {
 
-HWY_EXPORT(moments_of);
-HWY_EXPORT(number_bins);
-HWY_EXPORT(tally_bins);
-HWY_EXPORT(has_top_exponent);
-
 namespace {
 
-constexpr std::size_t kBatch = 1024;
-
-// Stops early if `visit` returns false.
-template <class Visit>
+// Stops early if `visit(values, upcoming data)` returns false. `T` holds every value of the dtype.
+template <class T, class Visit>
 bool for_each_batch(DType dtype, std::span<const std::byte> data, Visit&& visit) {
-  alignas(64) double values[2 * kBatch];
+  constexpr DType kOwn = std::is_same_v<T, float> ? DType::float32 : DType::float64;
+  const bool in_place =
+      dtype == kOwn && reinterpret_cast<std::uintptr_t>(data.data()) % sizeof(T) == 0;
+  alignas(64) T values[4096];
   const std::size_t size = item_size(dtype);
   const bool complex = family(dtype) == Family::complex;
-  for (std::size_t at = 0; at < data.size(); at += kBatch * size) {
-    const std::size_t count = std::min(kBatch, (data.size() - at) / size);
-    widen_to_double(component_type(dtype), data.data() + at, values, complex ? 2 * count : count);
+  const std::size_t batch = std::size(values) / (complex ? 2 : 1);
+  for (std::size_t at = 0; at < data.size(); at += batch * size) {
+    const std::size_t count = std::min(batch, (data.size() - at) / size);
+    if (!in_place)
+      cast_elements(component_type(dtype), data.data() + at, kOwn,
+                    reinterpret_cast<std::byte*>(values), complex ? 2 * count : count);
     for (std::size_t i = 0; complex && i < count; ++i) {
       const bool nan = std::isnan(values[2 * i]) || std::isnan(values[2 * i + 1]);
       values[i] = nan ? NAN : std::hypot(values[2 * i], values[2 * i + 1]);
     }
-    if (!visit(std::span(values, count))) return false;
+    const T* first = in_place ? reinterpret_cast<const T*>(data.data() + at) : values;
+    if (!visit(std::span(first, count), data.data() + at + count * size)) return false;
   }
   return true;
 }
 
-Moments measure_carefully(std::span<double> values) {
+Moments quick_moments(std::span<const float> values, const std::byte* upcoming) {
+  return CKPT_DISPATCH(moments_of_floats)(values.data(), values.size(), upcoming);
+}
+
+Moments quick_moments(std::span<const double> values, const std::byte* upcoming) {
+  return CKPT_DISPATCH(moments_of_doubles)(values.data(), values.size(), upcoming);
+}
+
+template <class T>
+Moments measure_carefully(std::span<const T> values, std::vector<T>& finite,
+                          const std::byte* upcoming) {
   Moments specials;
-  std::size_t finite = 0;
-  for (const double value : values) {
+  finite.clear();
+  for (const T value : values) {
     if (std::isfinite(value)) {
-      values[finite++] = value;
+      finite.push_back(value);
     } else {
       ++(std::isnan(value) ? specials.nans : specials.infinities);
     }
   }
-  if (finite == 0) return specials;
-  if (const Moments rest = HWY_DYNAMIC_DISPATCH(moments_of)(values.data(), finite);
-      std::isfinite(rest.mean)) {
+  if (finite.empty()) return specials;
+  if (const Moments rest = quick_moments(finite, upcoming); std::isfinite(rest.mean)) {
     specials.merge(rest);
   } else {
     // Their sum is beyond a double, though their mean is not.
-    for (const double value : values.first(finite))
-      specials.merge({1, 0, 0, value, value, value, 0});
+    for (const double value : finite) specials.merge({1, 0, 0, value, value, value, 0});
   }
   return specials;
+}
+
+template <class T>
+Moments measure_as(DType dtype, std::span<const std::byte> data, Histogram* histogram) {
+  Moments total;
+  std::vector<T> finite;
+  for_each_batch<T>(dtype, data, [&](std::span<const T> values, const std::byte* upcoming) {
+    Moments batch = quick_moments(values, upcoming);
+    if (!std::isfinite(batch.squared_deviations)) {
+      batch = measure_carefully(values, finite, upcoming);
+      values = finite;
+    }
+    if (histogram != nullptr && batch.count > 0)
+      histogram->add(values, batch.min, batch.max, upcoming);
+    total.merge(batch);
+    return true;
+  });
+  return total;
 }
 
 }  // namespace
@@ -184,44 +207,27 @@ void Moments::merge(const Moments& other) {
   squared_deviations += other.squared_deviations + (own > 0 ? gap * own * gap * share : 0);
 }
 
-Moments measure(DType dtype, std::span<const std::byte> data) {
-  Moments total;
-  for_each_batch(dtype, data, [&](std::span<double> values) {
-    const Moments quick = HWY_DYNAMIC_DISPATCH(moments_of)(values.data(), values.size());
-    total.merge(std::isfinite(quick.squared_deviations) ? quick : measure_carefully(values));
-    return true;
-  });
-  return total;
-}
-
-Histogram count_into_bins(DType dtype, std::span<const std::byte> data, double min, double max) {
-  // In halves, since the whole range of doubles is not a double.
-  const double half_range = max * 0.5 - min * 0.5;
-  const double scale = half_range > 0 ? std::min(kHistogramBins / half_range, DBL_MAX) : 0;
-  Histogram histogram{};
-  for_each_batch(dtype, data, [&](std::span<double> values) {
-    alignas(64) std::uint8_t bins[kBatch];
-    HWY_DYNAMIC_DISPATCH(number_bins)(values.data(), values.size(), min * 0.5, scale, bins);
-    HWY_DYNAMIC_DISPATCH(tally_bins)(bins, values.size(), histogram);
-    return true;
-  });
-  return histogram;
+Moments measure(DType dtype, std::span<const std::byte> data, Histogram* histogram) {
+  const bool fits_floats = family(dtype) == Family::floating && dtype != DType::float64;
+  return fits_floats ? measure_as<float>(dtype, data, histogram)
+                     : measure_as<double>(dtype, data, histogram);
 }
 
 bool all_finite(DType dtype, std::span<const std::byte> data) {
   if (!is_inexact(dtype)) return true;
   if (item_size(dtype) > 1) {
-    return !HWY_DYNAMIC_DISPATCH(has_top_exponent)(component_type(dtype), data.data(), data.size());
+    return !CKPT_DISPATCH(has_top_exponent)(component_type(dtype), data.data(), data.size());
   }
   const Moments moments = measure(dtype, data);
   return moments.nans + moments.infinities == 0;
 }
 
 bool all_zero(DType dtype, std::span<const std::byte> data) {
-  return for_each_batch(
-      is_numeric(dtype) ? dtype : DType::uint8, data, [](std::span<double> values) {
-        return std::all_of(values.begin(), values.end(), [](double value) { return value == 0; });
-      });
+  return for_each_batch<double>(is_numeric(dtype) ? dtype : DType::uint8, data,
+                                [](std::span<const double> values, const std::byte*) {
+                                  return std::all_of(values.begin(), values.end(),
+                                                     [](double value) { return value == 0; });
+                                });
 }
 
 }  // namespace ckpt

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 
 #include "ckpt/dtype.h"
+#include "kernels/histogram.h"
 
 // Loops over the elements of a numeric type, at any alignment.
 namespace ckpt {
@@ -24,13 +24,8 @@ struct Moments {
   void merge(const Moments& other);
 };
 
-Moments measure(DType dtype, std::span<const std::byte> data);
-
-constexpr std::size_t kHistogramBins = 16;
-using Histogram = std::array<std::uint64_t, kHistogramBins>;
-
-/// Counts the finite values, which all lie from `min` to `max`, into equal bins.
-Histogram count_into_bins(DType dtype, std::span<const std::byte> data, double min, double max);
+/// The finite values also go into `histogram`, unless that is null.
+Moments measure(DType dtype, std::span<const std::byte> data, Histogram* histogram = nullptr);
 
 /// Quick tests, for when the counts are not needed.
 bool all_finite(DType dtype, std::span<const std::byte> data);

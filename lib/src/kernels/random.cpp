@@ -65,21 +65,19 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ckpt {
 
-HWY_EXPORT(fill_native);
-
 void fill_random(DType dtype, std::uint64_t key, std::uint64_t first, std::size_t count,
                  std::byte* out) {
   if (family(dtype) == Family::complex) {
     return fill_random(component_type(dtype), key, 2 * first, 2 * count, out);
   }
   if (family(dtype) != Family::floating || item_size(dtype) >= 4) {
-    return HWY_DYNAMIC_DISPATCH(fill_native)(dtype, key, first, count, out);
+    return CKPT_DISPATCH(fill_native)(dtype, key, first, count, out);
   }
   constexpr std::size_t kBatch = 1024;
   alignas(64) std::byte floats[kBatch * sizeof(float)];
   for (std::size_t done = 0; done < count; done += kBatch) {
     const std::size_t batch = std::min(kBatch, count - done);
-    HWY_DYNAMIC_DISPATCH(fill_native)(DType::float32, key, first + done, batch, floats);
+    CKPT_DISPATCH(fill_native)(DType::float32, key, first + done, batch, floats);
     cast_elements(DType::float32, floats, dtype, out + done * item_size(dtype), batch);
   }
 }

@@ -31,15 +31,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ckpt {
 
-HWY_EXPORT(stream_lines);
-
 void stream_copy(const std::byte* from, std::span<std::byte> to) {
   constexpr std::size_t kLine = 64;
   const std::size_t head =
       std::min(-reinterpret_cast<std::uintptr_t>(to.data()) % kLine, to.size());
   const std::size_t tail = head + (to.size() - head) / kLine * kLine;
   std::copy_n(from, head, to.data());
-  HWY_DYNAMIC_DISPATCH(stream_lines)
+  CKPT_DISPATCH(stream_lines)
   (reinterpret_cast<const std::uint8_t*>(from + head),
    reinterpret_cast<std::uint8_t*>(to.data() + head), tail - head);
   std::copy_n(from + tail, to.size() - tail, to.data() + tail);

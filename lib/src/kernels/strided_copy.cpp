@@ -55,6 +55,24 @@ HWY_INLINE void transpose_square(const std::byte* in, std::size_t in_pitch, std:
                reinterpret_cast<std::uint8_t*>(out + i * out_pitch));
   }
 }
+
+// A cache line from each of as many rows, by way of a buffer. Rows that are a power of two apart
+// evict each other, so each line is visited just once on either side.
+template <class T>
+HWY_INLINE void transpose_lines(const std::byte* in, std::size_t in_pitch, std::byte* out,
+                                std::size_t out_pitch) {
+  constexpr std::size_t kLine = 64;
+  constexpr std::size_t kSide = kLine / sizeof(T);
+  constexpr std::size_t kLanes = 16 / sizeof(T);
+  alignas(kLine) std::byte tile[kSide * kLine];
+  for (std::size_t column = 0; column < kSide; column += kLanes) {
+    for (std::size_t row = 0; row < kSide; row += kLanes)
+      transpose_square<T>(in + column * in_pitch + row * sizeof(T), in_pitch,
+                          tile + row * kLine + column * sizeof(T), kLine);
+  }
+  for (std::size_t row = 0; row < kSide; ++row)
+    std::memcpy(out + row * out_pitch, tile + row * kLine, kLine);
+}
 #endif
 
 // The input runs along `rows` and the output along `columns`.
@@ -75,6 +93,12 @@ void copy_plane_of(const std::byte* in, std::byte* out, Axis rows, Axis columns)
       const std::size_t out_pitch = rows.out_stride * kSize;
       const bool whole =
           rows.in_stride == 1 && columns.out_stride == 1 && strip.extent % kLanes == 0;
+      constexpr std::size_t kSide = 64 / kSize;
+      for (; whole && strip.extent % kSide == 0 && row + kSide <= rows.extent; row += kSide) {
+        for (std::uint64_t column = 0; column < strip.extent; column += kSide)
+          transpose_lines<T>(from + column * in_pitch + row * kSize, in_pitch,
+                             to + row * out_pitch + column * kSize, out_pitch);
+      }
       for (; whole && row + kLanes <= rows.extent; row += kLanes) {
         for (std::uint64_t column = 0; column < strip.extent; column += kLanes) {
           transpose_square<T>(from + column * in_pitch + row * kSize, in_pitch,
@@ -113,8 +137,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ckpt {
 
-HWY_EXPORT(copy_plane);
-
 namespace {
 
 // Takes out the axis along which `stride` is smallest.
@@ -130,7 +152,7 @@ Axis take_fastest(std::vector<Axis>& axes, std::uint64_t Axis::*stride) {
 
 void copy_planes(const std::byte* in, std::byte* out, std::span<const Axis> outer, Axis rows,
                  Axis columns, std::size_t size) {
-  if (outer.empty()) return HWY_DYNAMIC_DISPATCH(copy_plane)(in, out, rows, columns, size);
+  if (outer.empty()) return CKPT_DISPATCH(copy_plane)(in, out, rows, columns, size);
   for (std::uint64_t i = 0; i < outer[0].extent; ++i) {
     copy_planes(in + i * outer[0].in_stride * size, out + i * outer[0].out_stride * size,
                 outer.subspan(1), rows, columns, size);

@@ -120,6 +120,7 @@ Shape unravel(std::uint64_t position, const Shape& shape) {
 
 std::string view_key(const Tensor& tensor) {
   std::string key;
+  key.reserve(sizeof(std::int64_t) * (3 + 2 * tensor.shape.size()));
   append_number(key, reinterpret_cast<std::uintptr_t>(tensor.storage.get()));
   append_number(key, tensor.dtype);
   append_number(key, tensor.offset);

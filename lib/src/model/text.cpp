@@ -127,8 +127,12 @@ std::string printable(std::string_view text) {
 }
 
 std::string json_string(std::string_view text) {
-  std::string out = "\"";
+  std::string out;
   out.reserve(text.size() + 2);
+  const auto* plain = std::find_if(
+      text.begin(), text.end(), [](char c) { return c < ' ' || c > '~' || c == '"' || c == '\\'; });
+  out.append(1, '"').append(text.begin(), plain);
+  text = {plain, text.end()};
   while (!text.empty()) {
     const Decoded next = decode_first(text);
     const auto code = static_cast<unsigned>(next.code_point);

@@ -10,6 +10,9 @@ namespace {
 
 // Whatever the number of workers, so that sums are grouped the same way.
 constexpr std::size_t kTaskBytes = 4 * kMiB;
+// Mapped pages count against the memory bound, and more cores than this fill the memory bus anyway.
+constexpr unsigned kMostMappings = 4;
+constexpr std::size_t kSmallestMapping = 512 * kKiB;
 
 }  // namespace
 
@@ -18,6 +21,7 @@ DenseTensor::DenseTensor(const Tensor& tensor)
 
 Chunks::Chunks(const Runtime& runtime, unsigned sides)
     : sides_(sides),
+      maps_(runtime.map_files && sides * worker_count(runtime) <= kMostMappings),
       block_size_(block_size_for(sides * worker_count(runtime))),
       buffers_(block_size_ * sides * worker_count(runtime)) {}
 
@@ -41,13 +45,30 @@ Chunk Chunks::operator[](std::size_t task) const {
           std::min<std::uint64_t>(cut->elements_per_task, cut->elements - first)};
 }
 
-std::span<const std::byte> Chunks::read(const DenseTensor& tensor, const Chunk& part,
-                                        unsigned worker, unsigned side) const {
+Chunks::Reader::Reader(const Chunks& chunks, const Chunk& chunk, const DenseTensor& tensor,
+                       unsigned worker, unsigned side)
+    : tensor_(tensor),
+      first_(chunk.first),
+      room_(chunks.buffers_.data() + (worker * chunks.sides_ + side) * chunks.block_size_) {
   const std::size_t size = item_size(tensor.dtype);
-  const std::span<std::byte> room(buffers_.data() + (worker * sides_ + side) * block_size_,
-                                  part.count * size);
-  tensor.bytes->read(part.first * size, room);
-  return room;
+  if (!chunks.maps_ || chunk.count * size < kSmallestMapping) return;
+  if (auto place = place_of(*tensor.bytes, chunk.first * size))
+    mapping_.emplace(std::move(*place), chunk.count * size);
+}
+
+std::span<const std::byte> Chunks::Reader::read(const Chunk& part) const {
+  const std::size_t size = item_size(tensor_.dtype);
+  if (!mapping_ || mapping_->data() == nullptr) {
+    tensor_.bytes->read(part.first * size, {room_, part.count * size});
+    return {room_, part.count * size};
+  }
+  const std::span data(mapping_->data() + (part.first - first_) * size, part.count * size);
+  note_seen(*tensor_.bytes, part.first * size, data);
+  return data;
+}
+
+void Chunks::Reader::finish() const {
+  if (mapping_) mapping_->require_intact();
 }
 
 }  // namespace ckpt

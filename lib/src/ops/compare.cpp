@@ -98,15 +98,16 @@ std::vector<Outcome> compare_here(const std::vector<Pair>& pairs,
     const DenseTensor& actual = sides[chunk.tensor].second;
     Outcome outcome;
     outcome.damage = damage_in([&] {
-      chunks.for_each_part(chunk, [&](const Chunk& part) {
-        const ElementRun wanted{expected.dtype, chunks.read(expected, part, worker, 0).data()};
-        const ElementRun found{actual.dtype, chunks.read(actual, part, worker, 1).data()};
-        outcome.difference.merge(tolerance && is_inexact(expected.dtype)
-                                     ? compare_within(wanted, found, part.count,
-                                                      tolerance->absolute, tolerance->relative)
-                                     : compare_bits(wanted, found, part.count),
-                                 part.first);
-      });
+      chunks.for_each_part(
+          chunk, worker, expected, actual, [&](const Chunk& part, auto first, auto second) {
+            const ElementRun wanted{expected.dtype, first.data()};
+            const ElementRun found{actual.dtype, second.data()};
+            outcome.difference.merge(tolerance && is_inexact(expected.dtype)
+                                         ? compare_within(wanted, found, part.count,
+                                                          tolerance->absolute, tolerance->relative)
+                                         : compare_bits(wanted, found, part.count),
+                                     part.first);
+          });
     });
     progress.advance(chunk.count * std::max(item_size(expected.dtype), item_size(actual.dtype)));
     return outcome;

@@ -47,10 +47,9 @@ void count_non_finite(DType dtype, std::span<const std::byte> data, std::uint64_
   if (all_finite(dtype, data)) return;
   if (scan.nans + scan.infinities == 0) {
     const std::size_t size = item_size(dtype);
-    for (scan.first_non_finite = first;
-         all_finite(dtype, data.subspan((scan.first_non_finite - first) * size, size));) {
-      ++scan.first_non_finite;
-    }
+    std::size_t at = 0;
+    while (at + size < data.size() && all_finite(dtype, data.subspan(at, size))) at += size;
+    scan.first_non_finite = first + at / size;
   }
   const Moments moments = measure(dtype, data);
   scan.nans += moments.nans;
@@ -74,15 +73,15 @@ std::vector<Scan> scan_here(const Graph& graph, const std::vector<Named>& tensor
     const DenseTensor& tensor = dense[chunk.tensor];
     Scan scan;
     scan.damage = damage_in([&] {
-      chunks.for_each_part(chunk, [&](const Chunk& part) {
-        const std::span<const std::byte> data = chunks.read(tensor, part, worker);
-        if (options.finiteness) count_non_finite(tensor.dtype, data, part.first, scan);
-        scan.all_zero = options.zeros && scan.all_zero && all_zero(tensor.dtype, data);
-        for (std::size_t at = 0; options.digests && at < data.size(); at += kDigestChunk) {
-          scan.digest += canonical_bytes(
-              XXH3_128bits(data.data() + at, std::min(kDigestChunk, data.size() - at)));
-        }
-      });
+      chunks.for_each_part(
+          chunk, worker, tensor, [&](const Chunk& part, std::span<const std::byte> data) {
+            if (options.finiteness) count_non_finite(tensor.dtype, data, part.first, scan);
+            scan.all_zero = options.zeros && scan.all_zero && all_zero(tensor.dtype, data);
+            for (std::size_t at = 0; options.digests && at < data.size(); at += kDigestChunk) {
+              scan.digest += canonical_bytes(
+                  XXH3_128bits(data.data() + at, std::min(kDigestChunk, data.size() - at)));
+            }
+          });
     });
     progress.advance(chunk.count * item_size(tensor.dtype));
     return scan;

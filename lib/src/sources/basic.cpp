@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "io/mapping.h"
 #include "io/output_plan.h"
 #include "model/bytes.h"
 #include "model/limits.h"
@@ -22,13 +23,19 @@ class MemorySource final : public Source {
   std::string bytes_;
 };
 
-class Slice final : public Source {
+class Slice final : public MappableSource {
  public:
   Slice(SourcePtr whole, std::uint64_t offset, std::uint64_t size)
       : whole_(std::move(whole)), offset_(offset), size_(size) {}
   std::uint64_t size() const override { return size_; }
   void read(std::uint64_t offset, std::span<std::byte> out) const override {
     whole_->read(offset_ + offset, out);
+  }
+  std::optional<FilePlace> place_of(std::uint64_t offset) const override {
+    return ckpt::place_of(*whole_, offset_ + offset);
+  }
+  void note_seen(std::uint64_t offset, std::span<const std::byte> data) const override {
+    ckpt::note_seen(*whole_, offset_ + offset, data);
   }
 
  private:

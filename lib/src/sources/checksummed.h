@@ -7,19 +7,25 @@
 #include <vector>
 
 #include "ckpt/runtime.h"
-#include "ckpt/tensor.h"
+#include "io/mapping.h"
 
 namespace ckpt {
 
 /// Data with a recorded CRC-32. It notes the CRC of each range that is read, so that checking it
 /// afterwards costs only the ranges that nobody read.
-class ChecksummedSource final : public Source {
+class ChecksummedSource final : public MappableSource {
  public:
   ChecksummedSource(SourcePtr data, std::uint32_t recorded, std::string record,
                     std::shared_ptr<const std::string> file = {});
 
   std::uint64_t size() const override { return data_->size(); }
   void read(std::uint64_t offset, std::span<std::byte> out) const override;
+  std::optional<FilePlace> place_of(std::uint64_t offset) const override {
+    return ckpt::place_of(*data_, offset);
+  }
+  void note_seen(std::uint64_t offset, std::span<const std::byte> data) const override {
+    note(offset, data);
+  }
 
   /// It names the record's file, unless that is `checkpoint`.
   std::string mismatch_message(std::string_view checkpoint) const;

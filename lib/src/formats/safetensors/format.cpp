@@ -1,22 +1,20 @@
 #include "formats/safetensors/format.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <numeric>
 #include <unordered_map>
 
-#include "codecs/json.h"
+#include "formats/safetensors/header.h"
 #include "formats/safetensors/structure.h"
 #include "model/bytes.h"
 #include "model/error.h"
-#include "model/expect.h"
 #include "model/names.h"
 #include "model/text.h"
 #include "sources/basic.h"
 
 namespace ckpt {
 namespace {
-
-constexpr std::string_view kMetadataKey = "__metadata__";
 
 constexpr DTypeCode<std::string_view> kCodes[] = {
     {DType::float32, "F32"},
@@ -71,20 +69,13 @@ struct Entry {
   std::uint64_t end = 0;
 };
 
-Entry read_entry(const Graph& json, std::string_view name, Value fields) {
-  const auto field = [&](std::string_view key, std::size_t position) {
-    return json.is(fields, Kind::list) ? expect_sequence(json, fields, "its entry", 3)[position]
-                                       : json.find(fields, key);
-  };
-  const std::string_view code = expect_string(json, field("dtype", 0), "its dtype");
-  const auto dtype = dtype_of_code(kCodes, code);
-  if (!dtype) fail_unsupported("{} is not a safetensors dtype", quote(code));
-  const Shape offsets = expect_shape(json, field("data_offsets", 2), "its data_offsets");
-  if (offsets.size() != 2 || offsets[0] < 0 || offsets[1] < offsets[0]) {
-    fail_damaged("its data_offsets {} are not a range", format_shape(offsets));
-  }
-  Entry entry{name, *dtype, expect_shape(json, field("shape", 1), "its shape"),
-              static_cast<std::uint64_t>(offsets[0]), static_cast<std::uint64_t>(offsets[1])};
+Entry checked_entry(HeaderEntry listed) {
+  const auto dtype = dtype_of_code(kCodes, listed.dtype);
+  if (!dtype) fail_unsupported("{} is not a safetensors dtype", quote(listed.dtype));
+  if (listed.begin < 0 || listed.end < listed.begin)
+    fail_damaged("its data_offsets [{}, {}] are not a range", listed.begin, listed.end);
+  Entry entry{listed.name, *dtype, std::move(listed.shape),
+              static_cast<std::uint64_t>(listed.begin), static_cast<std::uint64_t>(listed.end)};
   if (!fills_whole_bytes(entry.dtype, entry.shape) ||
       byte_size(entry.dtype, entry.shape) != entry.end - entry.begin) {
     fail_damaged("its range of {} bytes is not the size of {}", entry.end - entry.begin,
@@ -102,9 +93,11 @@ void require_tiling(const std::vector<Entry>& entries, std::uint64_t data_start,
   std::vector<const Entry*> sorted;
   sorted.reserve(entries.size());
   for (const Entry& entry : entries) sorted.push_back(&entry);
-  std::sort(sorted.begin(), sorted.end(), [](const Entry* a, const Entry* b) {
+  const auto before = [](const Entry* a, const Entry* b) {
     return std::pair(a->begin, a->end) < std::pair(b->begin, b->end);
-  });
+  };
+  if (!std::is_sorted(sorted.begin(), sorted.end(), before))
+    std::sort(sorted.begin(), sorted.end(), before);
   std::uint64_t end = 0;
   for (const Entry* entry : sorted) {
     if (entry->begin != end) {
@@ -121,31 +114,28 @@ void require_tiling(const std::vector<Entry>& entries, std::uint64_t data_start,
     fail_damaged("{} follow the last tensor", count_of(file_size - data_start - end, "stray byte"));
 }
 
-Value read_header(Graph& json, const Source& file, std::uint64_t size) {
-  if (size > kLargestSafetensorsHeader) {
-    fail_damaged("this is not a safetensors file, or its header of {} is over the limit of 100 MB",
-                 format_size(size));
+// As in the reference reader, the last entry of a name wins.
+std::vector<Entry> checked_entries(std::vector<HeaderEntry> listed) {
+  std::vector<Entry> entries;
+  entries.reserve(listed.size());
+  std::pmr::monotonic_buffer_resource arena;
+  std::pmr::unordered_map<std::string_view, std::size_t> positions(listed.size(), &arena);
+  for (HeaderEntry& each : listed) {
+    const std::size_t position = positions.try_emplace(each.name, entries.size()).first->second;
+    entries.resize(positions.size());
+    entries[position] = in_tensor(each.name, [&] { return checked_entry(std::move(each)); });
   }
-  const std::string text = read_string(file, 8, size);
-  if (!trim(text).starts_with('{')) fail_damaged("the header is not a JSON object");
-  return parse_json(json, text, RepeatedKeys::keep_all);
+  return entries;
 }
 
 Contents read_file(const SourcePtr& file) {
   const auto header_size = load<std::uint64_t>(read_string(*file, 0, 8).data());
-  Graph json;
-  const Value header = read_header(json, *file, header_size);
-
-  std::vector<Entry> entries;
-  std::unordered_map<std::string_view, std::size_t> positions;
-  json.for_each_entry(header, [&](Value key, Value fields) {
-    const std::string_view name = json.text(key);
-    if (name == kMetadataKey) return;
-    // As in the reference reader, the last entry of a name wins.
-    const std::size_t position = positions.try_emplace(name, entries.size()).first->second;
-    entries.resize(positions.size());
-    entries[position] = in_tensor(name, [&] { return read_entry(json, name, fields); });
-  });
+  if (header_size > kLargestSafetensorsHeader) {
+    fail_damaged("this is not a safetensors file, or its header of {} is over the limit of 100 MB",
+                 format_size(header_size));
+  }
+  SafetensorsHeader header(read_string(*file, 8, header_size));
+  std::vector<Entry> entries = checked_entries(std::move(header.entries));
   require_tiling(entries, 8 + header_size, file->size());
 
   Contents contents;
@@ -157,16 +147,13 @@ Contents read_file(const SourcePtr& file) {
         contents.graph.add_tensor(
             {.view = make_tensor(entry.dtype, std::move(entry.shape), std::move(data))}));
   }
-  const Value metadata = json.find(header, kMetadataKey);
-  if (metadata == kAbsent || json.is(metadata, Kind::none)) return contents;
-  json.for_each_entry(expect_dict(json, metadata, kMetadataKey), [&](Value key, Value value) {
-    const std::string_view text = expect_string(json, value, "a metadata value");
-    if (json.text(key).starts_with(kStructureKeyPrefix)) {
-      restore_structure(contents, json.text(key), text);
+  for (const auto& [key, text] : header.metadata) {
+    if (key.starts_with(kStructureKeyPrefix)) {
+      restore_structure(contents, key, text);
     } else {
-      contents.metadata.emplace_back(json.text(key), text);
+      contents.metadata.emplace_back(key, text);
     }
-  });
+  }
   return contents;
 }
 
@@ -207,7 +194,7 @@ OutputPlan write(const Contents& contents, const WriteRequest& request) {
   }
 
   std::string header =
-      fmt::format("{{\"{}\":{}", kMetadataKey, metadata_json(contents, request.options));
+      fmt::format("{{\"{}\":{}", kSafetensorsMetadataKey, metadata_json(contents, request.options));
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     Shape shape = view(i).shape;
     if (view(i).dtype == DType::float4_e2m1fn_x2) shape.back() *= 2;
@@ -234,7 +221,7 @@ OutputPlan write(const Contents& contents, const WriteRequest& request) {
 }
 
 std::string_view name_problem(std::string_view name) {
-  if (name == kMetadataKey) return "the header keeps its metadata under it";
+  if (name == kSafetensorsMetadataKey) return "the header keeps its metadata under it";
   return is_utf8(name) ? "" : "it is not UTF-8";
 }
 

@@ -1,0 +1,345 @@
+"""The command line beside its peers. Usage: BUILD_FOLDER ROUNDS [GROUP...], in an empty folder."""
+
+from __future__ import annotations
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from timing import Command, Contender, clear, race, remove, run, time_once
+from workloads import shapes_of
+
+BUILD, ROUNDS = Path(sys.argv[1]), int(sys.argv[2])
+CKPT = BUILD / "ckpt"
+BARE = BUILD / "scripts/benchmarks/ckpt_bare"
+EMPTY = BUILD / "scripts/benchmarks/ckpt_empty"
+SCRIPT = [sys.executable, Path(__file__).with_name("peers.py")]
+
+SUFFIXES = {"pickle": ".pkl", "folder": "/", "torch": ".pt", "safetensors": ".safetensors"}
+# Each format is read once and written once.
+RING = list(zip(SUFFIXES, [*list(SUFFIXES)[1:], "pickle"]))
+
+
+def made(workload: str, form: str = "safetensors", *flags: object, stem: str = "") -> str:
+    """The workload in that format, flushed and in the cache."""
+    path = f"{stem or workload}{SUFFIXES[form]}"
+    if not Path(path).exists():
+        items = {
+            name: f"random:f32:{'x'.join(map(str, shape))}"
+            for name, shape in shapes_of(workload).items()
+        }
+        Path("items.json").write_text(json.dumps(items))
+        run([CKPT, "save", path, "--items", "items.json", "--no-sync", *flags])
+        os.sync()
+    return path
+
+
+def forget_workloads() -> None:
+    for name in os.listdir():
+        remove(name)
+    os.sync()
+
+
+def ours(*arguments: object) -> Contender:
+    return Contender("ckpt", [[CKPT, *arguments]])
+
+
+def convert(
+    source: str, form: str, *flags: object, name: str = "ckpt", target: float | None = None
+) -> Contender:
+    output = "out" + SUFFIXES[form]
+    transforms = flags if {"--cast", "--transpose"} & set(flags) else ()
+    return Contender(
+        name,
+        [[CKPT, "convert", source, output, *flags]],
+        output,
+        target,
+        check=[CKPT, "verify", source, output, *transforms],
+    )
+
+
+def script_convert(source: str, form: str, target: float, *protocol: int) -> Contender:
+    output = "out" + SUFFIXES[form]
+    return Contender(
+        "the script",
+        [[*SCRIPT, "convert", source, output, *protocol]],
+        output,
+        target,
+        True,
+        [CKPT, "verify", source, output],
+    )
+
+
+def cp(source: str, target: float, flushed: bool = True) -> Contender:
+    commands: list[Command] = [["cp", "-r", source, "copy"], ["sync"]]
+    return Contender(
+        "cp, sync" if flushed else "cp", commands[: 2 if flushed else 1], "copy", target
+    )
+
+
+def bare_variant(
+    job: str, way: str, threads: int, files: tuple[str, ...], target: float
+) -> Contender:
+    output = "copy" if job == "copy" else None
+    command = [BARE, job, way, threads, *files, *([output] if output else [])]
+    return Contender(
+        f"bare {way} x{threads}",
+        [command],
+        output,
+        target,
+        check=["cmp", files[0], output] if output else None,
+    )
+
+
+@cache
+def bare(
+    job: str, *files: str, target: float, prepare: Callable[[], None] = lambda: None
+) -> Contender:
+    """The fastest way to do that job, found by trying."""
+    cores = len(os.sched_getaffinity(0))
+    counts = {"copy": [cores, 4 * cores], "compare": [cores], "read": [2]}[job]
+    variants = [
+        bare_variant(job, way, count, files, target) for way in ("pread", "map") for count in counts
+    ]
+
+    def trial(variant: Contender) -> float:
+        seconds = time_once(variant, prepare)[0]
+        clear(variant)
+        return seconds
+
+    trials = [[trial(each) for each in variants] for _ in range(3)]
+    medians = [statistics.median(column) for column in zip(*trials)]
+    return variants[medians.index(min(medians))]
+
+
+def flushed() -> None:
+    for workload in "LM":
+        limit = bare("copy", made(workload), target=1.15)
+        for first, second in RING:
+            source = made(workload, first)
+            peers = [limit, cp(source, 1), script_convert(source, second, 0.5)]
+            race(f"{workload}, {first} to {second}", convert(source, second), peers, ROUNDS)
+        forget_workloads()
+
+
+def unflushed() -> None:
+    for workload in "LM":
+        for first, second in RING:
+            source = made(workload, first)
+            job = f"{workload}, {first} to {second}, --no-sync"
+            race(job, convert(source, second, "--no-sync"), [cp(source, 1.2, False)], ROUNDS)
+        forget_workloads()
+
+
+def verified() -> None:
+    for workload, (first, second) in (("L", RING[0]), ("M", RING[0]), ("M", RING[2])):
+        source = made(workload, first)
+        own, script = convert(source, second), script_convert(source, second, 0.5)
+        own.commands = [*own.commands, [CKPT, "verify", source, own.output]]
+        script.commands = [*script.commands, [*SCRIPT, "compare", source, script.output]]
+        race(f"{workload}, {first} to {second}, then verify", own, [script], ROUNDS)
+
+
+def transforms() -> None:
+    for workload, flags, target in (
+        ("M", ("--cast", "bf16"), 1.2),
+        ("M", ("--transpose", "*"), 1.2),
+        ("E", ("--transpose", "*"), 4),
+    ):
+        source = made(workload)
+        plain = convert(source, "safetensors", name="the plain convert", target=target)
+        race(
+            f"{workload}, {' '.join(flags)}",
+            convert(source, "safetensors", *flags),
+            [plain],
+            ROUNDS,
+        )
+
+
+def small() -> None:
+    race(
+        "S, pickle to folder",
+        convert(made("S", "pickle"), "folder"),
+        [cp(made("S", "folder"), 1)],
+        ROUNDS,
+    )
+    for first, second in (("torch", "safetensors"), ("safetensors", "pickle"), ("pickle", "torch")):
+        source = made("S", first)
+        race(
+            f"S, {first} to {second}",
+            convert(source, second),
+            [script_convert(source, second, 0.1)],
+            ROUNDS,
+        )
+
+
+def protocol2() -> None:
+    source = made("M", "pickle")
+    race(
+        "M, writing protocol 2",
+        convert(source, "pickle", "--protocol", 2),
+        [script_convert(source, "pickle", 0.125, 2)],
+        ROUNDS,
+    )
+    old = made("M", "pickle", "--protocol", 2, stem="old")
+    race(
+        "M, reading protocol 2",
+        convert(old, "safetensors"),
+        [script_convert(old, "safetensors", 0.125)],
+        ROUNDS,
+    )
+
+
+def listing(path: str, name: str, target: float) -> Contender:
+    return Contender(name, [[*SCRIPT, "list", path]], target=target, is_script=True)
+
+
+def inspect() -> None:
+    race(
+        "--version", ours("--version"), [Contender("an empty program", [[EMPTY]], target=2)], ROUNDS
+    )
+    version = Contender("--version", [[CKPT, "--version"]], target=3)
+    race(
+        "S, inspect --json",
+        ours("inspect", "--json", made("S")),
+        [listing(made("S"), "safe_open", 0.2)],
+        ROUNDS,
+    )
+    for workload in "LM":
+        for form in SUFFIXES:
+            path = made(workload, form)
+            loading = [listing(path, "pickle.load", 0.01)] if path == "L.pkl" else []
+            race(f"{workload}, inspect {form}", ours("inspect", path), [version, *loading], ROUNDS)
+        forget_workloads()
+
+
+def verify() -> None:
+    first, second = made("M"), made("M", stem="twin")
+    peers = [
+        bare("compare", first, second, target=1.25),
+        Contender("cmp", [["cmp", first, second]], target=1),
+    ]
+    race("M, verify", ours("verify", first, second), peers, ROUNDS)
+    race("M, verify --rtol, equal", ours("verify", first, second, "--rtol", "1e-2"), peers, ROUNDS)
+    near = made("M", "safetensors", "--cast", "bf16", stem="narrow")
+    run([CKPT, "convert", near, "near.safetensors", "--cast", "f32", "--no-sync"])
+    os.sync()
+    race(
+        "M, verify --rtol, all differ",
+        ours("verify", first, "near.safetensors", "--rtol", "1e-2"),
+        peers,
+        ROUNDS,
+    )
+    race(
+        "M, verify torch against folder",
+        ours("verify", made("M", "torch"), made("M", "folder")),
+        peers,
+        ROUNDS,
+    )
+
+
+def scan() -> None:
+    path = made("M")
+    limit = [bare("read", path, target=1.5)]
+    run([CKPT, "verify", path, "--write-manifest", "manifest.json"])
+    race("M, inspect --stats", ours("inspect", path, "--stats"), limit, ROUNDS)
+    race("M, verify --finite", ours("verify", path, "--finite"), limit, ROUNDS)
+    race("M, verify --manifest", ours("verify", path, "--manifest", "manifest.json"), limit, ROUNDS)
+
+
+def growth() -> None:
+    """Linear is a ratio of 10."""
+    for workload, second in (("S", "torch"), ("S", "folder"), ("M", "torch")):
+        tenfold, source = made(workload + "10"), made(workload)
+        once = convert(source, second, name=workload, target=10)
+        race(
+            f"{workload} x 10, safetensors to {second}",
+            convert(tenfold, second),
+            [once],
+            min(ROUNDS, 3),
+        )
+    race(
+        "S x 10, inspect",
+        ours("inspect", made("S10", "torch")),
+        [Contender("S", [[CKPT, "inspect", made("S", "torch")]], target=10)],
+        ROUNDS,
+    )
+
+
+def drop_from_cache() -> None:
+    for path in Path().glob("*.safetensors"):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def conditions() -> None:
+    source, twin = made("M"), made("M", stem="twin")
+    limit = bare("copy", source, target=1.15, prepare=drop_from_cache)
+    race(
+        "M, cold cache, to torch",
+        convert(source, "torch"),
+        [limit, cp(source, 1)],
+        ROUNDS,
+        drop_from_cache,
+    )
+    peers = [
+        bare("compare", source, twin, target=1.25, prepare=drop_from_cache),
+        Contender("cmp", [["cmp", source, twin]], target=1),
+    ]
+    race("M, cold cache, verify", ours("verify", source, twin), peers, ROUNDS, drop_from_cache)
+
+    few = convert(made("S", "folder"), "torch")
+    few.commands = [["prlimit", "--nofile=256", *few.commands[0]]]
+    race(
+        "S, folder to torch, ulimit -n 256", few, [convert("S/", "torch", name="no limit")], ROUNDS
+    )
+
+    # ramfs is the one file system at hand that refuses O_DIRECT.
+    Path("ram").mkdir()
+    if subprocess.run(["mount", "-t", "ramfs", "ramfs", "ram"], check=False).returncode != 0:
+        print("\nwithout direct I/O: skipped, since mounting a ramfs needs root")
+        return
+    try:
+        os.chdir("ram")
+        race(
+            "M, to torch, without direct I/O",
+            convert(f"../{source}", "torch"),
+            [cp(f"../{source}", 1)],
+            ROUNDS,
+        )
+    finally:
+        os.chdir("..")
+        run(["umount", "ram"])
+
+
+GROUPS = [
+    flushed,
+    unflushed,
+    verified,
+    transforms,
+    small,
+    protocol2,
+    inspect,
+    verify,
+    scan,
+    growth,
+    conditions,
+]
+
+
+def main() -> None:
+    by_name = {group.__name__: group for group in GROUPS}
+    for name in sys.argv[3:] or by_name:
+        if name not in by_name:
+            sys.exit(f"{name} is not one of: stall {' '.join(by_name)}")
+        by_name[name]()
+        forget_workloads()
+
+
+if __name__ == "__main__":
+    main()

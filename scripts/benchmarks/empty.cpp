@@ -1,0 +1,2 @@
+// Linked to the same libraries as ckpt, to show what loading them costs.
+int main() {}

@@ -1,0 +1,26 @@
+# Everything that building and testing need, for people without root:
+#   micromamba create -f scripts/environment.yml && micromamba run -n ckpt scripts/test
+name: ckpt
+channels:
+  - conda-forge
+dependencies:
+  - cxx-compiler
+  - cmake
+  - ninja
+  - ccache
+  - pkg-config
+  - cli11
+  - fmt
+  - isa-l
+  - libhwy
+  - libprotobuf
+  - nlohmann_json
+  - re2
+  - xxhash
+  - zlib
+  - zstd
+  - openmpi
+  - catch2
+  - rapidcheck
+  - pytest
+  - time
