@@ -10,7 +10,13 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = os.environ.get("CKPT", str(ROOT / "build" / "ckpt"))
 MIB = 1 << 20
-LAUNCHER_VARIABLES = ["RANK", "PADDLE_TRAINER_ID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"]
+LAUNCHER_VARIABLES = [
+    "RANK",
+    "PADDLE_TRAINER_ID",
+    "OMPI_COMM_WORLD_RANK",
+    "PMI_RANK",
+    "SLURM_PROCID",
+]
 
 
 def flip_in_the_middle(path):
@@ -28,7 +34,7 @@ class Ckpt:
         options.setdefault("text", "input" not in options)
         command = [*prefix, BINARY, *map(str, arguments)]
         result = subprocess.run(command, capture_output=True, timeout=600, check=False, **options)
-        assert result.returncode == code, f"{command}\n{result.stdout}\n{result.stderr}"
+        assert code in (None, result.returncode), f"{command}\n{result.stdout}\n{result.stderr}"
         return result
 
     def json(self, *arguments, code=0):

@@ -59,7 +59,7 @@ def main() -> int:
     build, cache = map(Path, sys.argv[1:])
     cache.mkdir(parents=True, exist_ok=True)
     entries = json.loads((build / "compile_commands.json").read_text())
-    folders = tuple(f"{ROOT}/{name}/" for name in ("app", "lib", "tests"))
+    folders = tuple(f"{ROOT}/{name}/" for name in ("app", "lib", "scripts", "tests"))
     ours = [entry for entry in entries if entry["file"].startswith(folders)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = list(pool.map(lambda entry: passes(entry, build, cache), ours))

@@ -15,8 +15,14 @@ as_root() {
   if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
+# The one from scripts/environment.yml, or another that has the libraries.
+in_conda_environment() {
+  [ -e "${CONDA_PREFIX:-/nowhere}/include/isa-l.h" ]
+}
+
 # Installs those of the named Debian packages that are missing.
 install_packages() {
+  if in_conda_environment; then return; fi
   if ! command -v dpkg-query >/dev/null; then
     say "not Debian or Ubuntu: assuming that the equivalents of these are installed: $*"
     return
@@ -40,7 +46,8 @@ install_build_packages() {
 }
 
 install_test_packages() {
-  install_packages catch2 librapidcheck-dev python3-pytest time libopenmpi-dev openmpi-bin
+  install_packages catch2 librapidcheck-dev python3-pytest time libopenmpi-dev openmpi-bin \
+    man-db zsh
 }
 
 # With these, a fresh clone and each further build folder reuse the objects of the first.
@@ -57,6 +64,14 @@ build() {
   cmake -S "$root" -B "$folder" -G Ninja -DCMAKE_BUILD_TYPE=Release "-D$warnings_as_errors" "$@" \
     >/dev/null
   cmake --build "$folder" --target "$target" --parallel "$(nproc)"
+}
+
+# build_sanitized TARGET: under AddressSanitizer and UBSan, with the hooks that libFuzzer needs.
+build_sanitized() {
+  install_packages clang libclang-rt-dev
+  build "$root/build-asan" "$1" -DCKPT_BUILD_TESTS=ON -DCKPT_WITH_CUDA=OFF -DCKPT_WITH_MPI=OFF \
+    -DCKPT_WARNINGS_AS_ERRORS=OFF -DCMAKE_CXX_COMPILER=clang++ '-DCMAKE_CXX_FLAGS_RELEASE=-O1 -g1' \
+    '-DCMAKE_CXX_FLAGS=-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all'
 }
 
 # environment_is_current NAME RECIPE: true if that environment was completed from this recipe.

@@ -11,10 +11,8 @@ from pathlib import Path
 import pytest
 from conftest import BINARY, MIB, flip_in_the_middle
 
-pytestmark = pytest.mark.skipif(
-    not shutil.which("mpirun") or not Path(BINARY).with_name("libckpt_mpi.so").exists(),
-    reason="there is no MPI",
-)
+has_mpi = shutil.which("mpirun") and Path(BINARY).with_name("libckpt_mpi.so").exists()
+pytestmark = pytest.mark.skipif(not has_mpi, reason="there is no MPI")
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 for setting in ("pml ob1", "btl self,tcp", "btl_tcp_if_include lo", "oob_tcp_if_include lo"):
@@ -59,7 +57,9 @@ def test_the_destination_pulls_what_only_the_others_can_see(ckpt, ranks, destina
 
 
 def test_large_parts_are_pulled_inside_the_memory_bound_on_every_rank(ckpt):
-    ckpt("save", "{rank}.pt", "w=random:f32:4096x65536", "--ranks", 4, "--split", "w=1", "--no-sync")
+    ckpt(
+        "save", "{rank}.pt", "w=random:f32:4096x65536", "--ranks", 4, "--split", "w=1", "--no-sync"
+    )
     timed = mpirun(4, "sh", "-c", '/usr/bin/time -f %M -o "peak$OMPI_COMM_WORLD_RANK" "$@"', "sh")
     ckpt("save", "w.pt", "{rank}.pt", "--mpi", "--split", "w=1", "--no-sync", prefix=timed)
     assert max(int(Path(f"peak{rank}").read_text()) for rank in range(4)) * 1024 <= 64 * MIB
@@ -124,7 +124,9 @@ def test_a_failure_on_any_rank_ends_the_job_with_nothing_written(ckpt, spoil, fl
     ckpt("save", "{rank}.pt", *WHOLE, "--ranks", 4, *RULES)
     spoil()
     before = sorted(os.listdir())
-    assert cause in ckpt("save", "out/", "{rank}.pt", "--mpi", *flags, code=2, prefix=mpirun(4)).stderr
+    assert (
+        cause in ckpt("save", "out/", "{rank}.pt", "--mpi", *flags, code=2, prefix=mpirun(4)).stderr
+    )
     assert sorted(os.listdir()) == before
 
 
@@ -140,14 +142,18 @@ def test_shared_work_stops_on_damage_and_without_a_shared_file_system(ckpt):
 
 
 @pytest.mark.parametrize("victim", [0, 2])
-@pytest.mark.parametrize("flags", [["--max-shard-size", "1GB"], ["--to", "torch", "--split", "*=0"]])
+@pytest.mark.parametrize(
+    "flags", [["--max-shard-size", "1GB"], ["--to", "torch", "--split", "*=0"]]
+)
 def test_a_rank_that_dies_ends_the_job_and_the_old_checkpoint_stays(ckpt, victim, flags):
     ckpt("save", "out", "old=ones:f32:2", *flags[:2])
     items = [f"w{index}=random:f32:250000000" for index in range(4)]
     noted = mpirun(4, "sh", "-c", 'echo $$ >"pid$OMPI_COMM_WORLD_RANK" && exec "$@"', "sh")
     command = [*noted, BINARY, "save", "out", *items, "--mpi", "--force", *flags]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as job:
-        while job.poll() is None and not any(path.is_file() for path in Path().glob("**/.ckpt-tmp-*/**/*")):
+        while job.poll() is None and not any(
+            path.is_file() for path in Path().glob("**/.ckpt-tmp-*/**/*")
+        ):
             time.sleep(0.01)
         os.kill(int(Path(f"pid{victim}").read_text()), signal.SIGKILL)
         assert job.wait(60) != 0

@@ -33,7 +33,9 @@ def test_only_the_destination_rank_writes(ckpt, monkeypatch, rank, size):
         report = ckpt.json("save", f"{own}/a.pt", "w=ones:f32:2", "--global-dst-rank", 1)
         assert report["written"] == (own == 1)
         for wrong in (3, -1):
-            assert "not in [0, 3)" in ckpt.error("save", "b.pt", "w=ones:f32:2", "--global-dst-rank", wrong)
+            assert "not in [0, 3)" in ckpt.error(
+                "save", "b.pt", "w=ones:f32:2", "--global-dst-rank", wrong
+            )
         ckpt("save", "--run", f"run{own}", "--id", 1, "w=ones:f32:2", "--global-dst-rank", 2)
         ckpt("save", f"independent{own}.pt", "w=ones:f32:2")
     assert sorted(os.listdir()) == ["1", *(f"independent{own}.pt" for own in range(3)), "run2"]
@@ -75,7 +77,9 @@ def test_partial_tensors_add_up_or_stop(ckpt):
         ckpt("save", f"{rank}.pt", "sum=raw:int8:2")
     ckpt("convert", "{rank}.pt", "sum.pt", "--ranks", 3, "--partial", "sum")
     assert shown(ckpt, "sum.pt", "sum") == [-1, 127]
-    assert "overflows int8" in ckpt.error("convert", "{rank}.pt", "no.pt", "--ranks", 4, "--partial", "*")
+    assert "overflows int8" in ckpt.error(
+        "convert", "{rank}.pt", "no.pt", "--ranks", 4, "--partial", "*"
+    )
     ckpt("convert", "sum.pt", "cut{rank}.pt", "--ranks", 2, "--partial", "sum")
     assert [shown(ckpt, f"cut{rank}.pt", "sum") for rank in (0, 1)] == [[-1, 127], [0, 0]]
 
@@ -83,7 +87,17 @@ def test_partial_tensors_add_up_or_stop(ckpt):
 def test_replicas_that_differ_are_named_unless_left_out(ckpt):
     for rank in range(2):
         items = ["same=ones:f32:2", "rng=random:u8:9", f"size=ones:f32:{rank + 1}"]
-        ckpt("save", f"{rank}.pt", *items, "--seed", rank, "--set", f"step={rank}", "--set", f"only{rank}=1")
+        ckpt(
+            "save",
+            f"{rank}.pt",
+            *items,
+            "--seed",
+            rank,
+            "--set",
+            f"step={rank}",
+            "--set",
+            f"only{rank}=1",
+        )
     error = ckpt.error("convert", "{rank}.pt", "whole.pt", "--ranks", 2)
     for name in ("rng", "size", "step", "only0", "only1"):
         assert f"- '{name}': " in error
@@ -97,7 +111,9 @@ def test_ties_survive_a_cut_and_a_merge(ckpt, fixtures):
     rules = ["--ranks", 2, "--split", "*.embed.weight=0", "--split", "*.head.weight=0"]
     ckpt("convert", fixtures / "torch/lightning.ckpt", "{rank}.pt", *rules)
     tensors = ckpt.json("inspect", "{rank}.pt", *rules)["tensors"]
-    assert [each["name"] for each in tensors if "same_as" in each] == ["state_dict.model.head.weight"]
+    assert [each["name"] for each in tensors if "same_as" in each] == [
+        "state_dict.model.head.weight"
+    ]
 
 
 @pytest.mark.parametrize(

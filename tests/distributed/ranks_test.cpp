@@ -85,8 +85,8 @@ TEST_CASE("Outputs that are saved together all appear or none does") {
   Transforms to_half;
   to_half.casts = {{DType::float16}};
   transform(bad, to_half);
-  CHECK_FAILS(save_together({{good, scratch / "0.pt", {}},
-                             {good, scratch / "1/a.pt", {}},
+  CHECK_FAILS(save_together({{good, scratch / "new/0/a.pt", {}},
+                             {good, scratch / "new/1/a.pt", {}},
                              {bad, scratch / "2.pt", {}}}),
               "overflows");
   CHECK(list_folder(scratch.path()).empty());

@@ -23,7 +23,11 @@ def main():
     stretch = slice(12 // size * rank, 12 // size * (rank + 1))
     pieces = {
         "grid": ShardedWeight(
-            "grid", grid[top : top + 2, left : left + width].clone(), (2, width), (4, 6), (top, left)
+            "grid",
+            grid[top : top + 2, left : left + width].clone(),
+            (2, width),
+            (4, 6),
+            (top, left),
         ),
         "half": ShardedWeight("half", half[rank : rank + 1].clone(), (1, 3), (size, 3), (rank, 0)),
         "flat": ShardedWeight(

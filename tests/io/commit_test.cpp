@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <thread>
 
+#include "ckpt/ranks.h"
 #include "io/folders.h"
 #include "io/journal.h"
 #include "model/text.h"
@@ -14,9 +16,21 @@
 namespace ckpt::test {
 namespace {
 
+const Checkpoint& old_checkpoint() {
+  static const Checkpoint checkpoint =
+      checkpoint_of(R"({"a": "float32:4", "b": "int64:2", "gone": "int8:9"})");
+  return checkpoint;
+}
+
+// Large enough for direct output.
+const Checkpoint& new_checkpoint() {
+  static const Checkpoint checkpoint = checkpoint_of(R"({"a": "float32:300000", "b": "int64:3"})");
+  return checkpoint;
+}
+
 /// One way of committing, with an old checkpoint in place and a new one to replace it.
 struct Scene {
-  const char* format;
+  std::string format;
   bool beside_other_file = false;
   std::uint64_t shard_size = 0;
   bool special_renames = true;
@@ -25,31 +39,42 @@ struct Scene {
     SaveOptions options = to_format(format);
     options.force = options.sync = true;
     options.max_shard_size = shard_size;
-    if (options.format == "paddle-static") options.optimizer = {"b"};
+    if (format == "paddle-static") options.optimizer = {"b"};
     return options;
+  }
+
+  Checkpoint checkpoint(bool is_new) const {
+    if (format == "npy") return checkpoint_of(is_new ? R"("float32:300000")" : R"("int8:9")");
+    Checkpoint weights = is_new ? new_checkpoint() : old_checkpoint();
+    if (format == "oneflow-graph")
+      contents_of(weights).program = {Program::Language::mlir, format, "model.mlir",
+                                      memory_source("module {}")};
+    if (format != "pytext") return weights;
+    Checkpoint snapshot =
+        checkpoint_of(R"({"data_state": null, "config_json": {"a": 1}, "tensorizers": null,
+        "pytext_serialization_version": 3, "training_state": null})");
+    snapshot.add("model_state", weights);
+    return snapshot;
+  }
+
+  bool is_in(const std::string& target, bool is_new) const {
+    return differences(checkpoint(is_new), open(target)).empty();
   }
 };
 
-const Scene kScenes[] = {
-    {"torch"},
-    {"oneflow-dir"},
-    {"oneflow-dir", true},
-    {"oneflow-external", false, 0, false},
-    {"paddle-static"},
-    {"paddle-binary"},
-    {"safetensors", false, 20},
-    {"safetensors", true, 20},
-};
-
-const Checkpoint& old_checkpoint() {
-  static const Checkpoint checkpoint =
-      checkpoint_of(R"({"a": "float32:4", "b": "int64:2", "gone": "int8:9"})");
-  return checkpoint;
-}
-
-const Checkpoint& new_checkpoint() {
-  static const Checkpoint checkpoint = checkpoint_of(R"({"a": "float32:300000", "b": "int64:3"})");
-  return checkpoint;
+std::vector<Scene> scenes() {
+  std::vector<Scene> all = {{"oneflow-dir", true},
+                            {"safetensors", false, 20},
+                            {"safetensors", true, 20},
+                            {"torch", true, 20},
+                            {"paddle", false, 20}};
+  for (const FormatInfo& format : formats()) {
+    if (format.writable) all.push_back({format.name});
+  }
+  for (const auto* format : {"torch", "oneflow-external", "paddle-static"})
+    all.push_back({format, false, 0, false});
+  all.push_back({"safetensors", false, 20, false});
+  return all;
 }
 
 bool has_leftovers(const std::string& folder) {
@@ -62,7 +87,7 @@ bool has_leftovers(const std::string& folder) {
 // Runs `disturbed_save(step)` for each step of a save in turn, until it gets through untouched.
 void for_each_step(
     const std::function<bool(const Scene&, const std::string& target, int step)>& disturbed_save) {
-  for (const Scene& scene : kScenes) {
+  for (const Scene& scene : scenes()) {
     bool disturbed = true;
     int step = 0;
     for (; disturbed; ++step) {
@@ -71,16 +96,14 @@ void for_each_step(
       const std::string target = scratch / "target";
       SaveOptions quick = scene.options();
       quick.sync = false;
-      save(old_checkpoint(), target, quick);
+      save(scene.checkpoint(false), target, quick);
       if (scene.beside_other_file) write_file(target + "/config.json", "mine");
 
       disturbed = disturbed_save(scene, target, step);
-      const Checkpoint found = open(target);
-      REQUIRE((differences(old_checkpoint(), found).empty() ||
-               differences(new_checkpoint(), found).empty()));
+      REQUIRE((scene.is_in(target, false) || scene.is_in(target, true)));
 
-      save(new_checkpoint(), target, quick);
-      REQUIRE(differences(new_checkpoint(), open(target)).empty());
+      save(scene.checkpoint(true), target, quick);
+      REQUIRE(scene.is_in(target, true));
       REQUIRE_FALSE((has_leftovers(scratch.path()) || has_leftovers(target)));
       if (scene.beside_other_file) REQUIRE(read_file(target + "/config.json") == "mine");
     }
@@ -98,7 +121,7 @@ TEST_CASE("A save that is killed at any step leaves the old checkpoint or the ne
         if (step-- == 0) _exit(1);
         return !scene.special_renames && operation == "special rename" ? EINVAL : 0;
       });
-      save(new_checkpoint(), target, scene.options(), {.threads = 1});
+      save(scene.checkpoint(true), target, scene.options(), {.threads = 1});
       _exit(0);
     }
     int status = 0;
@@ -109,29 +132,63 @@ TEST_CASE("A save that is killed at any step leaves the old checkpoint or the ne
 }
 
 TEST_CASE("A save that fails at any step names the cause and leaves a whole checkpoint") {
+  for (const int error_number : {ENOSPC, EIO})
+    for_each_step([=](const Scene& scene, const std::string& target, int step) {
+      std::string failed;
+      std::string outcome;
+      {
+        const FaultyFileSystem faults([&](std::string_view operation) {
+          if (!scene.special_renames && operation == "special rename") return EINVAL;
+          if (step-- != 0) return 0;
+          failed = operation;
+          return error_number;
+        });
+        outcome = error_from(
+            [&] { save(scene.checkpoint(true), target, scene.options(), {.threads = 1}); });
+      }
+      INFO(failed);
+      // Space is only reserved to fail early, and a short write is just continued.
+      if (failed.empty() || failed == "remove" || failed == "whole write" ||
+          (failed == "allocate" && error_number == EIO)) {
+        CHECK(outcome == "no error");
+      } else {
+        CHECK_HAS(outcome, std::strerror(error_number));
+        // Only the flush that follows the last rename can fail with the new one in place.
+        if (failed != "flush") CHECK(scene.is_in(target, false));
+      }
+      return !failed.empty();
+    });
+}
+
+TEST_CASE("A disk that fails for good at any step still leaves a whole checkpoint") {
   for_each_step([](const Scene& scene, const std::string& target, int step) {
-    std::string failed;
-    std::string outcome;
-    {
-      const FaultyFileSystem faults([&](std::string_view operation) {
-        if (!scene.special_renames && operation == "special rename") return EINVAL;
-        if (step-- != 0) return 0;
-        failed = operation;
-        return ENOSPC;
-      });
-      outcome =
-          error_from([&] { save(new_checkpoint(), target, scene.options(), {.threads = 1}); });
-    }
-    INFO(failed);
-    if (failed.empty() || failed == "remove" || failed == "whole write") {
-      CHECK(outcome == "no error");
-    } else {
-      CHECK_HAS(outcome, "No space left on device");
-      // Only the flush that follows the last rename can fail with the new one in place.
-      if (failed != "flush") CHECK(differences(old_checkpoint(), open(target)).empty());
-    }
-    return !failed.empty();
+    const FaultyFileSystem faults([&](std::string_view operation) {
+      if (!scene.special_renames && operation == "special rename") return EINVAL;
+      return step-- > 0 ? 0 : EROFS;
+    });
+    const std::string outcome =
+        error_from([&] { save(scene.checkpoint(true), target, scene.options(), {.threads = 1}); });
+    if (outcome != "no error") CHECK_HAS(outcome, "Read-only file system");
+    return step < 0;
   });
+}
+
+TEST_CASE("Outputs that share a folder are all old or all new after a failure at any step") {
+  for (int step = 0, left = -1; left < 0; ++step) {
+    const Scratch scratch;
+    const auto save_pair = [&](const Checkpoint& checkpoint) {
+      const SaveOptions options = Scene{"torch"}.options();
+      save_together({{checkpoint, scratch / "0", options}, {checkpoint, scratch / "1", options}},
+                    {.threads = 1});
+    };
+    save_pair(old_checkpoint());
+    {
+      left = step;
+      const FaultyFileSystem faults([&](std::string_view) { return left-- > 0 ? 0 : EIO; });
+      error_from([&] { save_pair(new_checkpoint()); });
+    }
+    CHECK(differences(open(scratch / "0"), open(scratch / "1")).empty());
+  }
 }
 
 TEST_CASE("Data is flushed before it takes its name and the folder after") {

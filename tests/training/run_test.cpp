@@ -179,6 +179,30 @@ TEST_CASE("A run that is killed at any step resumes and goes on") {
   }
 }
 
+TEST_CASE("A save into a run that fails at any step names the cause and the run goes on") {
+  for (int step = 0, left = -1; left < 0; ++step) {
+    INFO(step);
+    const Scratch scratch;
+    const Run run(scratch.path());
+    const Checkpoint checkpoint = checkpoint_of(R"({"w": "float32:4"})");
+    const auto save_as = [&](const char* id) {
+      run.save(checkpoint, {id, {}, {1}}, {}, {.threads = 1});
+    };
+    save_as("1");
+    {
+      left = step;
+      const FaultyFileSystem faults([&](std::string_view) { return left-- == 0 ? EIO : 0; });
+      const std::string outcome = error_from([&] { save_as("2"); });
+      if (outcome != "no error") CHECK_HAS(outcome, "Input/output error");
+      if (outcome == "no error") CHECK(run.latest(true).value().id == "2");
+    }
+    CHECK(differences(checkpoint, open(run.latest(true).value().path)).empty());
+    save_as("3");
+    CHECK(run.latest(true).value().id == "3");
+    CHECK(list_folder(scratch.path()) == std::vector<std::string>{".ckpt-run", "checkpoint-3"});
+  }
+}
+
 TEST_CASE("Folders of PyText and LiBai are listed and resumed from", "[training]") {
   const Scratch scratch;
   for (const auto* name : {"checkpoint-9", "checkpoint-10", "model.pt"})

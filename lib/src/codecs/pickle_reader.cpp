@@ -70,6 +70,8 @@ class Machine {
         const Op op = in_.number<Op>();
         if (op == Op::stop) break;
         step(op);
+        if (std::max<std::uint64_t>(stack_.size() + marks_.size(), memo_.size()) > limits::kNodes)
+          fail(ErrorKind::limit, "there are more than {} values", limits::kNodes);
       }
       result_.root = pop();
     } catch (const Error& error) {
@@ -83,7 +85,7 @@ class Machine {
 
  private:
   void step(Op op) {
-    if (const Value value = read_value(op); value != kAbsent) return push(value);
+    if (const Value value = read_value(op); value != kAbsent) return stack_.push_back(value);
     switch (op) {
       case Op::proto: return declare_protocol(in_.number<std::uint8_t>());
       case Op::frame: return check_frame(in_.number<std::uint64_t>());
@@ -183,13 +185,6 @@ class Machine {
   }
 
   std::size_t available() const { return stack_.size() - (marks_.empty() ? 0 : marks_.back()); }
-
-  void push(Value value) {
-    if (stack_.size() + marks_.size() > limits::kNodes) {
-      fail(ErrorKind::limit, "there are more than {} values", limits::kNodes);
-    }
-    stack_.push_back(value);
-  }
 
   Value top() const {
     if (available() == 0) fail_damaged("the stack is empty");
@@ -333,6 +328,7 @@ class Machine {
   void extend(std::span<const Value> items, Kind kind) {
     Value target = top();
     if (graph_.is(target, Kind::object) && kind != Kind::set) {
+      if (items.empty()) return;
       const Part part = kind == Kind::list ? Part::list_items : Part::dict_items;
       if (graph_.part(target, part) == kAbsent)
         graph_.set_part(target, part, graph_.add_container(kind));

@@ -5,6 +5,7 @@
 #include "codecs/cursor.h"
 #include "codecs/zip_format.h"
 #include "model/error.h"
+#include "model/limits.h"
 #include "model/tensor.h"
 #include "model/text.h"
 #include "sources/basic.h"
@@ -106,6 +107,14 @@ SourcePtr data_of(const SourcePtr& file, const Entry& entry,
 
 }  // namespace
 
+void ZipMember::require_modest_inflation() const {
+  if (data->size() <= limits::most_grown_from(stored_size)) return;
+  fail(ErrorKind::limit,
+       "the zip member {} inflates from {} to {}, over the limit of {} times for what is not "
+       "tensor data",
+       quote(name), format_size(stored_size), format_size(data->size()), limits::kGrowth);
+}
+
 void ZipMember::check() const {
   if (checksum) checksum->check();
 }
@@ -124,7 +133,7 @@ ZipArchive::ZipArchive(const SourcePtr& file, const std::string& path) {
   for (; cursor.remaining() > 0; ++count) {
     const Entry entry = read_entry(cursor);
     if (entry.name.ends_with('/') && entry.size == 0) continue;
-    ZipMember member{entry.name, data_of(file, entry, spool), nullptr};
+    ZipMember member{entry.name, data_of(file, entry, spool), nullptr, entry.stored_size};
     stored_bytes += entry.stored_size;
     if (stored_bytes > file->size()) fail_damaged("zip members overlap");
     if (entry.crc != 0) {

@@ -18,6 +18,10 @@ struct ZipMember {
   /// The same source, if a CRC was recorded. Torch can be told to write zeros instead.
   std::shared_ptr<const ChecksummedSource> checksum;
 
+  std::uint64_t stored_size = 0;
+
+  /// For a member that is about to be parsed into memory.
+  void require_modest_inflation() const;
   /// Reads all of the member, and throws if it does not match its CRC.
   void check() const;
 };

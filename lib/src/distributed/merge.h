@@ -1,49 +1,10 @@
 #pragma once
 
 #include <functional>
-#include <tuple>
 
-#include "distributed/placement.h"
+#include "distributed/outline.h"
 
 namespace ckpt {
-
-/// A tensor that is split or partial, as one rank has it.
-struct PartOutline {
-  std::string name;
-  Spread spread;
-  DType dtype = DType::float32;
-  Shape shape;
-  std::size_t tie = 0;  ///< The first of the rank's parts that is the same view.
-
-  static auto fields(auto& self) {
-    return std::tie(self.name, self.spread, self.dtype, self.shape, self.tie);
-  }
-};
-
-struct ReplicaOutline {
-  std::string name;
-  std::string type;    ///< "float32 [3, 4]"; empty for a plain value.
-  std::string digest;  ///< Of its data, or its text if that is short.
-
-  static auto fields(auto& self) { return std::tie(self.name, self.type, self.digest); }
-};
-
-/// All that a merge needs to know of a rank, apart from the data of its parts.
-struct Outline {
-  std::vector<PartOutline> parts;
-  std::vector<ReplicaOutline> replicas;
-
-  static auto fields(auto& self) { return std::tie(self.parts, self.replicas); }
-};
-
-struct RankShare {
-  Outline outline;
-  std::vector<TensorNode> parts;  ///< One for each of the outline's.
-};
-
-/// Reads the replicas, to digest them.
-RankShare share_of(const Contents& contents, const Placement& placement, const Runtime& runtime,
-                   std::vector<Warning>& warnings);
 
 /// Turns `contents`, which is the rank `own`'s, into the whole. `share_of_rank` is asked for each
 /// of the other ranks in turn.

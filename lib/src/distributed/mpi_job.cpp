@@ -1,4 +1,5 @@
 #include "ckpt/mpi.h"
+#include "distributed/merge.h"
 #include "distributed/mpi_loader.h"
 #include "distributed/remote_parts.h"
 #include "ops/save.h"

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "distributed/channel.h"
-#include "distributed/merge.h"
+#include "distributed/outline.h"
 
 // The leader pulls ranges of the other ranks' parts, and they serve them.
 namespace ckpt {

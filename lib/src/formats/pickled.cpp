@@ -5,11 +5,27 @@
 #include "codecs/python_values.h"
 #include "formats/foreign_classes.h"
 #include "model/error.h"
+#include "model/limits.h"
 #include "model/text.h"
 
 namespace ckpt {
 
+namespace {
+
+// The reader lets the result of a call be called. Only now is it known if that is a plain value.
+void require_callables(const Graph& graph, Value root) {
+  graph.for_each_reachable(root, [&](Value value) {
+    if (!graph.is(value, Kind::object) || graph.flavor(value) == Flavor::persistent) return;
+    const Value callable = graph.part(value, Part::callable);
+    if (!graph.is(callable, Kind::symbol) && !graph.is(callable, Kind::object))
+      fail_damaged("bad pickle: something that is no class or function is called");
+  });
+}
+
+}  // namespace
+
 std::uint64_t read_pickled(Contents& contents, const SourcePtr& source, std::uint64_t offset) {
+  contents.graph.limit_growth(limits::most_grown_from(source->size()));
   const Pickle pickle = read_pickle(contents.graph, source, offset);
   contents.root = pickle.root;
   contents.properties.emplace_back(
@@ -42,6 +58,8 @@ bool mentions_package(const Graph& graph, std::string_view package) {
 
 void finish_pickled(Contents& contents, Framework framework) {
   load_lazy_values(contents.graph, contents.root, LazyValues::all);
+  contents.graph.limit_growth(UINT64_MAX);
+  require_callables(contents.graph, contents.root);
   list_foreign_classes(contents, framework);
   contents.graph.set_origin(framework);
   contents.framework = framework;

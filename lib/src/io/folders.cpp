@@ -52,6 +52,14 @@ bool is_same_file(const std::string& first, const std::string& second) {
          one.st_dev == other.st_dev && one.st_ino == other.st_ino;
 }
 
+bool is_a_strangers(const std::string& path) {
+  struct stat own {};
+  struct stat folder {};
+  return ::lstat(path.c_str(), &own) == 0 && own.st_uid != ::geteuid() && own.st_uid != 0 &&
+         ::stat(parent_of(path).c_str(), &folder) == 0 && (folder.st_mode & S_ISVTX) != 0 &&
+         own.st_uid != folder.st_uid;
+}
+
 std::vector<std::string> list_folder(const std::string& path) {
   DIR* folder = ::opendir(path.c_str());
   if (folder == nullptr) fail_system("list", path, errno);

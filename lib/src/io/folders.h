@@ -15,6 +15,10 @@ bool entry_exists(const std::string& path);
 std::string follow_links(std::string path);
 bool is_same_file(const std::string& first, const std::string& second);
 
+/// Whether another user could have planted this entry: its folder is sticky, as /tmp is, and it
+/// belongs neither to us, nor to root, nor to the folder's owner.
+bool is_a_strangers(const std::string& path);
+
 /// Sorted names.
 std::vector<std::string> list_folder(const std::string& path);
 

@@ -54,7 +54,7 @@ std::string Journal::serialize() const {
 
 std::optional<Journal> Journal::load(const std::string& folder) {
   const std::string path = join_path(folder, kJournalName);
-  if (!entry_exists(path)) return std::nullopt;
+  if (!entry_exists(path) || is_a_strangers(path)) return std::nullopt;
   try {
     return parse(read_text_file(path));
   } catch (const Error& error) {

@@ -82,7 +82,7 @@ void sweep(const std::string& folder) {
   if (::access(folder.c_str(), R_OK | W_OK) != 0 || path_type(folder) != PathType::folder) return;
   for (const std::string& name : list_folder(folder)) {
     if (name == kJournalName) await_journal(folder);
-    if (!name.starts_with(kStagingPrefix)) continue;
+    if (!name.starts_with(kStagingPrefix) || is_a_strangers(join_path(folder, name))) continue;
     const Descriptor staging = open_folder(join_path(folder, name));
     if (staging.is_open() && ::flock(staging.number(), LOCK_EX | LOCK_NB) == 0) {
       finish_for_dead_owner(folder, name);

@@ -87,6 +87,9 @@ void Transaction::commit_with_journal(const Change& change) {
   refuse_existing(change);
   while (rename_without_replacing(draft, recorded) != 0) {
     if (errno != EEXIST) fail_system("write in it", folder_, errno);
+    if (is_a_strangers(recorded))
+      throw Error(ErrorKind::io,
+                  "another user's journal is in the way; save into a folder of your own", recorded);
     await_journal(folder_);
     refuse_existing(change);
   }

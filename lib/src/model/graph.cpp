@@ -45,6 +45,10 @@ bool Graph::has_items(const Node& node) {
 }
 
 void* Graph::allocate(std::size_t bytes) {
+  if (bytes > growth_left_)
+    fail(ErrorKind::limit, "shared values expand to over {} times the size of their pickle",
+         limits::kGrowth);
+  growth_left_ -= bytes;
   bytes = round_up(bytes, alignof(Value));
   if (bytes > kArenaBlock / 4) {
     return blocks_.emplace_back(std::make_unique_for_overwrite<std::byte[]>(bytes)).get();

@@ -107,6 +107,8 @@ class Graph {
   void set_flavor(Value value, Flavor flavor) { node(value).flavor = flavor; }
   void mark_numpy_scalar(Value number, DType dtype);
   void set_extras(Value dict, DictExtras extras) { extras_[dict] = extras; }
+  /// Until the next call, more than `bytes` of further text and children are a "limit" error.
+  void limit_growth(std::uint64_t bytes) { growth_left_ = bytes; }
   /// Stamps every node.
   void set_origin(Framework origin);
 
@@ -192,6 +194,7 @@ class Graph {
   std::unordered_map<Value, DictExtras> extras_;
   std::vector<std::unique_ptr<std::byte[]>> blocks_;
   std::span<std::byte> free_;
+  std::uint64_t growth_left_ = UINT64_MAX;
 };
 
 }  // namespace ckpt

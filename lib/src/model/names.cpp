@@ -63,15 +63,16 @@ class Walker {
     return enclosing_[index];
   }
 
-  void spend() {
-    if (names_left_ == 0 || bytes_left_ < name_.size()) {
+  void spend(std::size_t label_size) {
+    const std::size_t size = name_.size() + label_size;
+    if (names_left_ == 0 || bytes_left_ < size) {
       fail(ErrorKind::limit,
            "values that refer to each other expand to too many names, around {}; --root can take "
            "another part",
            quote(name_));
     }
     --names_left_;
-    bytes_left_ -= name_.size();
+    bytes_left_ -= size;
   }
 
   void descend(Value container, bool unlabelled) {
@@ -79,7 +80,7 @@ class Walker {
     enclosing(container) = true;
     const std::uint64_t cycles_before = cycles_;
     for_each_child(graph_, container, unlabelled, [&](const Child& child) {
-      spend();
+      spend(child.label.value_or("").size());
       if (child.label) {
         visit_labelled(*child.label, child.value);
       } else if (!enclosing(child.value)) {
@@ -232,12 +233,22 @@ bool is_flat_dict(const Graph& graph, Value value) {
 
 std::vector<std::size_t> first_ties(const Graph& graph, const std::vector<Named>& tensors) {
   std::unordered_map<std::string, std::size_t> first;
+  std::vector<bool> seen(graph.size());
+  std::vector<bool> repeated(graph.size());
+  for (const Named& each : tensors) {
+    const auto node = static_cast<std::size_t>(each.value);
+    repeated[node] = seen[node];
+    seen[node] = true;
+  }
   std::vector<std::size_t> ties;
   ties.reserve(tensors.size());
   for (const Named& each : tensors) {
-    const TensorNode& tensor = graph.tensor(each.value);
-    const bool tieable = tensor.view.storage && byte_size(tensor.view) > 0;
-    ties.push_back(tieable ? first.try_emplace(view_key(tensor.view), ties.size()).first->second
+    const Tensor& view = graph.tensor(each.value).view;
+    // Most tensors have one name and a storage of their own, and need no key.
+    const bool shared =
+        view.storage.use_count() > 1 || repeated[static_cast<std::size_t>(each.value)];
+    const bool tieable = shared && view.storage && byte_size(view) > 0;
+    ties.push_back(tieable ? first.try_emplace(view_key(view), ties.size()).first->second
                            : ties.size());
   }
   return ties;

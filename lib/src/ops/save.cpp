@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <deque>
-#include <map>
+#include <forward_list>
 #include <ostream>
 
 #include "ckpt/ranks.h"
@@ -160,7 +160,7 @@ class Save {
 
 /// The commit of the outputs in one folder.
 struct Commit {
-  Commit(const std::string& folder, bool flush) : transaction(folder, flush) {}
+  Commit(std::string home, bool flush) : folder(std::move(home)), transaction(folder, flush) {}
 
   void add(const Change& more) {
     change.installs.insert(change.installs.end(), more.installs.begin(), more.installs.end());
@@ -168,19 +168,24 @@ struct Commit {
     change.replace |= more.replace;
   }
 
+  std::string folder;
   Transaction transaction;
   Change change;
 };
 
 void write_and_commit(const std::vector<Save*>& saves, bool flush, const Runtime& runtime,
                       const BeforeCommit& before_commit) {
-  std::map<std::string, Commit> commits;
+  // Newest first, which is the order in which the folders that they made can go again.
+  std::forward_list<Commit> commits;
+  const auto commit_for = [&](const Save& save) -> Commit& {
+    const std::string& home = save.destination().home();
+    const auto found = std::find_if(commits.begin(), commits.end(),
+                                    [&](const Commit& each) { return each.folder == home; });
+    return found != commits.end() ? *found : commits.emplace_front(home, flush);
+  };
   for (Save* save : saves) {
-    const bool equal = save->with_places([&] {
-      if (!leads(runtime)) return save->write(nullptr);
-      const std::string& home = save->destination().home();
-      return save->write(&commits.try_emplace(home, home, flush).first->second.transaction);
-    });
+    const bool equal = save->with_places(
+        [&] { return save->write(leads(runtime) ? &commit_for(*save).transaction : nullptr); });
     if (!equal) return;
   }
   from_leader(runtime, "all is written");
@@ -189,10 +194,10 @@ void write_and_commit(const std::vector<Save*>& saves, bool flush, const Runtime
       save->with_places([&] {
         if (before_commit) before_commit(save->staged());
         throw_if_cancelled(runtime);
-        commits.at(save->destination().home()).add(save->change());
+        commit_for(*save).add(save->change());
       });
     }
-    for (auto& [folder, commit] : commits) commit.transaction.commit(commit.change);
+    for (Commit& commit : commits) commit.transaction.commit(commit.change);
     for (Save* save : saves) save->commit_manifest();
   }
   from_leader(runtime, "all is committed");

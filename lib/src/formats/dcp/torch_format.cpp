@@ -136,10 +136,9 @@ class Reader {
                     "the metadata's state_dict_metadata"),
         [&](Value key, Value description) {
           const std::string_view name = expect_string(graph, key, "a name");
-          const auto [entry, is_new] = entries_.try_emplace(name, Entry{&graph, paths[name]});
-          if (is_new) order_.push_back(name);
+          if (entries_.try_emplace(name, Entry{&graph, paths[name]}).second) order_.push_back(name);
           if (field_of(graph, description, "chunks") != kAbsent)
-            in_tensor(name, [&] { describe_tensor(graph, description, entry->second); });
+            in_tensor(name, [&] { describe_tensor(graph, description, entries_.at(name)); });
         });
   }
 

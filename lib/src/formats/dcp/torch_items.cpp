@@ -82,7 +82,8 @@ Value TorchItems::value(const ItemLocation& location) {
   return in_file(path_of(location), [&] {
     const SourcePtr bytes = range(location, location.length);
     return contents_.absorb(read_item(
-        location.zstd ? spool_->add(*bytes, limits::kValueBytes) : bytes, path_of(location)));
+        location.zstd ? spool_->add(*bytes, limits::most_grown_from(location.length)) : bytes,
+        path_of(location)));
   });
 }
 

@@ -33,15 +33,16 @@ TensorNode raw_array(Graph& graph, const NpyHeader& header, SourcePtr data) {
           .details = graph.add_container(Kind::tuple, details)};
 }
 
-Value read_array(Contents& contents, const SourcePtr& file,
-                 const std::shared_ptr<const ChecksummedSource>& checksum) {
+Value read_array(Contents& contents, const ZipMember& member) {
+  const SourcePtr& file = member.data;
   const NpyHeader header = read_npy_header(*file);
   if (header.holds_objects) {
+    member.require_modest_inflation();
     Contents pickled;
     read_pickled(pickled, file, header.data_offset);
     pickled.root = unwrap_object_array(pickled.graph, pickled.root);
     finish_pickled(pickled, Framework::numpy);
-    if (checksum) ZipMember{{}, file, checksum}.check();
+    member.check();
     return contents.absorb(pickled);
   }
   const std::uint64_t size = element_count({static_cast<std::int64_t>(element_count(header.shape)),
@@ -53,7 +54,7 @@ Value read_array(Contents& contents, const SourcePtr& file,
                                                              header.fortran_order, header.shape},
                                                             std::move(data))}
                           : raw_array(contents.graph, header, std::move(data));
-  tensor.checksums = checksums_of(checksum);
+  tensor.checksums = checksums_of(member.checksum);
   return contents.graph.add_tensor(std::move(tensor));
 }
 
@@ -78,7 +79,7 @@ Evidence probe_npy(Input& input) {
 Contents read_npy(Input& input) {
   Contents contents;
   contents.framework = Framework::numpy;
-  contents.root = read_array(contents, input.file(), nullptr);
+  contents.root = read_array(contents, {input.name(), input.file(), nullptr, input.file()->size()});
   return contents;
 }
 
@@ -109,9 +110,8 @@ Contents read_npz(Input& input) {
       continue;
     }
     const std::string name = without_suffix(member.name, kMemberSuffix);
-    contents.graph.insert(contents.root, name, in_tensor(name, [&] {
-                            return read_array(contents, member.data, member.checksum);
-                          }));
+    contents.graph.insert(contents.root, name,
+                          in_tensor(name, [&] { return read_array(contents, member); }));
   }
   contents.checksums = input.zip()->checksums();
   return contents;

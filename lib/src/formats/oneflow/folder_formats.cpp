@@ -29,10 +29,11 @@ Abilities variable_folder_abilities() {
           .name_problem = variable_name_problem};
 }
 
-bool has_variables(const FolderView& folder) {
-  const std::vector<std::string> names = folder.names();
-  return std::any_of(names.begin(), names.end(),
-                     [&](const std::string& name) { return is_variable_folder(folder, name); });
+bool has_variables(Input& input) {
+  const std::vector<std::string>& names = input.entries();
+  return std::any_of(names.begin(), names.end(), [&](const std::string& name) {
+    return is_variable_folder(input.folder(), name);
+  });
 }
 
 bool is_single_variable(const FolderView& folder) {
@@ -50,8 +51,8 @@ VariableWriter variables_of(const Contents& contents, const WriteRequest& reques
 Evidence probe_dir(Input& input) {
   if (!input.is_folder() || input.folder().has_file(kPickledData)) return Evidence::none;
   if (input.folder().has_file(kSnapshotDone)) return Evidence::content;
-  return is_single_variable(input.folder()) || has_variables(input.folder()) ? Evidence::container
-                                                                             : Evidence::none;
+  return is_single_variable(input.folder()) || has_variables(input) ? Evidence::container
+                                                                    : Evidence::none;
 }
 
 Contents read_dir(Input& input) {

@@ -152,7 +152,7 @@ Evidence probe_paddle_binary(Input& input) {
   }
   if (input.folder().has_file(kOldProgram) || input.folder().has_file(kOldParameters))
     return Evidence::suffix;
-  const std::vector<std::string> names = input.folder().names();
+  const std::vector<std::string>& names = input.entries();
   constexpr std::size_t kMostTried = 16;
   for (std::size_t i = 0; i < std::min(names.size(), kMostTried); ++i) {
     if (names[i].ends_with(kParametersSuffix)) break;

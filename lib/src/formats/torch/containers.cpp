@@ -11,6 +11,7 @@
 #include "formats/torch/torchscript.h"
 #include "model/error.h"
 #include "model/expect.h"
+#include "model/limits.h"
 #include "model/text.h"
 
 namespace ckpt {
@@ -27,6 +28,7 @@ std::string root_folder(const ZipArchive& zip) {
 
 std::string checked_text(const ZipMember* member, std::string_view otherwise) {
   if (member == nullptr) return std::string(otherwise);
+  member->require_modest_inflation();
   member->check();
   return std::string(
       trim(read_string(*member->data, 0, std::min<std::uint64_t>(member->data->size(), 64))));
@@ -36,6 +38,7 @@ std::string checked_text(const ZipMember* member, std::string_view otherwise) {
 Contents read_record(const ZipArchive& zip, const std::string& stem, bool big_endian,
                      Framework framework) {
   const ZipMember& pickle = *zip.find(stem + ".pkl");
+  pickle.require_modest_inflation();
   pickle.check();
   Contents contents;
   read_pickled(contents, pickle.data);
@@ -55,6 +58,8 @@ class LegacyStream {
   explicit LegacyStream(const SourcePtr& file) {
     std::uint64_t at = 0;
     Contents others;
+    others.graph.limit_growth(limits::kGrowthAllowance +
+                              std::min<std::uint64_t>(file->size(), kGiB));
     for (int i = 0; i < 3; ++i) at = read_pickle(others.graph, file, at).end;
     at = read_pickled(contents, file, at);
     const Pickle keys = read_pickle(others.graph, file, at);

@@ -7,6 +7,7 @@
 #include "formats/torch/containers.h"
 #include "model/error.h"
 #include "model/expect.h"
+#include "model/limits.h"
 #include "model/text.h"
 #include "sources/elementwise.h"
 
@@ -202,6 +203,11 @@ class Rebuilder {
     view.storage = values_of(storage.bytes, view.dtype, is_true(graph_.find(signs, "conj")),
                              is_true(graph_.find(signs, "neg")));
     check_view(view);
+    if (byte_size(view) > std::max(view.storage->size(), limits::kExpandedBytes)) {
+      fail(ErrorKind::limit, "a view expands {} to {}, over the limit of {}",
+           format_size(view.storage->size()), format_size(byte_size(view)),
+           format_size(limits::kExpandedBytes));
+    }
     return graph_.add_tensor({.view = std::move(view),
                               .requires_grad = arguments.size() > 4 && is_true(arguments[4]),
                               .keep_strides = true,

@@ -29,7 +29,10 @@ void note_script_state(Contents& contents, const ZipArchive& zip, const std::str
     std::string path(module);
     std::replace(path.begin(), path.end(), '.', '/');
     const ZipMember* file = is_new ? zip.find(fmt::format("{}code/{}.py", root, path)) : nullptr;
-    if (file != nullptr) entry->second = read_text(*file->data);
+    if (file != nullptr) {
+      file->require_modest_inflation();
+      entry->second = read_text(*file->data);
+    }
     return entry->second;
   };
   graph.for_each_node([&](Value object) {

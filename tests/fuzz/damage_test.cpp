@@ -1,0 +1,86 @@
+#include <filesystem>
+#include <set>
+
+#include "fuzz/targets.h"
+#include "io/folders.h"
+#include "io/path.h"
+#include "support/helpers.h"
+
+namespace ckpt::test {
+namespace {
+
+// What a user would name to read that file of the fixtures.
+std::string checkpoint_around(const std::filesystem::path& file) {
+  const std::string text = file.string();
+  for (const auto* folder : {"/dcp", "/dcp-zstd", "/external", "/module", "/shards"}) {
+    if (const std::size_t at = text.find(std::string(folder) + "/"); at != std::string::npos)
+      return text.substr(0, at) + folder;
+  }
+  if (text.find("/jit/") != std::string::npos) return file.parent_path() / "model.pdiparams";
+  if (text.find("/static/") != std::string::npos) return file.parent_path() / "model";
+  return file.filename() == "out" || file.filename() == "meta" ? file.parent_path().parent_path()
+                                                               : file;
+}
+
+void damage_each_file_in(const std::string& framework) {
+  const Scratch scratch;
+  std::filesystem::copy("fixtures/" + framework, scratch / "copy",
+                        std::filesystem::copy_options::recursive);
+  std::set<std::filesystem::path> files;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(scratch / "copy")) {
+    if (entry.is_regular_file() && entry.path().filename() != "expected.json")
+      files.insert(entry.path());
+  }
+  REQUIRE(files.size() > 5);
+  for (const std::filesystem::path& file : files) {
+    const std::string whole = read_file(file);
+    for (std::size_t at = 0; at < whole.size(); at += 1 + whole.size() / 40) {
+      INFO(file << " at " << at);
+      std::string flipped = whole;
+      flipped[at] = static_cast<char>(flipped[at] ^ 1 << at % 8);
+      for (const std::string& damaged : {whole.substr(0, at), flipped}) {
+        write_file(file, damaged);
+        CHECK_NOTHROW(exercise(checkpoint_around(file)));
+      }
+    }
+    write_file(file, whole);
+  }
+}
+
+}  // namespace
+
+TEST_CASE("Every fixture of Paddle's that is cut or flipped gives an error or a valid result") {
+  damage_each_file_in("paddle");
+}
+
+TEST_CASE("Every fixture of OneFlow's that is cut or flipped gives an error or a valid result") {
+  damage_each_file_in("oneflow");
+}
+
+TEST_CASE("Every fixture of torch's that is cut or flipped gives an error or a valid result") {
+  damage_each_file_in("torch");
+}
+
+TEST_CASE(
+    "Every fixture of NumPy's and ours that is cut or flipped gives an error or a valid result") {
+  damage_each_file_in("numpy");
+  damage_each_file_in("ckpt-v1");
+}
+
+TEST_CASE("What the fuzzer has found stays fixed") {
+  std::size_t replayed = 0;
+  for (const FuzzTarget& target : fuzz_targets()) {
+    const Scratch scratch;
+    const FuzzBed bed(target, scratch.path());
+    const std::string folder = join_path("fixtures/fuzz", target.name);
+    if (path_type(folder) != PathType::folder) continue;
+    for (const std::string& name : list_folder(folder)) {
+      INFO(name);
+      CHECK_NOTHROW(bed.feed(read_file(join_path(folder, name))));
+      ++replayed;
+    }
+  }
+  CHECK(replayed > 3);
+}
+
+}  // namespace ckpt::test
