@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 from collections.abc import Callable
@@ -83,7 +82,7 @@ def cp(source: str, target: float, flushed: bool = True) -> Contender:
 
 
 def bare_variant(
-    job: str, way: str, threads: int, files: tuple[str, ...], target: float
+    job: str, way: str, threads: int, files: tuple[str, ...], target: float | None
 ) -> Contender:
     output = "copy" if job == "copy" else None
     command = [BARE, job, way, threads, *files, *([output] if output else [])]
@@ -98,7 +97,7 @@ def bare_variant(
 
 @cache
 def bare(
-    job: str, *files: str, target: float, prepare: Callable[[], None] = lambda: None
+    job: str, *files: str, target: float | None = None, prepare: Callable[[], None] = lambda: None
 ) -> Contender:
     """The fastest way to do that job, found by trying."""
     cores = len(os.sched_getaffinity(0))
@@ -112,9 +111,9 @@ def bare(
         clear(variant)
         return seconds
 
-    trials = [[trial(each) for each in variants] for _ in range(3)]
-    medians = [statistics.median(column) for column in zip(*trials)]
-    return variants[medians.index(min(medians))]
+    trials = [[trial(each) for each in variants] for _ in range(2)]
+    bests = [min(column) for column in zip(*trials)]
+    return variants[bests.index(min(bests))]
 
 
 def flushed() -> None:
@@ -162,37 +161,21 @@ def transforms() -> None:
 
 
 def small() -> None:
-    race(
-        "S, pickle to folder",
-        convert(made("S", "pickle"), "folder"),
-        [cp(made("S", "folder"), 1)],
-        ROUNDS,
-    )
+    to_folder = convert(made("S", "pickle"), "folder")
+    race("S, pickle to folder", to_folder, [cp(made("S", "folder"), 1)], ROUNDS)
+    limit = bare("copy", made("S"))
     for first, second in (("torch", "safetensors"), ("safetensors", "pickle"), ("pickle", "torch")):
         source = made("S", first)
-        race(
-            f"S, {first} to {second}",
-            convert(source, second),
-            [script_convert(source, second, 0.1)],
-            ROUNDS,
-        )
+        peers = [script_convert(source, second, 0.1), limit]
+        race(f"S, {first} to {second}", convert(source, second), peers, ROUNDS)
 
 
 def protocol2() -> None:
-    source = made("M", "pickle")
-    race(
-        "M, writing protocol 2",
-        convert(source, "pickle", "--protocol", 2),
-        [script_convert(source, "pickle", 0.125, 2)],
-        ROUNDS,
-    )
-    old = made("M", "pickle", "--protocol", 2, stem="old")
-    race(
-        "M, reading protocol 2",
-        convert(old, "safetensors"),
-        [script_convert(old, "safetensors", 0.125)],
-        ROUNDS,
-    )
+    source, old = made("M", "pickle"), made("M", "pickle", "--protocol", 2, stem="old")
+    peers = [script_convert(source, "pickle", 0.125, 2), bare("copy", old)]
+    race("M, writing protocol 2", convert(source, "pickle", "--protocol", 2), peers, ROUNDS)
+    peers = [script_convert(old, "safetensors", 0.125), bare("copy", source)]
+    race("M, reading protocol 2", convert(old, "safetensors"), peers, ROUNDS)
 
 
 def listing(path: str, name: str, target: float) -> Contender:

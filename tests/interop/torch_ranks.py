@@ -21,7 +21,7 @@ def state(spread, large):
         "steps": torch.tensor(3),
     }
     if large:
-        model["large"] = spread(torch.randn(1501, 2001), Shard(0), Shard(1))
+        model["large"] = spread(torch.randn(5001, 4001), Shard(0), Shard(1))
     optimizer = {"moments": [spread(torch.randn(4, 2), Shard(1), Shard(0))], "lr": 0.5}
     return {"model": model, "optimizer": optimizer, "epoch": 3, "tags": ["a", None]}
 

@@ -17,7 +17,7 @@ namespace {
 /// Why ranks do not fit together: the first reason for each name.
 class Misfits {
  public:
-  void add(const std::string& name, std::string reason) {
+  void add(const std::string& name, std::string_view reason) {
     if (names_.insert(name).second && lines_.size() < kMostShown)
       lines_.push_back(fmt::format("{}: {}", quote(name), printable(reason)));
   }
