@@ -45,7 +45,8 @@ def main():
     if "--package" in sys.argv:
         import ckpt
 
-        ckpt.save({"rank": rank, "bias": bias}, f"own-{rank}.pdparams", global_dst_rank=size - 1)
+        spread = dist.shard_tensor(grid, dist.ProcessMesh(list(range(size))), [dist.Shard(0)])
+        ckpt.save({"grid": spread}, f"own-{rank}.pdparams", global_dst_rank=size - 1)
     dist.barrier()
 
 

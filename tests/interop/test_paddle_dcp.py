@@ -21,6 +21,7 @@ def test_every_way_of_saving_reads_as_the_whole(ckpt, ranks):
             assert loaded[name].dtype == tensor.dtype
             assert loaded[name].numpy().tolist() == tensor.numpy().tolist()
     assert [path.name for path in Path().glob("own-*")] == [f"own-{ranks - 1}.pdparams"]
+    assert paddle.load(f"own-{ranks - 1}.pdparams")["grid"].tolist() == whole["grid"].tolist()
 
 
 def test_metadata_that_a_second_save_left_stale_is_noticed(ckpt):

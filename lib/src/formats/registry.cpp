@@ -37,7 +37,27 @@ Claim best_claim(Input& input) {
   return best;
 }
 
+/// Formats read their parts through `read_contents` again, and a file can name itself as a part.
+class PartGuard {
+ public:
+  PartGuard() {
+    constexpr int kDeepest = 8;
+    if (depth() == kDeepest) fail_damaged("its files name each other as their parts");
+    ++depth();
+  }
+  PartGuard(const PartGuard&) = delete;
+  PartGuard& operator=(const PartGuard&) = delete;
+  ~PartGuard() { --depth(); }
+
+ private:
+  static int& depth() {
+    thread_local int parts = 0;
+    return parts;
+  }
+};
+
 Contents read_input(Input& input) {
+  const PartGuard guard;
   refuse_failed_download(input);
   const std::string& forced = input.options().format;
   const Claim claim = forced.empty() ? best_claim(input) : Claim{&format_named(forced)};
