@@ -1,6 +1,6 @@
 #include "argument_values.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cctype>
 #include <charconv>

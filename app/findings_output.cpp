@@ -1,6 +1,6 @@
 #include "findings_output.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 

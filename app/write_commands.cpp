@@ -1,5 +1,5 @@
 // `convert` and `save` differ only in where the checkpoint comes from.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "argument_values.h"
 #include "commands.h"

@@ -1,5 +1,7 @@
 #include "distributed/placement.h"
 
+#include <algorithm>
+
 #include "model/dtype.h"
 #include "model/error.h"
 #include "model/glob.h"
