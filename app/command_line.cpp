@@ -15,10 +15,18 @@
 namespace ckpt::app {
 namespace {
 
+// Newer versions of CLI11 reflow them, which ruins the examples.
+template <class Formatter>
+void keep_footers_as_written(Formatter& formatter) {
+  if constexpr (requires { formatter.enable_footer_formatting(false); })
+    formatter.enable_footer_formatting(false);
+}
+
 class Parser {
  public:
   Parser() : app_("Save, inspect, convert and verify model checkpoints.", "ckpt") {
     app_.get_formatter()->column_width(30);
+    keep_footers_as_written(*app_.get_formatter());
     app_.footer(help::kMain);
     app_.require_subcommand(0, 1);
     add_general(app_);
