@@ -15,8 +15,11 @@ has_mpi = shutil.which("mpirun") and Path(BINARY).with_name("libckpt_mpi.so").ex
 pytestmark = pytest.mark.skipif(not has_mpi, reason="there is no MPI")
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-for setting in ("pml ob1", "btl self,tcp", "btl_tcp_if_include lo", "oob_tcp_if_include lo"):
+for setting in ("pml ob1", "btl self,tcp", "btl_tcp_if_include lo"):
     MPIRUN += ["--mca", *setting.split()]
+# Open MPI 5, which comes with prte, refuses to confine its launcher to loopback.
+if not shutil.which("prte"):
+    MPIRUN += ["--mca", "oob_tcp_if_include", "lo"]
 
 RULES = ["--split", "rows=0", "--split", "columns=1"]
 WHOLE = ["rows=random:f32:1001x3000", "columns=random:f16:900x4001", "bias=random:f32:7"]
