@@ -1,5 +1,7 @@
 """Real Open MPI ranks on this machine, talking over TCP on loopback."""
 
+import contextlib
+import fcntl
 import json
 import os
 import shutil
@@ -160,6 +162,12 @@ def test_a_rank_that_dies_ends_the_job_and_the_old_checkpoint_stays(ckpt, victim
             time.sleep(0.01)
         os.kill(int(Path(f"pid{victim}").read_text()), signal.SIGKILL)
         assert job.wait(60) != 0
+    # A rank that is still in a write outlives mpirun for a moment, and keeps its lock until then.
+    for staging in list(Path().glob(".ckpt-tmp-*")):
+        with contextlib.suppress(FileNotFoundError):
+            folder = os.open(staging, os.O_RDONLY)
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            os.close(folder)
     assert list(ckpt.tensors("out")) == ["old"]
     ckpt("save", "out", "new=ones:f32:2", *flags[:2], "--force")
     assert not list(Path().glob("**/.ckpt-*"))
