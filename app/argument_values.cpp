@@ -5,10 +5,25 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <type_traits>
 
 #include "ckpt/text.h"
 
 namespace ckpt::app {
+namespace {
+
+template <class Number>
+Number parse_whole(std::string_view flag, std::string_view text) {
+  Number number = 0;
+  const auto result = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (result.ec != std::errc() || result.ptr != text.data() + text.size()) {
+    fail_usage(fmt::format("{} '{}' is not a whole number{}", flag, printable(text),
+                           std::is_signed_v<Number> ? "" : " from 0 up"));
+  }
+  return number;
+}
+
+}  // namespace
 
 void fail_usage(const std::string& message) {
   throw Error(ErrorKind::usage, message);
@@ -35,20 +50,11 @@ std::uint64_t parse_size(std::string_view flag, std::string_view text) {
 }
 
 std::uint64_t parse_count(std::string_view flag, std::string_view text) {
-  std::uint64_t count = 0;
-  const auto result = std::from_chars(text.data(), text.data() + text.size(), count);
-  if (result.ec != std::errc() || result.ptr != text.data() + text.size()) {
-    fail_usage(fmt::format("{} '{}' is not a whole number from 0 up", flag, printable(text)));
-  }
-  return count;
+  return parse_whole<std::uint64_t>(flag, text);
 }
 
 std::int64_t parse_signed(std::string_view flag, std::string_view text) {
-  std::int64_t number = 0;
-  const auto result = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (result.ec != std::errc() || result.ptr != text.data() + text.size())
-    fail_usage(fmt::format("{} '{}' is not a whole number", flag, printable(text)));
-  return number;
+  return parse_whole<std::int64_t>(flag, text);
 }
 
 Split parse_split(std::string_view text) {

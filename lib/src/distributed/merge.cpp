@@ -42,8 +42,7 @@ class Misfits {
 /// Compares each other rank with the one whose structure the whole takes.
 class Merge {
  public:
-  Merge(RankShare own, World world)
-      : own_(std::move(own)), world_(world), parts_(own_.parts.size()) {}
+  Merge(const RankShare& own, World world) : own_(own), world_(world), parts_(own_.parts.size()) {}
 
   void add(unsigned rank, const RankShare& share) {
     pair_up(own_.outline.replicas, share.outline.replicas, rank,
@@ -159,7 +158,7 @@ class Merge {
     return mosaic(outline.dtype, shape, std::move(pieces));
   }
 
-  RankShare own_;
+  const RankShare& own_;
   World world_;
   std::vector<Parts> parts_;
   Misfits misfits_;
@@ -169,18 +168,16 @@ class Merge {
 
 void merge_into(Contents& contents, World own, const Placement& placement, const Runtime& runtime,
                 const std::function<RankShare(unsigned rank)>& share_of_rank) {
-  Merge merge(share_of(contents, placement, runtime, contents.warnings), own);
+  const RankShare share = share_of(contents, placement, runtime, contents.warnings);
+  Merge merge(share, own);
   for (unsigned rank = 0; rank < own.size; ++rank)
     rank == own.rank ? merge.add_own() : merge.add(rank, share_of_rank(rank));
   std::vector<TensorNode> wholes = merge.wholes();
 
   const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
-  std::vector<Warning> said_before;
-  const std::vector<Spread> spreads = spreads_of(contents, tensors, placement, said_before);
   std::vector<std::optional<TensorNode>> replacements(tensors.size());
-  for (std::size_t i = 0, next = 0; i < tensors.size(); ++i) {
-    if (spreads[i].way != Spread::Way::replica) replacements[i] = std::move(wholes[next++]);
-  }
+  for (std::size_t i = 0; i < wholes.size(); ++i)
+    replacements[share.positions[i]] = std::move(wholes[i]);
   replace_tensors(contents, tensors, std::move(replacements));
 }
 

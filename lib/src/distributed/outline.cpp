@@ -48,6 +48,7 @@ RankShare share_of(const Contents& contents, const Placement& placement, const R
       if (i < tensors.size() && spreads[i].way != Spread::Way::replica) {
         share.outline.parts.push_back(
             {name, spreads[i], node.view.dtype, node.view.shape, ties[i]});
+        share.positions.push_back(i);
         return share.parts.push_back(node);
       }
       const TensorFacts facts = facts_of(graph, value);

@@ -37,7 +37,8 @@ struct Outline {
 
 struct RankShare {
   Outline outline;
-  std::vector<TensorNode> parts;  ///< One for each of the outline's.
+  std::vector<TensorNode> parts;            ///< One for each of the outline's.
+  std::vector<std::size_t> positions = {};  ///< Of each part among the tensors of a local rank.
 };
 
 /// Reads the replicas, to digest them.

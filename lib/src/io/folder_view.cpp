@@ -5,6 +5,8 @@
 #include "io/input_file.h"
 #include "io/journal.h"
 #include "io/path.h"
+#include "model/error.h"
+#include "model/text.h"
 
 namespace ckpt {
 
@@ -23,6 +25,16 @@ std::string FolderView::locate(std::string_view relative) const {
   const bool staged = removals_.contains(entry) ||
                       (installs_.contains(entry) && entry_exists(join_path(staged_, entry)));
   return join_path(staged ? staged_ : real_path_, relative);
+}
+
+void FolderView::require_files(const std::set<std::string>& files, std::string_view noun) const {
+  std::vector<std::string> missing;
+  for (const std::string& file : files) {
+    if (!stays_inside(file)) fail_damaged("the {} {} lies outside the folder", noun, quote(file));
+    if (!has_file(file)) missing.push_back(file);
+  }
+  if (missing.size() == 1) fail_damaged("a {} is missing: {}", noun, quote(missing[0]));
+  if (!missing.empty()) fail_damaged("{}s are missing: {}", noun, quote_some(missing, 10));
 }
 
 SourcePtr FolderView::open(std::string_view relative) const {

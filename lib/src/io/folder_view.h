@@ -22,6 +22,8 @@ class FolderView {
   std::string locate(std::string_view relative) const;
   PathType type(std::string_view relative) const { return path_type(locate(relative)); }
   bool has_file(std::string_view relative) const { return type(relative) == PathType::file; }
+  /// Throws a "damaged" error that names those which are missing or lie outside, each a `noun`.
+  void require_files(const std::set<std::string>& files, std::string_view noun) const;
   SourcePtr open(std::string_view relative) const;
   /// Sorted.
   std::vector<std::string> names() const;

@@ -39,17 +39,6 @@ Contents read_dcp_metadata(const FolderView& folder, const std::string& name,
   return metadata;
 }
 
-void require_data_files(const FolderView& folder, const std::set<std::string>& files) {
-  std::vector<std::string> missing;
-  for (const std::string& file : files) {
-    if (!stays_inside(file)) fail_damaged("the data file {} lies outside the folder", quote(file));
-    if (!folder.has_file(file)) missing.push_back(file);
-  }
-  if (missing.empty()) return;
-  fail_damaged("{} missing: {}", missing.size() == 1 ? "a data file is" : "data files are",
-               quote_some(missing, 10));
-}
-
 void Nest::add(const Graph& metadata, Value path, std::string_view name, Value leaf) {
   std::vector<Key> keys;
   if (path == kAbsent) keys.emplace_back(std::string(name));

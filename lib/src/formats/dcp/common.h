@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -22,9 +21,6 @@ Value field_of(const Graph& graph, Value object, std::string_view name);
 Contents read_dcp_metadata(const FolderView& folder, const std::string& name,
                            std::initializer_list<std::string_view> own_packages,
                            Contents& contents);
-
-/// Throws an error that names those of `files` which are not there.
-void require_data_files(const FolderView& folder, const std::set<std::string>& files);
 
 /// Rebuilds containers from the paths of their leaves.
 class Nest {

@@ -1,5 +1,6 @@
 // The folder of `paddle.distributed.save_state_dict`.
 #include <algorithm>
+#include <set>
 
 #include "formats/dcp/common.h"
 #include "formats/dcp/formats.h"
@@ -95,7 +96,7 @@ class Reader {
       locations_[{key, share_of(graph(), index)}] =
           *files.emplace(expect_string(graph(), file, "a piece's file")).first;
     });
-    require_data_files(folder_, files);
+    folder_.require_files(files, "data file");
     for (const std::string& file : files) read_data_file(file);
     contents_.properties.emplace_back("data files", std::to_string(files.size()));
   }

@@ -1,6 +1,7 @@
 // The folder of `torch.distributed.checkpoint`.
 #include <algorithm>
 #include <deque>
+#include <set>
 
 #include "formats/dcp/common.h"
 #include "formats/dcp/formats.h"
@@ -67,7 +68,7 @@ class Reader {
       index_locations(metadata.graph, metadata.root);
       index_entries(metadata.graph, metadata.root);
     }
-    require_data_files(folder, files_);
+    folder.require_files(files_, "data file");
   }
 
   Contents read() && {

@@ -128,35 +128,6 @@ std::vector<Entry> checked_entries(std::vector<HeaderEntry> listed) {
   return entries;
 }
 
-Contents read_file(const SourcePtr& file) {
-  const auto header_size = load<std::uint64_t>(read_string(*file, 0, 8).data());
-  if (header_size > kLargestSafetensorsHeader) {
-    fail_damaged("this is not a safetensors file, or its header of {} is over the limit of 100 MB",
-                 format_size(header_size));
-  }
-  SafetensorsHeader header(read_string(*file, 8, header_size));
-  std::vector<Entry> entries = checked_entries(std::move(header.entries));
-  require_tiling(entries, 8 + header_size, file->size());
-
-  Contents contents;
-  contents.root = contents.graph.add_dict();
-  for (Entry& entry : entries) {
-    SourcePtr data = slice(file, 8 + header_size + entry.begin, entry.end - entry.begin);
-    contents.graph.insert(
-        contents.root, entry.name,
-        contents.graph.add_tensor(
-            {.view = make_tensor(entry.dtype, std::move(entry.shape), std::move(data))}));
-  }
-  for (const auto& [key, text] : header.metadata) {
-    if (key.starts_with(kStructureKeyPrefix)) {
-      restore_structure(contents, key, text);
-    } else {
-      contents.metadata.emplace_back(key, text);
-    }
-  }
-  return contents;
-}
-
 std::string metadata_json(const Contents& contents, const SaveOptions& options) {
   std::map<std::string, std::string> metadata = options.metadata;
   metadata.insert(contents.metadata.begin(), contents.metadata.end());
@@ -237,7 +208,32 @@ std::string_view leaf_problem(const Graph& graph, Value leaf) {
 }  // namespace
 
 Contents read_safetensors(const SourcePtr& file) {
-  return read_file(file);
+  const auto header_size = load<std::uint64_t>(read_string(*file, 0, 8).data());
+  if (header_size > kLargestSafetensorsHeader) {
+    fail_damaged("this is not a safetensors file, or its header of {} is over the limit of 100 MB",
+                 format_size(header_size));
+  }
+  SafetensorsHeader header(read_string(*file, 8, header_size));
+  std::vector<Entry> entries = checked_entries(std::move(header.entries));
+  require_tiling(entries, 8 + header_size, file->size());
+
+  Contents contents;
+  contents.root = contents.graph.add_dict();
+  for (Entry& entry : entries) {
+    SourcePtr data = slice(file, 8 + header_size + entry.begin, entry.end - entry.begin);
+    contents.graph.insert(
+        contents.root, entry.name,
+        contents.graph.add_tensor(
+            {.view = make_tensor(entry.dtype, std::move(entry.shape), std::move(data))}));
+  }
+  for (const auto& [key, text] : header.metadata) {
+    if (key.starts_with(kStructureKeyPrefix)) {
+      restore_structure(contents, key, text);
+    } else {
+      contents.metadata.emplace_back(key, text);
+    }
+  }
+  return contents;
 }
 
 Format safetensors_format() {
@@ -250,7 +246,7 @@ Format safetensors_format() {
                         .leaf_problem = leaf_problem},
           .model_file = "model.safetensors",
           .probe = probe,
-          .read = [](Input& input) { return read_file(input.file()); },
+          .read = [](Input& input) { return read_safetensors(input.file()); },
           .write = write};
 }
 

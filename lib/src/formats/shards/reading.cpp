@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "codecs/json.h"
 #include "formats/registry.h"
@@ -24,13 +25,9 @@ class Index {
         expect_dict(json_, json_.find(root_, "weight_map"), "the index's \"weight_map\"");
     json_.for_each_entry(map, [&](Value key, Value value) {
       const std::string_view shard = expect_string(json_, value, "a shard's name");
-      if (!stays_inside(shard))
-        fail_damaged("the shard {} lies outside the index's folder", quote(shard));
       entries_.emplace_back(json_.text(key), shard);
-      shards_.emplace_back(shard);
+      shards_.emplace(shard);
     });
-    std::sort(shards_.begin(), shards_.end());
-    shards_.erase(std::unique(shards_.begin(), shards_.end()), shards_.end());
   }
 
   void restore_nesting(Contents& contents) const {
@@ -46,14 +43,13 @@ class Index {
   const std::vector<std::pair<std::string_view, std::string_view>>& entries() const {
     return entries_;
   }
-  /// Sorted.
-  const std::vector<std::string>& shards() const { return shards_; }
+  const std::set<std::string>& shards() const { return shards_; }
 
  private:
   Graph json_;
   Value root_;
   std::vector<std::pair<std::string_view, std::string_view>> entries_;
-  std::vector<std::string> shards_;
+  std::set<std::string> shards_;
 };
 
 Contents read_shard(const FolderView& folder, const std::string& name, const Input& input) {
@@ -65,12 +61,7 @@ Contents read_shard(const FolderView& folder, const std::string& name, const Inp
 }
 
 Contents read_index(const FolderView& folder, const Index& index, const Input& input) {
-  std::vector<std::string> missing = index.shards();
-  std::erase_if(missing, [&](const std::string& shard) { return folder.has_file(shard); });
-  if (!missing.empty()) {
-    fail_damaged("{} missing: {}", missing.size() == 1 ? "a shard is" : "shards are",
-                 quote_some(missing, 10));
-  }
+  folder.require_files(index.shards(), "shard");
   Contents contents;
   std::map<std::pair<std::string_view, std::string>, Value> found;
   for (const std::string& name : index.shards()) {
@@ -150,7 +141,7 @@ std::vector<std::string> sharded_entries(const FolderView& folder, const Format&
   const std::string index = single + std::string(kIndexSuffix);
   const std::size_t dot = single.rfind('.');
   const std::string pattern = single.substr(0, dot) + R"(-?????-of-?????)" + single.substr(dot);
-  std::vector<std::string> listed;
+  std::set<std::string> listed;
   try {
     if (folder.has_file(index)) listed = Index(*folder.open(index)).shards();
   } catch (const Error&) {
@@ -158,8 +149,7 @@ std::vector<std::string> sharded_entries(const FolderView& folder, const Format&
   }
   std::vector<std::string> names = folder.names();
   std::erase_if(names, [&](const std::string& name) {
-    const bool is_listed = name.ends_with(single.substr(dot)) &&
-                           std::binary_search(listed.begin(), listed.end(), name);
+    const bool is_listed = name.ends_with(single.substr(dot)) && listed.contains(name);
     return !(name == single || name == index || is_listed || glob_matches(pattern, name)) ||
            !folder.has_file(name);
   });
