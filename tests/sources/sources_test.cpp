@@ -99,6 +99,17 @@ TEST_CASE("A large transposed view is read once and in long pieces") {
   }
 }
 
+TEST_CASE("A range of a transposed view that cuts rows takes one read for each column") {
+  const auto storage = std::make_shared<Counted>(random_bytes(2'000'000));
+  const Tensor view = transposed(make_tensor(DType::uint8, {100, 20'000}, storage));
+  const std::string found = read_string(*dense_bytes(view), 1030, 50'050);
+  CHECK(storage->reads == 100);
+  const std::string stored = read_string(*storage, 0, storage->size());
+  std::string wanted;
+  for (std::size_t i = 0; i < found.size(); ++i) wanted += element_at(view, stored, 1030 + i);
+  CHECK((found == wanted));
+}
+
 TEST_CASE("Protocol 2 text converts both ways from any offset") {
   check_property(40, [] {
     const std::string bytes = random_bytes(pick_from(Shape{0, 1, 15, 33, 65536, 200001}));

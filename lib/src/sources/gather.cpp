@@ -10,7 +10,7 @@ namespace ckpt {
 namespace {
 
 // A read costs about as much as copying this many bytes, so smaller gaps are read along.
-constexpr std::uint64_t kCheapGapBytes = 2 * kKiB;
+constexpr std::uint64_t kCheapGapBytes = 4 * kKiB;
 
 void assign_dense_out_strides(std::span<Axis> axes) {
   std::uint64_t stride = 1;
@@ -74,30 +74,33 @@ std::vector<Gather::Box> Gather::boxes_of(std::span<const Axis> axes, Positions 
   return boxes;
 }
 
+// A range may begin and end inside a row. Cut at those two columns it is three blocks, and no
+// column's run in the storage is read twice.
 void Gather::read(Positions range, std::byte* out) const {
-  while (range.size() > 0) {
-    const std::uint64_t row = range.begin / columns_;
-    const std::uint64_t column = range.begin % columns_;
-    const std::uint64_t rows =
-        column == 0 ? std::max<std::uint64_t>(range.size() / columns_, 1) : 1;
-    const std::uint64_t width = std::min(columns_ - column, range.size());
-    read_block({row, row + rows}, {column, column + width}, out);
-    range.begin += rows * width;
-    out += rows * width * item_size_;
+  const std::uint64_t begin_column = range.begin % columns_;
+  const std::uint64_t end_column = range.end % columns_;
+  const auto [left, right] = std::minmax(begin_column, end_column);
+  for (const Positions strip : {Positions{0, left}, {left, right}, {right, columns_}}) {
+    const Positions rows{range.begin / columns_ + (strip.begin < begin_column ? 1 : 0),
+                         range.end / columns_ + (strip.begin < end_column ? 1 : 0)};
+    if (strip.size() == 0 || rows.begin >= rows.end) continue;
+    read_block(rows, strip, out + (rows.begin * columns_ + strip.begin - range.begin) * item_size_,
+               columns_);
   }
 }
 
-void Gather::read_block(Positions rows, Positions columns, std::byte* out) const {
+void Gather::read_block(Positions rows, Positions columns, std::byte* out,
+                        std::uint64_t pitch) const {
   const auto scratch = make_scratch(kScratchBytes);
   const std::vector<Box> column_boxes = boxes_of(std::span(axes_).subspan(row_axes_), columns);
   for (Box& row_box : boxes_of(std::span(axes_).first(row_axes_), rows)) {
-    for (Axis& axis : row_box.axes) axis.out_stride *= columns.size();
+    for (Axis& axis : row_box.axes) axis.out_stride *= pitch;
     for (const Box& column_box : column_boxes) {
       std::vector<Axis> axes = row_box.axes;
       axes.insert(axes.end(), column_box.axes.begin(), column_box.axes.end());
       std::sort(axes.begin(), axes.end(),
                 [](const Axis& a, const Axis& b) { return a.in_stride > b.in_stride; });
-      const std::uint64_t position = row_box.out_offset * columns.size() + column_box.out_offset;
+      const std::uint64_t position = row_box.out_offset * pitch + column_box.out_offset;
       read_box(offset_ + row_box.in_offset + column_box.in_offset, std::move(axes),
                out + position * item_size_, scratch.get());
     }

@@ -28,8 +28,8 @@ class Gather {
   std::uint64_t columns() const { return columns_; }
 
   void read(Positions range, std::byte* out) const;
-  /// Into `out`, as a dense matrix.
-  void read_block(Positions rows, Positions columns, std::byte* out) const;
+  /// Into `out`, with `pitch` elements from one row to the next.
+  void read_block(Positions rows, Positions columns, std::byte* out, std::uint64_t pitch) const;
 
  private:
   struct Box {

@@ -89,7 +89,7 @@ class Spool {
       const Positions width = columns_of(index / tiles_per_band_);
       const std::uint64_t top = index % tiles_per_band_ * tile_height_;
       const Positions height{top, std::min(top + tile_height_, view_.rows())};
-      view_.read_block(height, width, tile.get());
+      view_.read_block(height, width, tile.get(), width.size());
       file_.write_at({tile.get(), height.size() * width.size() * item_size_},
                      (width.begin * view_.rows() + top * width.size()) * item_size_);
       lock.lock();
