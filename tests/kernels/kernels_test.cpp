@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cfenv>
 #include <cfloat>
 #include <cmath>
 #include <numeric>
@@ -147,6 +148,25 @@ TEST_CASE("Statistics leave out NaN and infinity and survive a large mean") {
                  1.0 / 3) < 1e-9);
   CHECK_FALSE(all_finite(DType::float64, raw(values)));
   CHECK(all_zero(DType::float32, raw(std::vector{0.0F, -0.0F})));
+}
+
+TEST_CASE("Floats far from zero keep their small deviation") {
+  std::vector<float> values(20'000, 16'000'000);
+  for (std::size_t i = 0; i < values.size(); i += 2) values[i] += 1;
+  const Moments moments = measure(DType::float32, raw(values));
+  CHECK(moments.mean == 16'000'000.5);
+  CHECK(std::abs(moments.squared_deviations - 5000) < 1e-6);
+}
+
+TEST_CASE("A histogram puts values beside an edge on their own side and restores the rounding") {
+  std::vector<float> values;
+  for (int i = 0; i < 1000; ++i)
+    values.insert(values.end(), {-8, -1e-30F, -0.0F, 0.99999994F, 1, 7.5F, 7});
+  Histogram histogram;
+  measure(DType::float32, raw(values), &histogram);
+  CHECK(histogram.counts() ==
+        std::vector<std::uint64_t>{1000, 0, 0, 0, 0, 0, 0, 1000, 2000, 1000, 0, 0, 0, 0, 0, 2000});
+  CHECK(std::fegetround() == FE_TONEAREST);
 }
 
 TEST_CASE("A histogram is exact however its range grows") {

@@ -1,6 +1,7 @@
 #include "kernels/histogram.h"
 
 #include <algorithm>
+#include <cfenv>
 #include <cfloat>
 
 #include "kernels/dispatch.h"
@@ -27,23 +28,27 @@ void count_one_by_one(const T* values, std::size_t count, T scale, std::uint64_t
 
 // Scattered increments wait on each other. Here the bins of four vectors become the bytes of one,
 // in any order, and eight table lookups turn those into counters of four bits, two bins to a byte.
-void count_floats(const float* values, std::size_t count, float scale, std::uint64_t* ring,
-                  const std::byte* upcoming) {
+// `origin` is a multiple of 16 at most 15 below the lowest bin.
+void count_floats(const float* values, std::size_t count, float scale, float origin,
+                  std::uint64_t* ring, const std::byte* upcoming) {
   std::size_t at = 0;
 #if HWY_TARGET != HWY_SCALAR
   const hn::CappedTag<float, 16> d;
-  const hn::RebindToSigned<decltype(d)> whole;
   const hn::Repartition<std::uint8_t, decltype(d)> bytes;
   const hn::Repartition<std::uint64_t, decltype(d)> wide;
   constexpr std::size_t kPairs = Histogram::kBins / 2;
   alignas(16) static constexpr std::uint8_t kTables[2 * Histogram::kBins] = {
       0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 16};
   const std::size_t step = hn::Lanes(bytes);
-  const auto bins_at = [&](std::size_t part) HWY_ATTR {
-    const auto scaled = hn::Mul(hn::LoadU(d, values + at + part * hn::Lanes(d)), hn::Set(d, scale));
-    // Adding this leaves a whole number below 2^22 in the lowest bits.
-    return hn::And(hn::BitCast(whole, hn::Add(hn::Floor(scaled), hn::Set(d, 0x1.8p23F))),
-                   hn::Set(whole, 15));
+  // Rounding down, one multiply-add leaves a value's bin in the lower or upper half of the sum.
+  const hn::Repartition<std::uint16_t, decltype(d)> halves;
+  const auto bins_at = [&](std::size_t part, float addend) HWY_ATTR {
+    const auto loaded = hn::LoadU(d, values + at + part * hn::Lanes(d));
+    return hn::BitCast(halves, hn::MulAdd(loaded, hn::Set(d, scale), hn::Set(d, addend - origin)));
+  };
+  const auto two_bins_at = [&](std::size_t part) HWY_ATTR {
+    return hn::And(hn::OddEven(bins_at(part, 0x1.8p7F), bins_at(part + 1, 0x1.8p23F)),
+                   hn::Set(halves, 15));
   };
   hn::Vec<decltype(bytes)> tables[kPairs];
   hn::Vec<decltype(wide)> totals[Histogram::kBins];
@@ -54,11 +59,10 @@ void count_floats(const float* values, std::size_t count, float scale, std::uint
   while (count - at >= step) {
     hn::Vec<decltype(bytes)> counters[kPairs];
     for (auto& counter : counters) counter = hn::Zero(bytes);
-    for (int round = 0; round < 15 && count - at >= step; ++round, at += step) {
+    for (const std::size_t last = std::min(at + 14 * step, count - step); at <= last; at += step) {
       __builtin_prefetch(upcoming + (count + at) * sizeof(float) / 2);
-      const auto bins = hn::BitCast(
-          bytes, hn::Or(hn::Or(bins_at(0), hn::ShiftLeft<8>(bins_at(1))),
-                        hn::Or(hn::ShiftLeft<16>(bins_at(2)), hn::ShiftLeft<24>(bins_at(3)))));
+      const auto bins =
+          hn::BitCast(bytes, hn::Or(two_bins_at(0), hn::ShiftLeft<8>(two_bins_at(2))));
       for (std::size_t pair = 0; pair < kPairs; ++pair)
         counters[pair] = hn::Add(counters[pair], hn::TableLookupBytes(tables[pair], bins));
     }
@@ -74,6 +78,7 @@ void count_floats(const float* values, std::size_t count, float scale, std::uint
     ring[bin + 1] += (hn::GetLane(hn::SumOfLanes(wide, totals[bin + 1])) - low) / 16;
   }
 #else
+  static_cast<void>(origin);
   static_cast<void>(upcoming);
 #endif
   count_one_by_one(values + at, count - at, scale, ring);
@@ -133,8 +138,13 @@ void Histogram::add(std::span<const float> values, double min, double max,
         values.size();
   } else if (std::abs(exponent_) < FLT_MAX_EXP - 2 &&
              std::ldexp(std::max(-min, max), -exponent_) < 0x1p21) {
+    const float scale = std::ldexp(1.0F, -exponent_);
+    const auto origin = static_cast<float>(first_bin(exponent_) & -16);
+    const int rounding = std::fegetround();
+    std::fesetround(FE_DOWNWARD);
     CKPT_DISPATCH(count_floats)
-    (values.data(), values.size(), std::ldexp(1.0F, -exponent_), ring_.data(), upcoming);
+    (values.data(), values.size(), scale, origin, ring_.data(), upcoming);
+    std::fesetround(rounding);
   } else {
     add(std::vector<double>(values.begin(), values.end()), min, max, upcoming);
   }

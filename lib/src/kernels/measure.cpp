@@ -33,22 +33,22 @@ bool any_with_all_bits(const std::byte* data, std::size_t size, T mask) {
 }  // namespace
 
 // Assumes that the values are finite; if not, the mean or the deviations will not be either.
-// Sums of differences from a value among them lose little to cancellation.
-template <class T>
+// With `kPivots`, it sums their differences from the first, which lose little to cancellation.
+template <bool kPivots, class T>
 Moments moments_of(const T* values, std::size_t count, const std::byte* upcoming) {
   const hn::ScalableTag<T> narrow;
   const hn::ScalableTag<double> d;
-  const auto widened = [&](const T* from) HWY_ATTR {
+  const double pivot = kPivots ? values[0] : 0;
+  const auto offsets = [&](const T* from) HWY_ATTR {
     if constexpr (std::is_same_v<T, double>) {
-      return hn::LoadU(d, from);
+      return hn::Sub(hn::LoadU(d, from), hn::Set(d, pivot));
     } else {
-      return hn::PromoteTo(d, hn::LoadU(hn::Rebind<T, decltype(d)>(), from));
+      const auto wide = hn::PromoteTo(d, hn::LoadU(hn::Rebind<T, decltype(d)>(), from));
+      return kPivots ? hn::Sub(wide, hn::Set(d, pivot)) : wide;
     }
   };
   constexpr std::size_t kWays = 4;
   const std::size_t step = kWays * hn::Lanes(d);
-  const double pivot = values[0];
-  const auto pivots = hn::Set(d, pivot);
   auto low = hn::Set(narrow, values[0]);
   auto high = low;
   auto sum0 = hn::Zero(d), sum1 = sum0, squares0 = sum0, squares1 = sum0, squares2 = sum0,
@@ -61,10 +61,10 @@ Moments moments_of(const T* values, std::size_t count, const std::byte* upcoming
       low = hn::Min(low, hn::LoadU(narrow, values + at + i));
       high = hn::Max(high, hn::LoadU(narrow, values + at + i));
     }
-    const auto offset0 = hn::Sub(widened(values + at), pivots);
-    const auto offset1 = hn::Sub(widened(values + at + hn::Lanes(d)), pivots);
-    const auto offset2 = hn::Sub(widened(values + at + 2 * hn::Lanes(d)), pivots);
-    const auto offset3 = hn::Sub(widened(values + at + 3 * hn::Lanes(d)), pivots);
+    const auto offset0 = offsets(values + at);
+    const auto offset1 = offsets(values + at + hn::Lanes(d));
+    const auto offset2 = offsets(values + at + 2 * hn::Lanes(d));
+    const auto offset3 = offsets(values + at + 3 * hn::Lanes(d));
     sum0 = hn::Add(sum0, hn::Add(offset0, offset1));
     sum1 = hn::Add(sum1, hn::Add(offset2, offset3));
     squares0 = hn::MulAdd(offset0, offset0, squares0);
@@ -93,12 +93,16 @@ Moments moments_of(const T* values, std::size_t count, const std::byte* upcoming
   return moments;
 }
 
+// Weights lie around zero, and then need no pivot.
 Moments moments_of_floats(const float* values, std::size_t count, const std::byte* upcoming) {
-  return moments_of(values, count, upcoming);
+  const Moments plain = moments_of<false>(values, count, upcoming);
+  const bool cancels =
+      plain.mean * plain.mean * static_cast<double>(count) > 64 * plain.squared_deviations;
+  return cancels ? moments_of<true>(values, count, upcoming) : plain;
 }
 
 Moments moments_of_doubles(const double* values, std::size_t count, const std::byte* upcoming) {
-  return moments_of(values, count, upcoming);
+  return moments_of<true>(values, count, upcoming);
 }
 
 bool has_top_exponent(DType dtype, const std::byte* data, std::size_t size) {
@@ -124,7 +128,7 @@ bool for_each_batch(DType dtype, std::span<const std::byte> data, Visit&& visit)
   constexpr DType kOwn = std::is_same_v<T, float> ? DType::float32 : DType::float64;
   const bool in_place =
       dtype == kOwn && reinterpret_cast<std::uintptr_t>(data.data()) % sizeof(T) == 0;
-  alignas(64) T values[4096];
+  alignas(64) T values[8192];
   const std::size_t size = item_size(dtype);
   const bool complex = family(dtype) == Family::complex;
   const std::size_t batch = std::size(values) / (complex ? 2 : 1);
