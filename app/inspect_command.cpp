@@ -16,9 +16,9 @@ std::string pairs_json(const TextPairs& pairs) {
 
 JsonObject tensor_json(const TensorInfo& tensor, const Statistics* statistics) {
   JsonObject object;
-  object.text("name", tensor.name)
-      .raw("dtype", tensor.dtype.empty() ? "null" : json_string(tensor.dtype))
-      .raw("shape", tensor.shape ? format_shape(*tensor.shape) : "null")
+  object.text("name", tensor.name);
+  tensor.dtype.empty() ? object.raw("dtype", "null") : object.text("dtype", tensor.dtype);
+  object.raw("shape", tensor.shape ? format_shape(*tensor.shape) : "null")
       .count("bytes", tensor.bytes);
   if (tensor.layout != "dense") object.text("layout", tensor.layout);
   if (tensor.same_as) object.text("same_as", *tensor.same_as);
@@ -52,10 +52,12 @@ void add_listing(const Checkpoint& checkpoint, const Summary& summary,
     document.item(tensor_json(summary.tensors[i], measured ? &statistics[i].value() : nullptr));
   }
   document.begin_list("values");
-  for_each_value(
-      checkpoint, [&](std::string_view name, std::string_view type, std::string_view json) {
-        document.item(JsonObject().text("name", name).text("type", type).raw("value", json));
-      });
+  if (summary.values > 0) {
+    for_each_value(
+        checkpoint, [&](std::string_view name, std::string_view type, std::string_view json) {
+          document.item(JsonObject().text("name", name).text("type", type).raw("value", json));
+        });
+  }
   document.raw("foreign_classes", json_list(summary.foreign_classes, json_string));
 }
 
@@ -109,20 +111,26 @@ void print_one(const Checkpoint& checkpoint, const std::string& name, Console& c
   });
 }
 
+// Freeing a large index piece by piece is a tenth of the command's time.
+void leave_to_exit(Checkpoint checkpoint, Summary summary) {
+  [[maybe_unused]] static auto* volatile const kept =
+      new std::pair(std::move(checkpoint), std::move(summary));
+}
+
 }  // namespace
 
 Exit run_inspect(const Arguments& arguments, const Ranks& ranks, Console& console) {
-  const Checkpoint checkpoint = ranks
-                                    .read(arguments.input, opening(arguments.input, arguments.open),
-                                          arguments.transforms, arguments.like)
-                                    .value()
-                                    .checkpoint;
+  Checkpoint checkpoint = ranks
+                              .read(arguments.input, opening(arguments.input, arguments.open),
+                                    arguments.transforms, arguments.like)
+                              .value()
+                              .checkpoint;
   const InspectArguments& own = arguments.inspect;
   if (own.show) {
     print_one(checkpoint, *own.show, console);
     return Exit::success;
   }
-  const Summary summary = summarize(checkpoint);
+  Summary summary = summarize(checkpoint);
   const AllStatistics all =
       own.stats ? statistics(checkpoint, console.runtime(arguments.threads)) : AllStatistics{};
   if (console.json()) {
@@ -131,6 +139,7 @@ Exit run_inspect(const Arguments& arguments, const Ranks& ranks, Console& consol
   } else {
     print_listing(checkpoint, summary, all, own, console.out());
   }
+  if (!arguments.ranks.mpi) leave_to_exit(std::move(checkpoint), std::move(summary));
   return Exit::success;
 }
 

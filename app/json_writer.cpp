@@ -1,14 +1,38 @@
 #include "json_writer.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace ckpt::app {
 
+namespace {
+
+// Most text needs no escapes, and so no string of its own.
+void append_quoted(std::string& json, std::string_view text) {
+  const bool plain = std::all_of(text.begin(), text.end(),
+                                 [](char c) { return c >= '#' && c <= '~' && c != '\\'; });
+  if (!plain) return void(json += json_string(text));
+  json += '"';
+  json += text;
+  json += '"';
+}
+
+}  // namespace
+
 JsonObject& JsonObject::raw(std::string_view key, std::string_view json) {
   constexpr std::size_t kUsualSize = 120;
-  members_.reserve(kUsualSize);
-  if (!members_.empty()) members_ += ", ";
-  members_.append(json_string(key)).append(": ").append(json);
+  if (members_.empty()) {
+    members_.reserve(kUsualSize);
+  } else {
+    members_ += ", ";
+  }
+  append_quoted(members_, key);
+  members_.append(": ").append(json);
+  return *this;
+}
+
+JsonObject& JsonObject::text(std::string_view key, std::string_view value) {
+  append_quoted(raw(key, {}).members_, value);
   return *this;
 }
 

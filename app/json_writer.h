@@ -13,9 +13,7 @@ namespace ckpt::app {
 class JsonObject {
  public:
   JsonObject& raw(std::string_view key, std::string_view json);
-  JsonObject& text(std::string_view key, std::string_view value) {
-    return raw(key, json_string(value));
-  }
+  JsonObject& text(std::string_view key, std::string_view value);
   JsonObject& count(std::string_view key, std::uint64_t value) {
     return raw(key, std::to_string(value));
   }

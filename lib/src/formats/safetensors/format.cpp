@@ -4,6 +4,7 @@
 #include <memory_resource>
 #include <numeric>
 #include <unordered_map>
+#include <utility>
 
 #include "formats/safetensors/header.h"
 #include "formats/safetensors/structure.h"
@@ -61,50 +62,47 @@ Evidence probe(Input& input) {
   return input.is_file() && input.has_suffix(".safetensors") ? Evidence::container : Evidence::none;
 }
 
-struct Entry {
-  std::string_view name;
-  DType dtype = DType::float32;
-  Shape shape;
-  std::uint64_t begin = 0;
-  std::uint64_t end = 0;
-};
-
-Entry checked_entry(HeaderEntry listed) {
-  const auto dtype = dtype_of_code(kCodes, listed.dtype);
-  if (!dtype) fail_unsupported("{} is not a safetensors dtype", quote(listed.dtype));
-  if (listed.begin < 0 || listed.end < listed.begin)
-    fail_damaged("its data_offsets [{}, {}] are not a range", listed.begin, listed.end);
-  Entry entry{listed.name, *dtype, std::move(listed.shape),
-              static_cast<std::uint64_t>(listed.begin), static_cast<std::uint64_t>(listed.end)};
-  if (!fills_whole_bytes(entry.dtype, entry.shape) ||
-      byte_size(entry.dtype, entry.shape) != entry.end - entry.begin) {
+void check_entry(const HeaderEntry& entry) {
+  const auto dtype = dtype_of_code(kCodes, entry.dtype);
+  if (!dtype) fail_unsupported("{} is not a safetensors dtype", quote(entry.dtype));
+  if (entry.begin < 0 || entry.end < entry.begin)
+    fail_damaged("its data_offsets [{}, {}] are not a range", entry.begin, entry.end);
+  if (!fills_whole_bytes(*dtype, entry.shape) ||
+      std::cmp_not_equal(byte_size(*dtype, entry.shape), entry.end - entry.begin)) {
     fail_damaged("its range of {} bytes is not the size of {}", entry.end - entry.begin,
-                 describe(entry.dtype, entry.shape));
+                 describe(*dtype, entry.shape));
   }
-  if (packs_in_pairs(entry.dtype, entry.shape)) {
-    entry.dtype = DType::float4_e2m1fn_x2;
-    entry.shape.back() /= 2;
-  }
-  return entry;
 }
 
-void require_tiling(const std::vector<Entry>& entries, std::uint64_t data_start,
+Tensor tensor_of(HeaderEntry entry, const SourcePtr& file, std::uint64_t data_start) {
+  DType dtype = dtype_of_code(kCodes, entry.dtype).value();
+  if (packs_in_pairs(dtype, entry.shape)) {
+    dtype = DType::float4_e2m1fn_x2;
+    entry.shape.back() /= 2;
+  }
+  return make_tensor(dtype, std::move(entry.shape),
+                     slice(file, data_start + static_cast<std::uint64_t>(entry.begin),
+                           static_cast<std::uint64_t>(entry.end - entry.begin)));
+}
+
+void require_tiling(const std::vector<HeaderEntry>& entries, std::uint64_t data_start,
                     std::uint64_t file_size) {
-  std::vector<const Entry*> sorted;
+  std::vector<const HeaderEntry*> sorted;
   sorted.reserve(entries.size());
-  for (const Entry& entry : entries) sorted.push_back(&entry);
-  const auto before = [](const Entry* a, const Entry* b) {
+  for (const HeaderEntry& entry : entries) sorted.push_back(&entry);
+  const auto before = [](const HeaderEntry* a, const HeaderEntry* b) {
     return std::pair(a->begin, a->end) < std::pair(b->begin, b->end);
   };
   if (!std::is_sorted(sorted.begin(), sorted.end(), before))
     std::sort(sorted.begin(), sorted.end(), before);
   std::uint64_t end = 0;
-  for (const Entry* entry : sorted) {
-    if (entry->begin != end) {
-      fail_damaged("the data of {} {}", quote(entry->name),
-                   entry->begin < end ? "overlaps another tensor's" : "follows a gap");
+  for (const HeaderEntry* entry : sorted) {
+    if (std::cmp_not_equal(entry->begin, end)) {
+      fail_damaged(
+          "the data of {} {}", quote(entry->name),
+          std::cmp_less(entry->begin, end) ? "overlaps another tensor's" : "follows a gap");
     }
-    end = entry->end;
+    end = static_cast<std::uint64_t>(entry->end);
   }
   if (end > file_size - data_start) {
     fail_damaged("truncated: the tensors need {} bytes, but the data ends at byte {}",
@@ -115,17 +113,14 @@ void require_tiling(const std::vector<Entry>& entries, std::uint64_t data_start,
 }
 
 // As in the reference reader, the last entry of a name wins.
-std::vector<Entry> checked_entries(std::vector<HeaderEntry> listed) {
-  std::vector<Entry> entries;
-  entries.reserve(listed.size());
+void drop_repeats(std::vector<HeaderEntry>& entries) {
   std::pmr::monotonic_buffer_resource arena;
-  std::pmr::unordered_map<std::string_view, std::size_t> positions(listed.size(), &arena);
-  for (HeaderEntry& each : listed) {
-    const std::size_t position = positions.try_emplace(each.name, entries.size()).first->second;
-    entries.resize(positions.size());
-    entries[position] = in_tensor(each.name, [&] { return checked_entry(std::move(each)); });
+  std::pmr::unordered_map<std::string_view, std::size_t> positions(entries.size(), &arena);
+  for (HeaderEntry& entry : entries) {
+    HeaderEntry& kept = entries[positions.try_emplace(entry.name, positions.size()).first->second];
+    if (&kept != &entry) kept = std::move(entry);
   }
-  return entries;
+  entries.resize(positions.size());
 }
 
 std::string metadata_json(const Contents& contents, const SaveOptions& options) {
@@ -214,17 +209,18 @@ Contents read_safetensors(const SourcePtr& file) {
                  format_size(header_size));
   }
   SafetensorsHeader header(read_string(*file, 8, header_size));
-  std::vector<Entry> entries = checked_entries(std::move(header.entries));
-  require_tiling(entries, 8 + header_size, file->size());
+  for (const HeaderEntry& entry : header.entries)
+    in_tensor(entry.name, [&] { check_entry(entry); });
+  drop_repeats(header.entries);
+  require_tiling(header.entries, 8 + header_size, file->size());
 
   Contents contents;
   contents.root = contents.graph.add_dict();
-  for (Entry& entry : entries) {
-    SourcePtr data = slice(file, 8 + header_size + entry.begin, entry.end - entry.begin);
+  for (HeaderEntry& entry : header.entries) {
+    const std::string_view name = entry.name;
     contents.graph.insert(
-        contents.root, entry.name,
-        contents.graph.add_tensor(
-            {.view = make_tensor(entry.dtype, std::move(entry.shape), std::move(data))}));
+        contents.root, name,
+        contents.graph.add_tensor({.view = tensor_of(std::move(entry), file, 8 + header_size)}));
   }
   for (const auto& [key, text] : header.metadata) {
     if (key.starts_with(kStructureKeyPrefix)) {
