@@ -15,11 +15,10 @@ TEST_CASE("A file that shrinks under a mapping is an error and no crash") {
   for (const off_t left : {5000, 99'990}) {
     const Scratch scratch;
     write_file(scratch / "file", std::string(kSize, 'x'));
-    const Mapping mapping(place_of(*open_file(scratch / "file"), 7).value(), kSize - 7);
-    SKIP_UNLESS(mapping.data() != nullptr, "files cannot be mapped here");
-    const auto count_of_x = [&] {
-      return std::count(mapping.data(), mapping.data() + kSize - 7, std::byte{'x'});
-    };
+    Mapping mapping(place_of(*open_file(scratch / "file"), 7).value(), kSize - 7);
+    const std::span<const std::byte> data = mapping.expose();
+    SKIP_UNLESS(!data.empty(), "files cannot be mapped here");
+    const auto count_of_x = [&] { return std::count(data.begin(), data.end(), std::byte{'x'}); };
     CHECK(count_of_x() == kSize - 7);
     mapping.require_intact();
     REQUIRE(truncate((scratch / "file").c_str(), left) == 0);

@@ -1,6 +1,8 @@
 #include "io/descriptor.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 
 #include <cerrno>
 #include <utility>
@@ -27,6 +29,14 @@ Descriptor Descriptor::open(const std::string& path, int flags) {
   const int number = file_system().open(path, flags);
   if (number < 0) fail_system("open", path, errno);
   return {number, path};
+}
+
+bool Descriptor::is_local() const {
+  struct statfs status {};
+  if (::fstatfs(number_, &status) != 0) return false;
+  const auto type = static_cast<unsigned long>(status.f_type);
+  return type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC ||
+         type == F2FS_SUPER_MAGIC || type == TMPFS_MAGIC || type == OVERLAYFS_SUPER_MAGIC;
 }
 
 void Descriptor::read_at(std::span<std::byte> out, std::uint64_t offset) const {

@@ -7,6 +7,9 @@
 
 namespace ckpt {
 
+/// Of the addresses, offsets and sizes of direct I/O.
+constexpr std::size_t kDirectAlignment = 4096;
+
 /// An open file. Its operations retry when they are cut short, and throw I/O errors naming `label`.
 class Descriptor {
  public:
@@ -22,6 +25,8 @@ class Descriptor {
   int number() const { return number_; }
   const std::string& label() const { return label_; }
   bool is_open() const { return number_ >= 0; }
+  /// Whether its file system is known to be on this machine: not a network's, nor FUSE.
+  bool is_local() const;
 
   void read_at(std::span<std::byte> out, std::uint64_t offset) const;
   /// Turns direct output off if the file system refuses it.

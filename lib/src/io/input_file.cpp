@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "io/descriptor.h"
-#include "io/mapping.h"
+#include "io/file_place.h"
 #include "io/path.h"
 #include "io/temporary_file.h"
 #include "model/limits.h"
@@ -61,7 +61,7 @@ class RecentDescriptors {
   std::size_t next_ = 0;
 };
 
-class NamedFile final : public MappableSource {
+class NamedFile final : public PlacedSource {
  public:
   NamedFile(std::string path, Descriptor opened, const struct stat& status)
       : path_(std::move(path)), identity_(identity_of(status)) {

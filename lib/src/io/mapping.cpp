@@ -12,19 +12,13 @@
 namespace ckpt {
 namespace {
 
+// At these edges the system can map a large page of the cache with one entry instead of 512.
+constexpr std::size_t kLargePage = 2 * kMiB;
+
 thread_local Mapping* innermost = nullptr;
 struct sigaction earlier_action {};
 
 }  // namespace
-
-std::optional<FilePlace> place_of(const Source& source, std::uint64_t offset) {
-  const auto* mappable = dynamic_cast<const MappableSource*>(&source);
-  return mappable != nullptr ? mappable->place_of(offset) : std::nullopt;
-}
-
-void note_seen(const Source& source, std::uint64_t offset, std::span<const std::byte> data) {
-  static_cast<const MappableSource&>(source).note_seen(offset, data);
-}
 
 void Mapping::handle_fault(int number, siginfo_t* info, void* /*context*/) {
   const auto* address = static_cast<const std::byte*>(info->si_addr);
@@ -42,6 +36,24 @@ void Mapping::handle_fault(int number, siginfo_t* info, void* /*context*/) {
 
 Mapping::Mapping(FilePlace place, std::size_t size)
     : place_(std::move(place)), size_(size), outer_(innermost) {
+  innermost = this;
+  const std::size_t lead = place_.offset % kLargePage;
+  const std::size_t length = round_up(lead + size, kLargePage);
+  void* start = ::mmap(nullptr, length, PROT_READ, MAP_SHARED, place_.file->number(),
+                       static_cast<off_t>(place_.offset - lead));
+  if (start != MAP_FAILED) pages_ = {static_cast<std::byte*>(start), length};
+}
+
+bool Mapping::is_cached(std::size_t offset) const {
+  if (pages_.empty()) return true;
+  static const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+  unsigned char flags = 0;
+  return ::mincore(&pages_[(place_.offset % kLargePage + offset) / page * page], 1, &flags) != 0 ||
+         (flags & 1) != 0;
+}
+
+std::span<const std::byte> Mapping::expose() {
+  if (pages_.empty()) return {};
   static std::once_flag installed;
   std::call_once(installed, [] {
     struct sigaction action {};
@@ -49,23 +61,9 @@ Mapping::Mapping(FilePlace place, std::size_t size)
     action.sa_flags = SA_SIGINFO;
     ::sigaction(SIGBUS, &action, &earlier_action);
   });
-  innermost = this;
-
-  // At these edges the system can map a large page of the cache with one entry instead of 512.
-  constexpr std::size_t kLargePage = 2 * kMiB;
-  const std::size_t lead = place_.offset % kLargePage;
-  const std::size_t length = round_up(lead + size, kLargePage);
-  void* start = ::mmap(nullptr, length, PROT_READ, MAP_SHARED, place_.file->number(),
-                       static_cast<off_t>(place_.offset - lead));
-  if (start == MAP_FAILED) return;
-  pages_ = {static_cast<std::byte*>(start), length};
-  const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
-  const std::size_t first = lead / page * page;
-  const std::size_t last = (lead + size - 1) / page * page;
-  unsigned char cached = 0;
-  if (::mincore(&pages_[last], 1, &cached) == 0 && (cached & 1) != 0 &&
-      ::madvise(&pages_[first], last + page - first, MADV_POPULATE_READ) == 0)
-    data_ = &pages_[lead];
+  exposed_ = true;
+  // Not populated: that holds a lock for which the other threads' mappings wait.
+  return pages_.subspan(place_.offset % kLargePage, size_);
 }
 
 Mapping::~Mapping() {
@@ -74,7 +72,7 @@ Mapping::~Mapping() {
 }
 
 void Mapping::require_intact() const {
-  if (data_ == nullptr) return;
+  if (!exposed_) return;
   // A cut inside the last page gives zeros without a fault. Reading says what went wrong.
   std::byte last{};
   place_.file->read_at({&last, 1}, place_.offset + size_ - 1);

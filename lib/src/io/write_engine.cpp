@@ -1,8 +1,6 @@
 #include "io/write_engine.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -21,7 +19,6 @@
 namespace ckpt {
 namespace {
 
-constexpr std::uint64_t kDirectAlignment = 4 * kKiB;
 // Direct output spares the copy into the page cache, but small files gain nothing from it.
 constexpr std::uint64_t kSmallestDirectFile = kMiB;
 // Workers sleep during direct writes, so the disk needs more of them than there are cores.
@@ -172,15 +169,6 @@ class FileSetWriter {
   std::map<const PlannedFile*, std::pair<std::shared_ptr<OutputFile>, std::uint64_t>> under_way_;
 };
 
-// Network and FUSE file systems may return from syncfs with data still unwritten.
-bool can_flush_as_a_whole(const Descriptor& folder) {
-  struct statfs status {};
-  if (::fstatfs(folder.number(), &status) != 0) return false;
-  const auto type = static_cast<unsigned long>(status.f_type);
-  return type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC ||
-         type == F2FS_SUPER_MAGIC || type == TMPFS_MAGIC || type == OVERLAYFS_SUPER_MAGIC;
-}
-
 using FileList = std::vector<const PlannedFile*>;
 
 void write_here(const FileList& plan, const WriteTarget& target, const Runtime& runtime) {
@@ -195,8 +183,9 @@ void write_here(const FileList& plan, const WriteTarget& target, const Runtime& 
   const int number = file_system().open(target.folder, O_RDONLY | O_DIRECTORY);
   if (number < 0) fail_system("write", target.shown, errno);
   const Descriptor folder(number, target.shown);
+  // Network and FUSE file systems may return from syncfs with data still unwritten.
   const bool flush_at_once =
-      target.flush && plan.size() > kMostFilesFlushedSingly && can_flush_as_a_whole(folder);
+      target.flush && plan.size() > kMostFilesFlushedSingly && folder.is_local();
 
   Progress progress(runtime, "writing", total);
   FileSetWriter writer(target, writers, progress, target.flush && !flush_at_once);

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "ckpt/runtime.h"
-#include "io/mapping.h"
+#include "io/range_reader.h"
 #include "io/workers.h"
 #include "model/tensor.h"
 
@@ -47,8 +47,10 @@ class Chunks {
   template <class Visit>
   void for_each_part(const Chunk& chunk, unsigned worker, const DenseTensor& tensor,
                      Visit&& visit) const {
-    const Reader reader(*this, chunk, tensor, worker, 0);
-    for_each_step(chunk, [&](const Chunk& part) { visit(part, reader.read(part)); });
+    RangeReader reader = reader_of(chunk, tensor, worker, 0);
+    for_each_step(chunk, [&](const Chunk& part) {
+      visit(part, reader.next(part.count * item_size(tensor.dtype)));
+    });
     reader.finish();
   }
 
@@ -56,31 +58,19 @@ class Chunks {
   template <class Visit>
   void for_each_part(const Chunk& chunk, unsigned worker, const DenseTensor& first,
                      const DenseTensor& second, Visit&& visit) const {
-    const Reader one(*this, chunk, first, worker, 0);
-    const Reader other(*this, chunk, second, worker, 1);
+    RangeReader one = reader_of(chunk, first, worker, 0);
+    RangeReader other = reader_of(chunk, second, worker, 1);
     for_each_step(chunk, [&](const Chunk& part) {
-      const std::span<const std::byte> data = one.read(part);
-      visit(part, data, other.read(part));
+      const std::span<const std::byte> data = one.next(part.count * item_size(first.dtype));
+      visit(part, data, other.next(part.count * item_size(second.dtype)));
     });
     one.finish();
     other.finish();
   }
 
  private:
-  /// One tensor's side of a chunk: mapped if that is allowed and pays, and otherwise read.
-  class Reader {
-   public:
-    Reader(const Chunks& chunks, const Chunk& chunk, const DenseTensor& tensor, unsigned worker,
-           unsigned side);
-    std::span<const std::byte> read(const Chunk& part) const;
-    void finish() const;
-
-   private:
-    const DenseTensor& tensor_;
-    std::uint64_t first_;
-    std::byte* room_;
-    std::optional<Mapping> mapping_;
-  };
+  RangeReader reader_of(const Chunk& chunk, const DenseTensor& tensor, unsigned worker,
+                        unsigned side) const;
 
   template <class Visit>
   void for_each_step(const Chunk& chunk, Visit&& visit) const {
@@ -97,8 +87,7 @@ class Chunks {
   };
 
   unsigned sides_;
-  bool maps_;
-  std::size_t block_size_;
+  RangeReader::Allowance allowance_;
   Buffer buffers_;
   std::vector<Cut> tensors_;
   std::uint64_t total_bytes_ = 0;

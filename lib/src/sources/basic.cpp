@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "io/mapping.h"
+#include "io/file_place.h"
 #include "io/output_plan.h"
 #include "model/bytes.h"
 #include "model/limits.h"
@@ -23,7 +23,7 @@ class MemorySource final : public Source {
   std::string bytes_;
 };
 
-class Slice final : public MappableSource {
+class Slice final : public PlacedSource {
  public:
   Slice(SourcePtr whole, std::uint64_t offset, std::uint64_t size)
       : whole_(std::move(whole)), offset_(offset), size_(size) {}

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "io/crc32.h"
+#include "io/range_reader.h"
 #include "io/workers.h"
 #include "model/text.h"
 #include "sources/element_source.h"
@@ -114,15 +115,15 @@ std::vector<const ChecksummedSource*> ChecksummedSource::find_damaged(
     if (gaps.empty()) break;
     for (const Gap& gap : gaps) total += gap.end - gap.begin;
     Progress progress(runtime, "checking", total);
+    const RangeReader::Allowance allowance(runtime, 1);
     parallel_for(runtime, gaps.size(), [&](std::size_t index, unsigned) {
       const Gap& gap = gaps[index];
       const auto scratch = make_scratch(kScratchBytes);
-      for (std::uint64_t at = gap.begin; at < gap.end; at += kScratchBytes) {
-        const std::span<std::byte> part(scratch.get(),
-                                        std::min<std::uint64_t>(kScratchBytes, gap.end - at));
-        gap.source->data_->read(at, part);
-        gap.source->note(at, part);
-      }
+      RangeReader reader(*gap.source->data_, gap.begin, gap.end - gap.begin, scratch.get(),
+                         allowance);
+      for (std::uint64_t at = gap.begin; at < gap.end; at += kScratchBytes)
+        gap.source->note(at, reader.next(std::min<std::uint64_t>(kScratchBytes, gap.end - at)));
+      reader.finish();
       progress.advance(gap.end - gap.begin);
     });
   }

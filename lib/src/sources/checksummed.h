@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "ckpt/runtime.h"
-#include "io/mapping.h"
+#include "io/file_place.h"
 
 namespace ckpt {
 
 /// Data with a recorded CRC-32. It notes the CRC of each range that is read, so that checking it
 /// afterwards costs only the ranges that nobody read.
-class ChecksummedSource final : public MappableSource {
+class ChecksummedSource final : public PlacedSource {
  public:
   ChecksummedSource(SourcePtr data, std::uint32_t recorded, std::string record,
                     std::shared_ptr<const std::string> file = {});

@@ -1,0 +1,94 @@
+#include "io/range_reader.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "io/file_system.h"
+#include "model/bytes.h"
+#include "model/error.h"
+#include "model/limits.h"
+
+namespace ckpt {
+namespace {
+
+// Mapped pages count against the memory bound, and more cores than this fill the memory bus anyway.
+constexpr unsigned kMostMappings = 4;
+// Below this, ordinary reads are as fast.
+constexpr std::size_t kLongRange = 512 * kKiB;
+
+}  // namespace
+
+RangeReader::Allowance::Allowance(const Runtime& runtime, unsigned readers_per_worker) {
+  const unsigned readers = readers_per_worker * worker_count(runtime);
+  block_size = block_size_for(readers);
+  maps = runtime.map_files && readers <= kMostMappings;
+}
+
+RangeReader::RangeReader(const Source& source, std::uint64_t begin, std::size_t size,
+                         std::byte* room, Allowance allowance)
+    : source_(source),
+      position_(begin),
+      end_(begin + size),
+      room_(room),
+      block_size_(std::min(size, allowance.block_size)) {
+  const auto place = size >= kLongRange ? place_of(source, begin) : std::nullopt;
+  if (!place) return;
+  Mapping& mapping = mapping_.emplace(*place, size);
+  // Two pages stand for the range, away from the edges, which the neighbours' reads bring in.
+  const std::size_t sample = size / 2;
+  const std::size_t mark = size - size / 8;
+  if (!mapping.is_cached(mark)) {
+    // Filling the cache takes several times as long as a direct read, and most files are checked
+    // once. One page is left as a mark, so that a range which is wanted again does get cached.
+    start_direct(*place);
+    ::posix_fadvise(place->file->number(), static_cast<off_t>(place->offset + mark), 1,
+                    POSIX_FADV_WILLNEED);
+  } else if (allowance.maps && mapping.is_cached(sample)) {
+    ahead_ = mapping.expose();
+  }
+}
+
+void RangeReader::start_direct(const FilePlace& place) {
+  if (block_size_ < kLongRange || !place.file->is_local()) return;
+  // By its number, it is the same file whatever became of its name.
+  const std::string path = fmt::format("/proc/self/fd/{}", place.file->number());
+  direct_file_ = Descriptor(file_system().open(path, O_RDONLY | O_DIRECT), {});
+  source_in_file_ = place.offset - position_;
+  block_.emplace(block_size_ + 2 * kDirectAlignment);
+}
+
+// On any trouble it gives up. Ordinary reads then overcome that, or report it.
+void RangeReader::read_direct_block() {
+  const std::uint64_t offset = source_in_file_ + position_;
+  const std::size_t lead = offset % kDirectAlignment;
+  const std::size_t size = std::min<std::uint64_t>(block_size_, end_ - position_);
+  const std::span<std::byte> pages = block_.value().first(round_up(lead + size, kDirectAlignment));
+  if (file_system().read_at(direct_file_.number(), pages, offset - lead) >=
+      static_cast<ssize_t>(lead + size)) {
+    ahead_ = pages.subspan(lead, size);
+  } else {
+    direct_file_ = {};
+  }
+}
+
+std::span<const std::byte> RangeReader::next(std::size_t size) {
+  if (ahead_.size() < size && direct_file_.is_open()) read_direct_block();
+  std::span<const std::byte> part(room_, size);
+  if (ahead_.size() < size) {
+    ahead_ = {};
+    source_.read(position_, {room_, size});
+  } else {
+    part = ahead_.first(size);
+    ahead_ = ahead_.subspan(size);
+    note_seen(source_, position_, part);
+  }
+  position_ += size;
+  return part;
+}
+
+void RangeReader::finish() const {
+  if (mapping_) mapping_->require_intact();
+}
+
+}  // namespace ckpt
