@@ -2,7 +2,7 @@
 add_executable(ckpt_bare EXCLUDE_FROM_ALL bare.cpp)
 ckpt_enable_warnings(ckpt_bare)
 target_compile_options(ckpt_bare PRIVATE -march=native)
-target_link_libraries(ckpt_bare PRIVATE Threads::Threads)
+target_link_libraries(ckpt_bare PRIVATE Threads::Threads PkgConfig::ckpt_libraries)
 
 add_executable(ckpt_empty EXCLUDE_FROM_ALL empty.cpp)
 target_link_libraries(ckpt_empty PRIVATE ckpt::ckpt)

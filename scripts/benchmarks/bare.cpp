@@ -1,6 +1,7 @@
 // The least that copying, comparing and reading files can cost: no format, no checks, no commit.
-//   ckpt_bare copy|compare|read pread|map THREADS FILE [FILE]
+//   ckpt_bare copy|compare|compare-crc|read pread|direct|map|populate THREADS FILE [FILE]
 #include <fcntl.h>
+#include <isa-l/crc.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <string>
+#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -27,23 +29,33 @@ void require(bool holds, const char* what) {
   std::_Exit(2);
 }
 
+std::size_t padded(std::size_t size) {
+  return (size + kPage - 1) / kPage * kPage;
+}
+
+// A block for each of two inputs.
 char* make_buffer() {
-  void* data = mmap(nullptr, kBlock, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  madvise(data, kBlock, MADV_HUGEPAGE);
+  void* data =
+      mmap(nullptr, 2 * kBlock, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  madvise(data, 2 * kBlock, MADV_HUGEPAGE);
   return static_cast<char*>(data);
 }
 
 class Input {
  public:
-  Input(const char* path, bool mapped) : file_(open(path, O_RDONLY)) {
+  Input(const char* path, std::string_view way)
+      : file_(open(path, way == "direct" ? O_RDONLY | O_DIRECT : O_RDONLY)),
+        populates_(way == "populate") {
     struct stat status {};
     require(fstat(file_, &status) == 0, path);
     size = static_cast<std::size_t>(status.st_size);
-    if (mapped) map_ = static_cast<char*>(mmap(nullptr, size, PROT_READ, MAP_SHARED, file_, 0));
+    if (way == "direct") step = kBlock;
+    if (way == "map" || populates_)
+      map_ = static_cast<char*>(mmap(nullptr, size, PROT_READ, MAP_SHARED, file_, 0));
   }
 
   void prefault(std::size_t offset, std::size_t count) const {
-    if (map_ != nullptr) madvise(map_ + offset, count, MADV_POPULATE_READ);
+    if (populates_) madvise(map_ + offset, count, MADV_POPULATE_READ);
   }
 
   // Here the workers share what would otherwise be one thread's work at the exit.
@@ -53,15 +65,18 @@ class Input {
 
   const char* get(std::size_t offset, std::size_t count, char* room) const {
     if (map_ != nullptr) return map_ + offset;
-    require(pread(file_, room, count, static_cast<off_t>(offset)) == static_cast<ssize_t>(count),
+    require(pread(file_, room, padded(count), static_cast<off_t>(offset)) ==
+                static_cast<ssize_t>(count),
             "read");
     return room;
   }
 
   std::size_t size = 0;
+  std::size_t step = kInCache;
 
  private:
   int file_;
+  bool populates_;
   char* map_ = nullptr;
 };
 
@@ -82,10 +97,6 @@ void for_each_block(const Input& input, unsigned threads, Work&& work) {
   }
 }
 
-std::size_t padded(std::size_t size) {
-  return (size + kPage - 1) / kPage * kPage;
-}
-
 int copy(const Input& input, const char* path, unsigned threads) {
   const int out = open(path, O_WRONLY | O_CREAT | O_EXCL, 0666);
   require(out >= 0, path);
@@ -100,15 +111,17 @@ int copy(const Input& input, const char* path, unsigned threads) {
   return 0;
 }
 
-int compare(const Input& first, const Input& second, unsigned threads) {
+// `with_crc` also takes the CRC-32 of the first file, as the check of a zip must.
+int compare(const Input& first, const Input& second, unsigned threads, bool with_crc) {
   std::atomic<bool> differ = first.size != second.size;
   if (differ) return 1;
   for_each_block(first, threads, [&](std::size_t at, std::size_t count, char* room) {
     second.prefault(at, count);
-    for (std::size_t done = 0; done < count; done += kInCache) {
-      const std::size_t part = std::min(kInCache, count - done);
-      if (std::memcmp(first.get(at + done, part, room),
-                      second.get(at + done, part, room + kInCache), part) != 0)
+    for (std::size_t done = 0; done < count; done += first.step) {
+      const std::size_t part = std::min(first.step, count - done);
+      const char* data = first.get(at + done, part, room);
+      if (with_crc) crc32_gzip_refl(0, reinterpret_cast<const unsigned char*>(data), part);
+      if (std::memcmp(data, second.get(at + done, part, room + first.step), part) != 0)
         differ = true;
     }
     second.release(at, count);
@@ -120,8 +133,8 @@ int read_through(const Input& input, unsigned threads) {
   std::atomic<std::uint64_t> total = 0;
   for_each_block(input, threads, [&](std::size_t at, std::size_t count, char* room) {
     std::uint64_t sum = 0;
-    for (std::size_t done = 0; done < count; done += kInCache) {
-      const std::size_t part = std::min(kInCache, count - done);
+    for (std::size_t done = 0; done < count; done += input.step) {
+      const std::size_t part = std::min(input.step, count - done);
       const auto* words = reinterpret_cast<const std::uint64_t*>(input.get(at + done, part, room));
       for (std::size_t i = 0; i < part / sizeof sum; ++i) sum += words[i];
     }
@@ -134,12 +147,13 @@ int read_through(const Input& input, unsigned threads) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  require(argc >= 5, "usage: ckpt_bare copy|compare|read pread|map THREADS FILE [FILE]");
+  require(argc >= 5,
+          "usage: ckpt_bare copy|compare|compare-crc|read pread|direct|map|populate THREADS FILE "
+          "[FILE]");
   const std::string_view job = argv[1];
-  const bool mapped = std::string_view(argv[2]) == "map";
   const auto threads = static_cast<unsigned>(std::strtoul(argv[3], nullptr, 10));
-  const Input input(argv[4], mapped);
+  const Input input(argv[4], argv[2]);
   if (job == "read") return read_through(input, threads);
   return job == "copy" ? copy(input, argv[5], threads)
-                       : compare(input, Input(argv[5], mapped), threads);
+                       : compare(input, Input(argv[5], argv[2]), threads, job == "compare-crc");
 }

@@ -6,11 +6,22 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from timing import Command, Contender, clear, race, remove, run, time_once
+from timing import (
+    Command,
+    Contender,
+    Prepare,
+    clear,
+    cold,
+    race,
+    remove,
+    run,
+    time_once,
+    warm,
+    warm_with_free_memory,
+)
 from workloads import shapes_of
 
 BUILD, ROUNDS = Path(sys.argv[1]), int(sys.argv[2])
@@ -92,19 +103,17 @@ def bare_variant(
         output,
         target,
         check=["cmp", files[0], output] if output else None,
+        is_limit=True,
     )
 
 
 @cache
-def bare(
-    job: str, *files: str, target: float | None = None, prepare: Callable[[], None] = lambda: None
-) -> Contender:
+def bare(job: str, *files: str, target: float | None = None, prepare: Prepare = warm) -> Contender:
     """The fastest way to do that job, found by trying."""
     cores = len(os.sched_getaffinity(0))
-    counts = {"copy": [cores, 4 * cores], "compare": [cores], "read": [2]}[job]
-    variants = [
-        bare_variant(job, way, count, files, target) for way in ("pread", "map") for count in counts
-    ]
+    counts = {"copy": [cores, 4 * cores], "read": [2]}.get(job, [cores])
+    ways = ["pread", "map", "direct" if prepare is cold else "populate"]
+    variants = [bare_variant(job, way, count, files, target) for way in ways for count in counts]
 
     def trial(variant: Contender) -> float:
         seconds = time_once(variant, prepare)[0]
@@ -131,7 +140,9 @@ def unflushed() -> None:
         for first, second in RING:
             source = made(workload, first)
             job = f"{workload}, {first} to {second}, --no-sync"
-            race(job, convert(source, second, "--no-sync"), [cp(source, 1.2, False)], ROUNDS)
+            own, peers = convert(source, second, "--no-sync"), [cp(source, 1.2, False)]
+            race(job, own, peers, ROUNDS)
+            race(f"{job}, into touched memory", own, peers, ROUNDS, warm_with_free_memory)
         forget_workloads()
 
 
@@ -141,7 +152,13 @@ def verified() -> None:
         own, script = convert(source, second), script_convert(source, second, 0.5)
         own.commands = [*own.commands, [CKPT, "verify", source, own.output]]
         script.commands = [*script.commands, [*SCRIPT, "compare", source, script.output]]
-        race(f"{workload}, {first} to {second}, then verify", own, [script], ROUNDS)
+        plain = made(workload)
+        loops: list[Command] = [
+            [BARE, "copy", "pread", 4, plain, "copy"],
+            [BARE, "read", "direct", 2, "copy"],
+        ]
+        limit = Contender("bare copy, read back", loops, "copy", is_limit=True)
+        race(f"{workload}, {first} to {second}, then verify", own, [script, limit], ROUNDS)
 
 
 def transforms() -> None:
@@ -221,7 +238,7 @@ def verify() -> None:
     race(
         "M, verify torch against folder",
         ours("verify", made("M", "torch"), made("M", "folder")),
-        peers,
+        [*peers, bare("compare-crc", first, second)],
         ROUNDS,
     )
 
@@ -254,27 +271,21 @@ def growth() -> None:
     )
 
 
-def drop_from_cache() -> None:
-    for path in Path().glob("*.safetensors"):
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 def conditions() -> None:
     source, twin = made("M"), made("M", stem="twin")
-    limit = bare("copy", source, target=1.15, prepare=drop_from_cache)
+    limit = bare("copy", source, target=1.15, prepare=cold)
     race(
         "M, cold cache, to torch",
         convert(source, "torch"),
         [limit, cp(source, 1)],
         ROUNDS,
-        drop_from_cache,
+        cold,
     )
     peers = [
-        bare("compare", source, twin, target=1.25, prepare=drop_from_cache),
+        bare("compare", source, twin, target=1.25, prepare=cold),
         Contender("cmp", [["cmp", source, twin]], target=1),
     ]
-    race("M, cold cache, verify", ours("verify", source, twin), peers, ROUNDS, drop_from_cache)
+    race("M, cold cache, verify", ours("verify", source, twin), peers, ROUNDS, cold)
 
     few = convert(made("S", "folder"), "torch")
     few.commands = [["prlimit", "--nofile=256", *few.commands[0]]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import shutil
 import statistics
@@ -22,6 +23,10 @@ class Contender:
     target: float | None = None  # The most that our time may be, over this one's.
     is_script: bool = False  # Each command ends its stderr with its time without the imports.
     check: Command | None = None  # Proves that the output is right.
+    is_limit: bool = False  # Only moves the bytes, so nothing can be much faster.
+
+
+Prepare = Callable[[Contender], None]
 
 
 def run(command: Command) -> tuple[float, str]:
@@ -43,11 +48,43 @@ def remove(path: str | None) -> None:
         Path(path).unlink(missing_ok=True)
 
 
-def time_once(contender: Contender, prepare: Callable[[], None]) -> tuple[float, float]:
+def inputs_of(contender: Contender) -> set[Path]:
+    named = [Path(word) for each in contender.commands for word in each if isinstance(word, str)]
+    paths = [path for path in named if not path.is_absolute()]
+    return {file for path in paths for file in (path, *path.rglob("*")) if file.is_file()}
+
+
+def warm(contender: Contender) -> None:
+    """Before every run, since some systems evict pages that lie idle for a minute."""
+    room = bytearray(1 << 20)
+    for path in inputs_of(contender):
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(room):
+                pass
+
+
+def cold(contender: Contender) -> None:
+    for path in inputs_of(contender):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def warm_with_free_memory(contender: Contender) -> None:
+    """A virtual machine may hand free memory back to its host, and then waits for each new page."""
+    warm(contender)
+    size = sum(path.stat().st_size for path in inputs_of(contender)) * 3 // 2
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        for at in range(0, size, mmap.PAGESIZE):
+            memory[at] = 1
+
+
+def time_once(contender: Contender, prepare: Prepare) -> tuple[float, float]:
     """With and without Python's imports. Short commands are repeated, for their median."""
     runs: list[tuple[float, float]] = []
-    while not runs or (contender.output is None and sum(each[0] for each in runs) < 0.3):
-        prepare()
+    repeats = contender.output is None and prepare is warm
+    prepare(contender)
+    while not runs or (repeats and sum(each[0] for each in runs) < 0.3):
         results = [run(command) for command in contender.commands]
         whole = sum(seconds for seconds, _ in results)
         work = sum(float(err.split()[-1]) for _, err in results) if contender.is_script else whole
@@ -62,7 +99,7 @@ def clear(contender: Contender) -> None:
 
 
 def rehearse(contender: Contender) -> float:
-    """Warms the cache, checks the output, and returns the peak memory in MiB."""
+    """Checks the output, and returns the peak memory in MiB."""
     timed = [["/usr/bin/time", "-f", "%M", *command] for command in contender.commands]
     peak = max(int(run(command)[1].split()[-1]) for command in timed)
     if contender.check is not None:
@@ -80,7 +117,7 @@ def race(
     ours: Contender,
     peers: Sequence[Contender],
     rounds: int,
-    prepare: Callable[[], None] = lambda: None,
+    prepare: Prepare = warm,
 ) -> None:
     """Each round runs all of them, and the order turns around each time."""
     everyone = [ours, *peers]
@@ -92,6 +129,7 @@ def race(
             clear(everyone[index])
 
     own = [whole for whole, _ in times[0]]
+    limits = [theirs for peer, theirs in zip(peers, times[1:]) if peer.is_limit]
     print(f"\n{job}: {spread(own)} s, {peaks[0]:.0f} MiB")
     for peer, theirs, peak in zip(peers, times[1:], peaks[1:]):
         for column in range(2 if peer.is_script else 1):
@@ -101,6 +139,9 @@ def race(
             if peer.target is not None and column == 0:
                 met = statistics.median(ratios) <= peer.target
                 verdict = f"{'met' if met else 'MISSED'}: at most {peer.target:g}"
+                if limits and not peer.is_limit:
+                    floor = [bare[0] / other for bare, other in zip(limits[0], seconds)]
+                    verdict += f"; the bare loop has {spread(floor)}"
             name = "  without imports" if column else peer.name
             about = f"{statistics.median(seconds):.3g} s" + ("" if column else f", {peak:.0f} MiB")
             print(f"  over {name:22} {spread(ratios):30} {about:20} {verdict}".rstrip(), flush=True)
