@@ -10,6 +10,7 @@
 #include <thread>
 #include <vector>
 
+#include "model/bytes.h"
 #include "model/limits.h"
 
 namespace ckpt {
@@ -18,6 +19,7 @@ namespace {
 constexpr unsigned kMostWorkers = 32;
 constexpr std::size_t kBufferBudget = 16 * kMiB;
 constexpr std::size_t kLargestBlock = 4 * kMiB;
+constexpr std::size_t kLargePage = 2 * kMiB;
 
 unsigned usable_cores() {
   cpu_set_t cores;
@@ -92,8 +94,11 @@ void Progress::advance(std::uint64_t bytes) {
   runtime_.progress(phase_, done_, total_);
 }
 
-Buffer::Buffer(std::size_t size) : data_(nullptr, Unmap{size}) {
-  void* data = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+// A length of whole large pages makes the system align it to them, and a disk takes a large page
+// as one piece. The remainder stays in small pages, which cost less to clear.
+Buffer::Buffer(std::size_t size) : data_(nullptr, Unmap{round_up(size, kLargePage)}) {
+  void* data = ::mmap(nullptr, data_.get_deleter().size, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (data == MAP_FAILED) throw std::bad_alloc();
   ::madvise(data, size, MADV_HUGEPAGE);
   data_.reset(static_cast<std::byte*>(data));
