@@ -98,7 +98,7 @@ def bare_variant(
     output = "copy" if job == "copy" else None
     command = [BARE, job, way, threads, *files, *([output] if output else [])]
     return Contender(
-        f"bare {way} x{threads}",
+        f"bare {job} {way} x{threads}",
         [command],
         output,
         target,

@@ -144,4 +144,4 @@ def race(
                     verdict += f"; the bare loop has {spread(floor)}"
             name = "  without imports" if column else peer.name
             about = f"{statistics.median(seconds):.3g} s" + ("" if column else f", {peak:.0f} MiB")
-            print(f"  over {name:22} {spread(ratios):30} {about:20} {verdict}".rstrip(), flush=True)
+            print(f"  over {name:28} {spread(ratios):30} {about:20} {verdict}".rstrip(), flush=True)
