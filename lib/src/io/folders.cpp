@@ -77,6 +77,24 @@ std::vector<std::string> list_folder(const std::string& path) {
   return names;
 }
 
+bool holds_just_files(const std::string& path, std::initializer_list<std::string_view> names) {
+  DIR* folder = ::opendir(path.c_str());
+  if (folder == nullptr) return false;
+  std::size_t found = 0;
+  const dirent* entry = nullptr;
+  errno = 0;
+  while ((entry = ::readdir(folder)) != nullptr) {
+    const std::string_view name = entry->d_name;
+    if (name == "." || name == "..") continue;
+    if (entry->d_type != DT_REG || std::find(names.begin(), names.end(), name) == names.end())
+      break;
+    ++found;
+  }
+  const bool certain = entry == nullptr && errno == 0 && found == names.size();
+  ::closedir(folder);
+  return certain;
+}
+
 std::vector<std::string> make_folders(const std::string& path) {
   if (path_type(path) == PathType::folder) return {};
   const std::string parent = parent_of(path);

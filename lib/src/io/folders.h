@@ -1,6 +1,8 @@
 #pragma once
 
+#include <initializer_list>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace ckpt {
@@ -21,6 +23,8 @@ bool is_a_strangers(const std::string& path);
 
 /// Sorted names.
 std::vector<std::string> list_folder(const std::string& path);
+/// True if a listing alone shows these plain files and nothing else. False where it cannot tell.
+bool holds_just_files(const std::string& path, std::initializer_list<std::string_view> names);
 
 /// Makes a folder and its parents. Returns those that were new, outermost first.
 std::vector<std::string> make_folders(const std::string& path);

@@ -56,13 +56,16 @@ TensorNode VariableReader::read(const std::string& folder) {
   const std::string name = folder.empty() ? "tensor" : folder;
   return in_tensor(name, [&] {
     const std::string out = join_path(folder, "out");
-    const std::string meta = join_path(folder, "meta");
     if (!root_.has_file(out)) fail_damaged("its data file, {}, is missing", quote(out));
-    if (root_.has_file(meta)) return TensorNode{.view = typed(meta_in(meta), root_.open(out))};
+    if (root_.has_file(join_path(folder, "meta"))) return read_with_meta(folder);
     const std::string own_name = base_name(root_.path());
     return read_without_meta(folder.empty() && spec_.contains(own_name) ? own_name : name,
                              root_.open(out));
   });
+}
+
+TensorNode VariableReader::read_with_meta(const std::string& folder) {
+  return {.view = typed(meta_in(join_path(folder, "meta")), root_.open(join_path(folder, "out")))};
 }
 
 TensorNode VariableReader::read_without_meta(const std::string& name, SourcePtr data) {
@@ -85,6 +88,12 @@ Value VariableReader::read_all(const std::set<std::string_view>& expected) {
   const Value dict = graph.add_dict();
   std::vector<std::string> untyped;
   for (const std::string& name : root_.names()) {
+    // The usual case, which spares a look at each file.
+    if (holds_just_files(root_.locate(name), {"out", "meta"})) {
+      graph.insert(dict, name,
+                   graph.add_tensor(in_tensor(name, [&] { return read_with_meta(name); })));
+      continue;
+    }
     // The pieces of a split variable, which an old writer could leave behind.
     if (!is_variable_folder(root_, name) ||
         (name.starts_with("tmp-part-") && !root_.has_file(name + "/meta"))) {

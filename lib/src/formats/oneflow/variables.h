@@ -37,6 +37,7 @@ class VariableReader {
 
  private:
   const VariableMeta& meta_in(const std::string& path);
+  TensorNode read_with_meta(const std::string& folder);
   TensorNode read_without_meta(const std::string& name, SourcePtr data);
 
   const FolderView& root_;
