@@ -49,11 +49,11 @@ bool evict(const std::string& path) {
 
 // In blocks of 1 MiB.
 std::string read_range(const Source& file, std::uint64_t begin, std::size_t size) {
-  std::vector<std::byte> room(65536);
-  RangeReader reader(file, begin, size, room.data(), {{.threads = 16}, 1});
+  ReadingRooms rooms({.threads = 16}, 1);
+  RangeReader reader(file, begin, size, rooms, 0);
   std::string bytes;
   while (bytes.size() < size) {
-    const auto part = reader.next(std::min(room.size(), size - bytes.size()));
+    const auto part = reader.next(std::min<std::size_t>(65536, size - bytes.size()));
     bytes.append(reinterpret_cast<const char*>(part.data()), part.size());
   }
   reader.finish();

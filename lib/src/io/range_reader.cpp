@@ -16,22 +16,29 @@ namespace {
 constexpr unsigned kMostMappings = 4;
 // Below this, ordinary reads are as fast.
 constexpr std::size_t kLongRange = 512 * kKiB;
+// Below this, a room's large page takes longer to clear than the range to read.
+constexpr std::size_t kShortRange = 128 * kKiB;
 
 }  // namespace
 
-RangeReader::Allowance::Allowance(const Runtime& runtime, unsigned readers_per_worker) {
-  const unsigned readers = readers_per_worker * worker_count(runtime);
-  block_size = block_size_for(readers);
-  maps = runtime.map_files && readers <= kMostMappings;
+ReadingRooms::ReadingRooms(const Runtime& runtime, unsigned slots_per_worker)
+    : rooms_(std::size_t{slots_per_worker} * worker_count(runtime)),
+      block_size_(block_size_for(static_cast<unsigned>(rooms_.size()))),
+      may_map_(runtime.map_files && rooms_.size() <= kMostMappings) {}
+
+std::byte* ReadingRooms::room(unsigned slot) {
+  std::optional<Buffer>& room = rooms_[slot];
+  return (room ? *room : room.emplace(block_size_ + 2 * kDirectAlignment)).data();
 }
 
 RangeReader::RangeReader(const Source& source, std::uint64_t begin, std::size_t size,
-                         std::byte* room, Allowance allowance)
+                         ReadingRooms& rooms, unsigned slot)
     : source_(source),
       position_(begin),
       end_(begin + size),
-      room_(room),
-      block_size_(std::min(size, allowance.block_size)) {
+      block_size_(std::min(size, rooms.block_size())),
+      small_room_(size < kShortRange ? std::make_unique_for_overwrite<std::byte[]>(size) : nullptr),
+      room_(small_room_ ? small_room_.get() : rooms.room(slot)) {
   const auto place = size >= kLongRange ? place_of(source, begin) : std::nullopt;
   if (!place) return;
   Mapping& mapping = mapping_.emplace(*place, size);
@@ -44,7 +51,7 @@ RangeReader::RangeReader(const Source& source, std::uint64_t begin, std::size_t 
     start_direct(*place);
     ::posix_fadvise(place->file->number(), static_cast<off_t>(place->offset + mark), 1,
                     POSIX_FADV_WILLNEED);
-  } else if (allowance.maps && mapping.is_cached(sample)) {
+  } else if (rooms.may_map() && mapping.is_cached(sample)) {
     ahead_ = mapping.expose();
   }
 }
@@ -55,7 +62,6 @@ void RangeReader::start_direct(const FilePlace& place) {
   const std::string path = fmt::format("/proc/self/fd/{}", place.file->number());
   direct_file_ = Descriptor(file_system().open(path, O_RDONLY | O_DIRECT), {});
   source_in_file_ = place.offset - position_;
-  block_.emplace(block_size_ + 2 * kDirectAlignment);
 }
 
 // On any trouble it gives up. Ordinary reads then overcome that, or report it.
@@ -63,7 +69,7 @@ void RangeReader::read_direct_block() {
   const std::uint64_t offset = source_in_file_ + position_;
   const std::size_t lead = offset % kDirectAlignment;
   const std::size_t size = std::min<std::uint64_t>(block_size_, end_ - position_);
-  const std::span<std::byte> pages = block_.value().first(round_up(lead + size, kDirectAlignment));
+  const std::span<std::byte> pages(room_, round_up(lead + size, kDirectAlignment));
   if (file_system().read_at(direct_file_.number(), pages, offset - lead) >=
       static_cast<ssize_t>(lead + size)) {
     ahead_ = pages.subspan(lead, size);

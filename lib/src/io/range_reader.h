@@ -1,30 +1,41 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "io/mapping.h"
 #include "io/workers.h"
 
 namespace ckpt {
 
+/// What the memory bound leaves to the readers of one job. Each has a slot, for one thread at a
+/// time.
+class ReadingRooms {
+ public:
+  ReadingRooms(const Runtime& runtime, unsigned slots_per_worker);
+
+  std::size_t block_size() const { return block_size_; }
+  bool may_map() const { return may_map_; }
+  /// Holds a block, and the padding of a direct read. It is made when it is first asked for.
+  std::byte* room(unsigned slot);
+
+ private:
+  std::vector<std::optional<Buffer>> rooms_;
+  std::size_t block_size_;
+  bool may_map_;
+};
+
 /// One pass over a few megabytes of a source, in the fastest way. Of a plain file range, what is
 /// in the page cache is mapped, and what is not comes straight from the disk.
 class RangeReader {
  public:
-  /// What the memory bound leaves to each reader.
-  struct Allowance {
-    Allowance(const Runtime& runtime, unsigned readers_per_worker);
-    std::size_t block_size;
-    bool maps;
-  };
+  RangeReader(const Source& source, std::uint64_t begin, std::size_t size, ReadingRooms& rooms,
+              unsigned slot);
 
-  /// `room` can hold any one part.
-  RangeReader(const Source& source, std::uint64_t begin, std::size_t size, std::byte* room,
-              Allowance allowance);
-
-  /// The next `size` bytes, until the next call.
+  /// The next `size` bytes, a block at most. They last until the next call.
   std::span<const std::byte> next(std::size_t size);
   /// Throws unless all that `next` gave was the source's.
   void finish() const;
@@ -36,13 +47,13 @@ class RangeReader {
   const Source& source_;
   std::uint64_t position_;
   std::uint64_t end_;
-  std::byte* room_;
   std::size_t block_size_;
-  std::span<const std::byte> ahead_;  // From `position_` on, in the mapping or the block.
+  std::unique_ptr<std::byte[]> small_room_;
+  std::byte* room_;
+  std::span<const std::byte> ahead_;  // From `position_` on, in the mapping or the room.
   std::optional<Mapping> mapping_;
   Descriptor direct_file_;
   std::uint64_t source_in_file_ = 0;
-  std::optional<Buffer> block_;
 };
 
 }  // namespace ckpt

@@ -16,15 +16,12 @@ constexpr std::size_t kTaskBytes = 4 * kMiB;
 DenseTensor::DenseTensor(const Tensor& tensor)
     : dtype(tensor.dtype), bytes(dense_bytes(tensor)), contiguous(is_contiguous(tensor)) {}
 
-Chunks::Chunks(const Runtime& runtime, unsigned sides)
-    : sides_(sides),
-      allowance_(runtime, sides),
-      buffers_(allowance_.block_size * sides * worker_count(runtime)) {}
+Chunks::Chunks(const Runtime& runtime, unsigned sides) : sides_(sides), rooms_(runtime, sides) {}
 
 void Chunks::add(std::uint64_t elements, std::size_t widest, bool contiguous) {
   const std::size_t per_task = kTaskBytes / widest;
   tensors_.push_back({elements, per_task,
-                      (contiguous ? kScratchBytes : allowance_.block_size) / widest,
+                      (contiguous ? kScratchBytes : rooms_.block_size()) / widest,
                       size() + divide_up(elements, per_task)});
   total_bytes_ += elements * widest;
 }
@@ -45,8 +42,7 @@ Chunk Chunks::operator[](std::size_t task) const {
 RangeReader Chunks::reader_of(const Chunk& chunk, const DenseTensor& tensor, unsigned worker,
                               unsigned side) const {
   const std::size_t size = item_size(tensor.dtype);
-  return {*tensor.bytes, chunk.first * size, chunk.count * size,
-          buffers_.data() + (worker * sides_ + side) * allowance_.block_size, allowance_};
+  return {*tensor.bytes, chunk.first * size, chunk.count * size, rooms_, worker * sides_ + side};
 }
 
 }  // namespace ckpt

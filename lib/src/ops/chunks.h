@@ -87,8 +87,7 @@ class Chunks {
   };
 
   unsigned sides_;
-  RangeReader::Allowance allowance_;
-  Buffer buffers_;
+  mutable ReadingRooms rooms_;
   std::vector<Cut> tensors_;
   std::uint64_t total_bytes_ = 0;
 };

@@ -115,12 +115,10 @@ std::vector<const ChecksummedSource*> ChecksummedSource::find_damaged(
     if (gaps.empty()) break;
     for (const Gap& gap : gaps) total += gap.end - gap.begin;
     Progress progress(runtime, "checking", total);
-    const RangeReader::Allowance allowance(runtime, 1);
-    parallel_for(runtime, gaps.size(), [&](std::size_t index, unsigned) {
+    ReadingRooms rooms(runtime, 1);
+    parallel_for(runtime, gaps.size(), [&](std::size_t index, unsigned worker) {
       const Gap& gap = gaps[index];
-      const auto scratch = make_scratch(kScratchBytes);
-      RangeReader reader(*gap.source->data_, gap.begin, gap.end - gap.begin, scratch.get(),
-                         allowance);
+      RangeReader reader(*gap.source->data_, gap.begin, gap.end - gap.begin, rooms, worker);
       for (std::uint64_t at = gap.begin; at < gap.end; at += kScratchBytes)
         gap.source->note(at, reader.next(std::min<std::uint64_t>(kScratchBytes, gap.end - at)));
       reader.finish();
