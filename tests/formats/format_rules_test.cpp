@@ -282,6 +282,18 @@ TEST_CASE("Shards of each format read as one checkpoint") {
   CHECK_FAILS(open_bytes(R"({"weight_map": {"a": "../x.bin"}})", "m.index.json"), "lies outside");
 }
 
+TEST_CASE("A repeated safetensors name keeps its first place and its last entry") {
+  const std::string header = R"({"a":{"dtype":"U8","shape":[3],"data_offsets":[0,3]},)"
+                             R"("a":{"dtype":"U8","shape":[1],"data_offsets":[2,3]},)"
+                             R"("b":{"dtype":"U8","shape":[2],"data_offsets":[0,2]}})";
+  std::string bytes;
+  append_number<std::uint64_t>(bytes, header.size());
+  const Checkpoint checkpoint = open_bytes(bytes + header + "xyz");
+  CHECK(names_in(checkpoint) == "a b");
+  CHECK(bytes_in(checkpoint.tensor("a")) == "z");
+  CHECK(bytes_in(checkpoint.tensor("b")) == "xy");
+}
+
 TEST_CASE("NumPy strings pass between NumPy formats only") {
   const Scratch scratch;
   const Checkpoint source = open("fixtures/numpy/strings.npz");

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "ckpt/inspect.h"
 #include "model/contents.h"
 #include "model/error.h"
@@ -14,6 +16,8 @@ Summary summarize(const Checkpoint& checkpoint) {
   summary.properties = contents.properties;
   summary.metadata = contents.metadata;
   std::vector<Named> tensors;
+  // Most checkpoints are one dict of tensors.
+  tensors.reserve(std::min<std::size_t>(graph.items(contents.root).size() / 2, 1 << 20));
   in_file(contents.path, [&] {
     for_each_leaf(graph, contents.root, [&](const std::string& name, Value value) {
       if (graph.is(value, Kind::tensor)) {

@@ -1,7 +1,7 @@
 #include "formats/safetensors/format.h"
 
 #include <algorithm>
-#include <memory_resource>
+#include <bit>
 #include <numeric>
 #include <unordered_map>
 #include <utility>
@@ -112,10 +112,24 @@ void require_tiling(const std::vector<HeaderEntry>& entries, std::uint64_t data_
     fail_damaged("{} follow the last tensor", count_of(file_size - data_start - end, "stray byte"));
 }
 
+// A flat table of hashes, which costs a fraction of a map of the names.
+bool may_repeat_names(const std::vector<HeaderEntry>& entries) {
+  std::vector<std::size_t> table(std::bit_ceil(entries.size() * 3 / 2 + 1));
+  for (const HeaderEntry& entry : entries) {
+    const std::size_t hash = std::hash<std::string_view>()(entry.name) | 1;
+    std::size_t slot = hash >> 1;
+    for (; table[slot &= table.size() - 1] != 0; ++slot) {
+      if (table[slot] == hash) return true;
+    }
+    table[slot] = hash;
+  }
+  return false;
+}
+
 // As in the reference reader, the last entry of a name wins.
 void drop_repeats(std::vector<HeaderEntry>& entries) {
-  std::pmr::monotonic_buffer_resource arena;
-  std::pmr::unordered_map<std::string_view, std::size_t> positions(entries.size(), &arena);
+  if (!may_repeat_names(entries)) return;
+  std::unordered_map<std::string_view, std::size_t> positions;
   for (HeaderEntry& entry : entries) {
     HeaderEntry& kept = entries[positions.try_emplace(entry.name, positions.size()).first->second];
     if (&kept != &entry) kept = std::move(entry);
