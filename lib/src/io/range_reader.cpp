@@ -22,13 +22,14 @@ constexpr std::size_t kShortRange = 128 * kKiB;
 }  // namespace
 
 ReadingRooms::ReadingRooms(const Runtime& runtime, unsigned slots_per_worker)
-    : rooms_(std::size_t{slots_per_worker} * worker_count(runtime)),
-      block_size_(block_size_for(static_cast<unsigned>(rooms_.size()))),
-      may_map_(runtime.map_files && rooms_.size() <= kMostMappings) {}
+    : slots_(slots_per_worker * worker_count(runtime)),
+      block_size_(block_size_for(slots_)),
+      may_map_(runtime.map_files && slots_ <= kMostMappings) {}
 
 std::byte* ReadingRooms::room(unsigned slot) {
-  std::optional<Buffer>& room = rooms_[slot];
-  return (room ? *room : room.emplace(block_size_ + 2 * kDirectAlignment)).data();
+  const std::size_t size = block_size_ + 2 * kDirectAlignment;
+  std::call_once(made_, [&] { buffer_.emplace(slots_ * size); });
+  return buffer_.value().data() + slot * size;
 }
 
 RangeReader::RangeReader(const Source& source, std::uint64_t begin, std::size_t size,

@@ -2,9 +2,9 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
-#include <vector>
 
 #include "io/mapping.h"
 #include "io/workers.h"
@@ -19,13 +19,15 @@ class ReadingRooms {
 
   std::size_t block_size() const { return block_size_; }
   bool may_map() const { return may_map_; }
-  /// Holds a block, and the padding of a direct read. It is made when it is first asked for.
+  /// Holds a block, and the padding of a direct read. No memory is taken before the first call.
   std::byte* room(unsigned slot);
 
  private:
-  std::vector<std::optional<Buffer>> rooms_;
+  unsigned slots_;
   std::size_t block_size_;
   bool may_map_;
+  std::once_flag made_;
+  std::optional<Buffer> buffer_;  // One for all, so that small rooms too lie in large pages.
 };
 
 /// One pass over a few megabytes of a source, in the fastest way. Of a plain file range, what is
