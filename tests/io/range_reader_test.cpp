@@ -125,7 +125,7 @@ TEST_CASE("Direct reads find the same damage") {
     evict(scratch / "a.pt");
     evict(scratch / "b.pt");
     const DirectReads reads;
-    const std::string kinds = kinds_in(check(sound, damaged).findings);
+    std::string kinds = kinds_in(check(sound, damaged).findings);
     CHECK(reads.count >= 3);
     return kinds;
   };
