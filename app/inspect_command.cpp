@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include "commands.h"
-#include "leave_to_exit.h"
 #include "listing.h"
 
 namespace ckpt::app {
@@ -112,6 +111,12 @@ void print_one(const Checkpoint& checkpoint, const std::string& name, Console& c
   });
 }
 
+// Freeing a large index piece by piece is a tenth of the command's time.
+void leave_to_exit(Checkpoint checkpoint, Summary summary) {
+  [[maybe_unused]] static auto* volatile const kept =
+      new std::pair(std::move(checkpoint), std::move(summary));
+}
+
 }  // namespace
 
 Exit run_inspect(const Arguments& arguments, const Ranks& ranks, Console& console) {
@@ -134,7 +139,7 @@ Exit run_inspect(const Arguments& arguments, const Ranks& ranks, Console& consol
   } else {
     print_listing(checkpoint, summary, all, own, console.out());
   }
-  if (!arguments.ranks.mpi) leave_to_exit(std::pair(std::move(checkpoint), std::move(summary)));
+  if (!arguments.ranks.mpi) leave_to_exit(std::move(checkpoint), std::move(summary));
   return Exit::success;
 }
 

@@ -5,7 +5,6 @@
 #include "commands.h"
 #include "findings_output.h"
 #include "interruption.h"
-#include "leave_to_exit.h"
 #include "table.h"
 
 namespace ckpt::app {
@@ -106,7 +105,6 @@ Exit write(const Ranks::Load& load, const Arguments& arguments, const Ranks& ran
     if (arguments.save.dry_run) print_plan(report, decisions, console.out());
     print_outcome(report, arguments.save, console.out());
   }
-  if (!arguments.ranks.mpi) leave_to_exit(std::move(loaded->checkpoint));
   return ok ? Exit::success : Exit::check_failed;
 }
 
