@@ -282,10 +282,24 @@ TEST_CASE("Shards of each format read as one checkpoint") {
   CHECK_FAILS(open_bytes(R"({"weight_map": {"a": "../x.bin"}})", "m.index.json"), "lies outside");
 }
 
+TEST_CASE("Replacing shards deletes nothing on the word of an index that leads outside") {
+  const Scratch scratch;
+  const Checkpoint source = checkpoint_of(R"({"a": "float32:10", "b": "float32:100"})");
+  SaveOptions options = to_format("safetensors");
+  options.max_shard_size = 80;
+  options.force = true;
+  save(source, scratch / "out", options);
+  write_file(scratch / "out/mine.safetensors", "mine");
+  write_file(scratch / "out/model.safetensors.index.json",
+             R"({"weight_map": {"a": "mine.safetensors", "b": "../x.safetensors"}})");
+  save(source, scratch / "out", options);
+  CHECK(read_file(scratch / "out/mine.safetensors") == "mine");
+  CHECK(differences(source, open(scratch / "out")).empty());
+}
+
 TEST_CASE("A repeated safetensors name keeps its first place and its last entry") {
-  const std::string header = R"({"a":{"dtype":"U8","shape":[3],"data_offsets":[0,3]},)"
-                             R"("a":{"dtype":"U8","shape":[1],"data_offsets":[2,3]},)"
-                             R"("b":{"dtype":"U8","shape":[2],"data_offsets":[0,2]}})";
+  const std::string header = "{" + entry("a", "[3]", 0, 3) + "," + entry("a", "[1]", 2, 3) + "," +
+                             entry("b", "[2]", 0, 2) + "}";
   std::string bytes;
   append_number<std::uint64_t>(bytes, header.size());
   const Checkpoint checkpoint = open_bytes(bytes + header + "xyz");

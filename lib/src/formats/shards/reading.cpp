@@ -25,6 +25,10 @@ class Index {
         expect_dict(json_, json_.find(root_, "weight_map"), "the index's \"weight_map\"");
     json_.for_each_entry(map, [&](Value key, Value value) {
       const std::string_view shard = expect_string(json_, value, "a shard's name");
+      // Here, so that `--force` too takes such an index as damaged, and deletes nothing by its
+      // word.
+      if (!stays_inside(shard))
+        fail_damaged("the shard {} lies outside the index's folder", quote(shard));
       entries_.emplace_back(json_.text(key), shard);
       shards_.emplace(shard);
     });
