@@ -27,21 +27,4 @@ TEST_CASE("A file that shrinks under a mapping is an error and no crash") {
   }
 }
 
-TEST_CASE("Mapping changes no finding") {
-  const Scratch scratch;
-  save(checkpoint_of(R"({"odd": "int8:3", "w": "float32:3000000"})"), scratch / "a.pt",
-       to_format("torch"));
-  std::string bytes = read_file(scratch / "a.pt");
-  bytes[9'000'000] ^= 1;
-  write_file(scratch / "b.pt", bytes);
-  std::vector<std::string> messages;
-  for (const bool map_files : {false, true}) {
-    const VerifyReport report = verify(open(scratch / "a.pt"), open(scratch / "b.pt"), {},
-                                       {.threads = 2, .map_files = map_files});
-    REQUIRE(kinds_in(report.findings) == "checksum w, value w");
-    messages.push_back(report.findings[1].message);
-  }
-  CHECK(messages[0] == messages[1]);
-}
-
 }  // namespace ckpt::test

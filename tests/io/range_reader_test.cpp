@@ -69,6 +69,15 @@ std::string write_random(const std::string& path) {
   return bytes;
 }
 
+// a.pt, and b.pt with a bit flipped in that byte.
+void save_sound_and_damaged(const Scratch& scratch, std::size_t damaged_byte) {
+  save(checkpoint_of(R"({"odd": "int8:3", "w": "float32:3000000"})"), scratch / "a.pt",
+       to_format("torch"));
+  std::string bytes = read_file(scratch / "a.pt");
+  bytes[damaged_byte] ^= 1;
+  write_file(scratch / "b.pt", bytes);
+}
+
 }  // namespace
 
 TEST_CASE("A range that is not cached is read directly at any alignment") {
@@ -112,13 +121,22 @@ TEST_CASE("Ordinary reads take over where a direct one fails and report a file t
   CHECK_FAILS(read_range(*file, 0, kSize), "the file shrank while it was read");
 }
 
+TEST_CASE("Mapping changes no finding") {
+  const Scratch scratch;
+  save_sound_and_damaged(scratch, 9'000'000);
+  std::vector<std::string> messages;
+  for (const bool map_files : {false, true}) {
+    const VerifyReport report = verify(open(scratch / "a.pt"), open(scratch / "b.pt"), {},
+                                       {.threads = 2, .map_files = map_files});
+    REQUIRE(kinds_in(report.findings) == "checksum w, value w");
+    messages.push_back(report.findings[1].message);
+  }
+  CHECK(messages[0] == messages[1]);
+}
+
 TEST_CASE("Direct reads find the same damage") {
   const Scratch scratch;
-  save(checkpoint_of(R"({"odd": "int8:3", "w": "float32:3000000"})"), scratch / "a.pt",
-       to_format("torch"));
-  std::string bytes = read_file(scratch / "a.pt");
-  bytes[6'000'000] ^= 1;
-  write_file(scratch / "b.pt", bytes);
+  save_sound_and_damaged(scratch, 6'000'000);
   const auto findings = [&](auto&& check) {
     const Checkpoint sound = open(scratch / "a.pt");
     const Checkpoint damaged = open(scratch / "b.pt");

@@ -5,15 +5,12 @@
 
 #include <mutex>
 
+#include "io/workers.h"
 #include "model/bytes.h"
 #include "model/error.h"
-#include "model/limits.h"
 
 namespace ckpt {
 namespace {
-
-// At these edges the system can map a large page of the cache with one entry instead of 512.
-constexpr std::size_t kLargePage = 2 * kMiB;
 
 thread_local Mapping* innermost = nullptr;
 struct sigaction earlier_action {};
@@ -37,6 +34,7 @@ void Mapping::handle_fault(int number, siginfo_t* info, void* /*context*/) {
 Mapping::Mapping(FilePlace place, std::size_t size)
     : place_(std::move(place)), size_(size), outer_(innermost) {
   innermost = this;
+  // At these edges the system can map a large page of the cache with one entry instead of 512.
   const std::size_t lead = place_.offset % kLargePage;
   const std::size_t length = round_up(lead + size, kLargePage);
   void* start = ::mmap(nullptr, length, PROT_READ, MAP_SHARED, place_.file->number(),

@@ -19,7 +19,6 @@ namespace {
 constexpr unsigned kMostWorkers = 32;
 constexpr std::size_t kBufferBudget = 16 * kMiB;
 constexpr std::size_t kLargestBlock = 4 * kMiB;
-constexpr std::size_t kLargePage = 2 * kMiB;
 
 unsigned usable_cores() {
   cpu_set_t cores;

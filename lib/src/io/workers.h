@@ -13,6 +13,8 @@
 
 namespace ckpt {
 
+constexpr std::size_t kLargePage = std::size_t{2} << 20;
+
 /// At least 1, and few enough for the memory bound.
 unsigned worker_count(const Runtime& runtime);
 
