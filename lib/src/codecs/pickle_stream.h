@@ -25,6 +25,7 @@ class PickleStream {
   void big_integer(std::string_view bytes);
   void real(double number);
   void string(std::string_view text);
+  void string(SourcePtr text);
   void bytes(std::string_view data);
   /// Protocol 2 has to read the data here, to size its text.
   void bytes(SourcePtr data);
@@ -32,6 +33,8 @@ class PickleStream {
   void shape(const Shape& dimensions);
   /// A NumPy array, in the spelling that NumPy 1 and 2 both load.
   void ndarray(DType dtype, const Shape& dimensions, SourcePtr data);
+  /// The four items of an array's state that follow its version: shape, dtype, order and data.
+  void array_fields(DType dtype, const Shape& dimensions, SourcePtr data);
   void numpy_scalar(DType dtype, std::string_view data);
 
   /// A tuple of whatever `write_items` writes.

@@ -40,6 +40,7 @@ bool keeps_dict_attributes(const Graph& graph, Value dict, Framework framework) 
   const Value attributes = graph.extras(dict).attributes;
   if (attributes == kAbsent) return false;
   if (graph.origin(attributes) == framework) return true;
+  if (graph.origin(attributes) == Framework::python && !has_only_metadata(graph, dict)) return true;
   // Torch and OneFlow read each other's `_metadata`, which is all that a state dict has.
   return (framework == Framework::torch || framework == Framework::oneflow) &&
          has_plain_metadata(graph, dict);
@@ -178,7 +179,10 @@ void PickleWriter::write_tuple(Value tuple) {
 void PickleWriter::write_dict(Value dict) {
   const DictExtras extras = graph_.extras(dict);
   const bool keeps_attributes = keeps_dict_attributes(graph_, dict, framework_);
-  if (extras.constructor != kAbsent && is_native(extras.constructor)) {
+  // `paddle.load` raises on a Counter, so a live one becomes a dict.
+  if (extras.constructor != kAbsent &&
+      (framework_ == Framework::paddle ? graph_.origin(extras.constructor) == framework_
+                                       : is_native(extras.constructor))) {
     write(graph_.part(extras.constructor, Part::callable));
     write(graph_.part(extras.constructor, Part::arguments));
     out_.op(Op::reduce);

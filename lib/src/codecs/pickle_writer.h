@@ -31,7 +31,7 @@ class PickleWriter {
   /// Tied tensors become one array.
   void write_array(const Tensor& tensor);
   void write_as_list(Value sequence);
-  bool is_native(Value value) const { return graph_.origin(value) == framework_; }
+  bool is_native(Value value) const { return is_native_to(graph_.origin(value), framework_); }
 
   const Graph& graph() const { return graph_; }
   PickleStream& out() { return out_; }
@@ -41,6 +41,8 @@ class PickleWriter {
   void write_dict(Value dict);
   void write_object(Value object);
   void write_items(std::span<const Value> items, Op closing);
+  void write_text(Value text);
+  void write_array_state(Value state);
   bool remember(Value value);
 
   const Graph& graph_;
@@ -49,6 +51,7 @@ class PickleWriter {
   PickleStream out_;
   std::vector<std::uint8_t> references_;  // 0, 1, or 2 for more
   std::vector<std::uint32_t> memo_;
+  Value array_ = kAbsent;  // The tensor whose `array_call` is being written.
   int depth_ = 0;
 };
 

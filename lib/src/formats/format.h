@@ -27,6 +27,8 @@ struct Abilities {
   std::vector<Layout> layouts = {Layout::dense};
   std::size_t max_rank = 64;
   bool shares_ties = false;
+  bool keeps_strides = false;  ///< A view that torch made is written as that view.
+  bool keeps_attachments = false;
   /// Tensors are stored by name, so the names must differ.
   bool needs_distinct_names = true;
   /// Why the format cannot have this name or leaf; empty if it can. Optional.
@@ -74,6 +76,9 @@ struct Format {
   bool (*owns_name)(const std::string& name) = nullptr;
   Evidence (*probe)(Input& input) = nullptr;
   Contents (*read)(Input& input) = nullptr;
+  /// A wider way to write the format, for what its own reader brings and the usual way cannot
+  /// hold, such as the pickled dict in an npy file. Unset for other contents. Optional.
+  std::optional<Format> (*wider_variant)(const Contents& contents) = nullptr;
   /// A changed copy, if the format needs the checkpoint itself to change. Optional.
   std::optional<Contents> (*adapt)(const Contents& contents, const WriteRequest& request) = nullptr;
   /// Given contents that it can hold. Null for a format that is only read.

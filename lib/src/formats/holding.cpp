@@ -131,7 +131,7 @@ class Inspector {
 
   bool is_native(Value value) const {
     return abilities_.structure == Structure::python_objects &&
-           graph_.origin(value) == format_.framework;
+           is_native_to(graph_.origin(value), format_.framework);
   }
 
   void check_foreign(const std::string& name, Value value) {

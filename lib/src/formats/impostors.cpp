@@ -1,5 +1,6 @@
 #include "formats/impostors.h"
 
+#include <algorithm>
 #include <cerrno>
 
 #include "codecs/npy_header.h"
@@ -34,6 +35,39 @@ constexpr Signature kOtherFiles[] = {
     {"PK\3\4", "a zip file that is neither a torch checkpoint nor an npz; unpack it first"},
 };
 
+std::string_view explanation_for(std::string_view head) {
+  for (const Signature& signature : kOtherFiles) {
+    if (head.starts_with(signature.start)) return signature.explanation;
+  }
+  if (head.size() > 8 && head.substr(4, 4) == "PTMF")
+    return "a TorchScript flatbuffer, which ckpt does not read; save the model with torch.jit.save";
+  if (head.size() > 262 && head.substr(257, 5) == "ustar")
+    return "a tar file; unpack it, or if it is torch's earliest format, resave it with torch";
+  return {};
+}
+
+// Torch's other zip files, of which unpacking gives nothing that can be read.
+std::string_view torch_package_kind(const ZipArchive* zip) {
+  const auto has = [&](std::string_view ending) {
+    return zip != nullptr &&
+           std::any_of(zip->members().begin(), zip->members().end(),
+                       [&](const ZipMember& member) { return member.name.ends_with(ending); });
+  };
+  if (has("/.data/extern_modules")) {
+    return "a torch.package archive, which ckpt does not read; load it with "
+           "torch.package.PackageImporter, and save the model's state_dict()";
+  }
+  if (has("/archive_format") || has("serialized_exported_program.json")) {
+    return "a torch.export archive (.pt2), which ckpt does not read; load it with "
+           "torch.export.load, and save its state_dict";
+  }
+  if (has("/model.json") && has("/tensors/0")) {
+    return "a TorchScript archive from before torch 1.3, which ckpt does not read; load it with "
+           "torch.jit.load in a torch of that time, and save the model's state_dict()";
+  }
+  return {};
+}
+
 [[noreturn]] void fail_folder(const FolderView& folder) {
   std::vector<std::string> candidates = folder.names();
   if (candidates.empty()) fail_unsupported("the folder is empty");
@@ -66,20 +100,21 @@ void refuse_failed_download(const Input& input) {
   }
 }
 
-void fail_unrecognised(const Input& input) {
+bool is_other_kind_of_file(const Input& input) {
+  return !explanation_for(input.head()).empty();
+}
+
+void fail_unrecognised(Input& input) {
   if (!input.exists()) fail_system("open", input.path(), ENOENT);
   if (input.is_folder()) fail_folder(input.folder());
   const std::string_view head = input.head();
   if (kNpyMagic.starts_with(head) || zip::kLocalHeader.starts_with(head)) {
     fail_damaged("truncated: the data ends at byte {}", head.size());
   }
-  for (const Signature& signature : kOtherFiles) {
-    if (head.starts_with(signature.start)) fail_unsupported("this is {}", signature.explanation);
-  }
-  if (head.size() > 262 && head.substr(257, 5) == "ustar") {
-    fail_unsupported(
-        "this is a tar file; unpack it, or if it is torch's earliest format, resave it with torch");
-  }
+  if (const std::string_view package = torch_package_kind(input.zip()); !package.empty())
+    fail_unsupported("this is {}", package);
+  if (const std::string_view other = explanation_for(head); !other.empty())
+    fail_unsupported("this is {}", other);
   if (input.has_suffix(".pdmodel") || input.name() == "__model__" || input.has_suffix(".mlir")) {
     fail_unsupported("this is a program, which holds no tensors; name the weights beside it");
   }

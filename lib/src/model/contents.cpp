@@ -1,6 +1,7 @@
 #include "model/contents.h"
 
 #include <algorithm>
+#include <map>
 
 #include "model/error.h"
 #include "model/text.h"
@@ -11,6 +12,23 @@ namespace {
 template <class T>
 void extend(std::vector<T>& list, const std::vector<T>& more) {
   list.insert(list.end(), more.begin(), more.end());
+}
+
+void add_metadata(Contents& contents, const TextPairs& more) {
+  if (more.empty()) return;
+  std::map<std::string, std::string> known(contents.metadata.begin(), contents.metadata.end());
+  for (const auto& [key, text] : more) {
+    const auto [entry, is_new] = known.emplace(key, text);
+    if (is_new) contents.metadata.emplace_back(key, text);
+    if (entry->second == text || key == "format") continue;
+    const auto is_said = [&name = key](const Warning& each) {
+      return each.kind == "metadata-differs" && each.name == name;
+    };
+    if (std::any_of(contents.warnings.begin(), contents.warnings.end(), is_said)) continue;
+    contents.warn("metadata-differs", key,
+                  fmt::format("the metadata entry {} differs from file to file; the first is kept",
+                              quote(key)));
+  }
 }
 
 }  // namespace
@@ -35,9 +53,9 @@ Value Contents::absorb(const Contents& part) {
   take_remarks(part);
   extend(checksums, part.checksums);
   extend(unfinished, part.unfinished);
-  for (const auto& pair : part.metadata) {
-    if (find_pair(metadata, pair.first) == nullptr) metadata.push_back(pair);
-  }
+  warn_of_attachments_left(part, warnings);
+  add_metadata(*this, part.metadata);
+  if (first_part_format.empty()) first_part_format = part.format;
   if (framework == Framework::none) framework = part.framework;
   if (!program && part.program) {
     program = part.program;
@@ -52,6 +70,17 @@ void warn_of_stray(Contents& contents, const std::string& relative_path) {
   contents.warn(
       "stray-file", relative_path,
       fmt::format("{} is not part of the checkpoint, and is ignored", quote(relative_path)));
+}
+
+void warn_of_attachments_left(const Contents& contents, std::vector<Warning>& warnings) {
+  if (contents.attachments == kAbsent) return;
+  std::vector<std::string> names;
+  contents.graph.for_each_entry(contents.attachments, [&](Value key, Value) {
+    names.emplace_back(contents.graph.text(key));
+  });
+  warnings.push_back(
+      {"record-left-behind", names.at(0),
+       fmt::format("further records of the zip file are left behind: {}", quote_some(names))});
 }
 
 const std::string* find_pair(const TextPairs& pairs, std::string_view key) {

@@ -32,11 +32,20 @@ struct Contents {
 
   std::string path;
   std::string format;
+  std::string first_part_format;  ///< Of one that was built from parts.
   Framework framework = Framework::none;
   TextPairs properties;
   TextPairs metadata;
   std::vector<std::string> foreign_classes;
   std::vector<Warning> warnings;
+
+  /// Further records of a torch zip: a dict from their names to tensors of their bytes.
+  Value attachments = kAbsent;
+  /// A digest of a TorchScript archive's code, as a string.
+  Value code = kAbsent;
+  /// It is just the weights of something, by request or by its format, so a comparison does not
+  /// expect it to have the traits of the other side.
+  bool just_weights = false;
 
   std::optional<Program> program;
   /// Further files that go with the program, by the name or suffix that the format gives them.
@@ -53,10 +62,15 @@ struct Contents {
   const Value* top_keys_of = nullptr;
 
   std::uint64_t dropped = 0;
-  bool orientation_chosen = false;  ///< The user said whether to transpose weights.
+  bool orientation_chosen = false;        ///< The user said whether to transpose weights.
+  Framework ported_to = Framework::none;  ///< By a preset: torch or Paddle.
 
   void warn(std::string kind, std::string name, std::string message) {
     warnings.push_back({std::move(kind), std::move(name), std::move(message)});
+  }
+
+  bool came_from(std::string_view name) const {
+    return format == name || (format.empty() && first_part_format == name);
   }
 
   /// Adds the warnings and foreign classes of a part that are not here yet.
@@ -69,6 +83,9 @@ Contents& contents_of(Checkpoint& checkpoint);
 const Contents& contents_of(const Checkpoint& checkpoint);
 
 void warn_of_stray(Contents& contents, const std::string& relative_path);
+
+/// The warning that the attachments of `contents` do not go along, if it has any.
+void warn_of_attachments_left(const Contents& contents, std::vector<Warning>& warnings);
 
 /// The value of `key`; null if there is none.
 const std::string* find_pair(const TextPairs& pairs, std::string_view key);

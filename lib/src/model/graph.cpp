@@ -16,6 +16,21 @@ constexpr std::size_t kArenaBlock = 64 * kKiB;
 // Between a symbol's module and name. Pickle's own text form cannot hold it in either.
 constexpr char kSymbolSeparator = '\n';
 
+constexpr std::size_t kLargeText = 16 * kKiB;
+
+class LargeText final : public Source {
+ public:
+  explicit LargeText(std::string text) : text_(std::move(text)) {}
+  const char* data() const { return text_.data(); }
+  std::uint64_t size() const override { return text_.size(); }
+  void read(std::uint64_t offset, std::span<std::byte> out) const override {
+    text_.copy(reinterpret_cast<char*>(out.data()), out.size(), offset);
+  }
+
+ private:
+  std::string text_;
+};
+
 bool is_lazy_flavor(Flavor flavor) {
   return flavor == Flavor::lazy || flavor == Flavor::lazy_latin1 || flavor == Flavor::lazy_python2;
 }
@@ -44,11 +59,15 @@ bool Graph::has_items(const Node& node) {
   return (node.kind >= Kind::list && node.kind <= Kind::dict) || node.kind == Kind::object;
 }
 
-void* Graph::allocate(std::size_t bytes) {
+void Graph::count_growth(std::size_t bytes) {
   if (bytes > growth_left_)
     fail(ErrorKind::limit, "shared values expand to over {} times the size of their pickle",
          limits::kGrowth);
   growth_left_ -= bytes;
+}
+
+void* Graph::allocate(std::size_t bytes) {
+  count_growth(bytes);
   bytes = round_up(bytes, alignof(Value));
   if (bytes > kArenaBlock / 4) {
     return blocks_.emplace_back(std::make_unique_for_overwrite<std::byte[]>(bytes)).get();
@@ -128,15 +147,28 @@ Value Graph::add_real(double number) {
 }
 
 Value Graph::add_string(std::string_view text) {
+  if (text.size() >= kLargeText) return add_owned(Kind::string, std::string(text));
   return add_with_text(Kind::string, Flavor::plain, text);
 }
 
 Value Graph::add_bytes(std::string_view bytes) {
+  if (bytes.size() >= kLargeText) return add_owned(Kind::bytes, std::string(bytes));
   return add_with_text(Kind::bytes, Flavor::plain, bytes);
 }
 
 Value Graph::add_text(std::string_view text) {
   return is_utf8(text, Surrogates::allow) ? add_string(text) : add_bytes(text);
+}
+
+Value Graph::add_owned(Kind kind, std::string text) {
+  if (text.size() < kLargeText) return add_with_text(kind, Flavor::plain, text);
+  count_growth(text.size());
+  const Value value = add(kind);
+  node(value).size = checked_size(text.size());
+  const auto owner = std::make_shared<const LargeText>(std::move(text));
+  node(value).text = owner->data();
+  large_texts_.emplace(owner->data(), owner);
+  return value;
 }
 
 Value Graph::add_lazy(Kind kind, Flavor flavor, SourcePtr source) {
@@ -191,7 +223,8 @@ Value Graph::import(const Graph& other, Value value) {
   };
   const std::size_t first_tensor = tensors_.size();
   for (TensorNode tensor : other.tensors_) {
-    for (Value* slot : {&tensor.details, &tensor.subclass, &tensor.attributes}) {
+    for (Value* slot :
+         {&tensor.details, &tensor.subclass, &tensor.attributes, &tensor.array_call}) {
       *slot = moved(*slot);
     }
     tensors_.push_back(std::move(tensor));
@@ -201,9 +234,10 @@ Value Graph::import(const Graph& other, Value value) {
   for (const auto& [dict, extras] : other.extras_) {
     extras_[moved(dict)] = {moved(extras.constructor), moved(extras.attributes)};
   }
+  large_texts_.insert(other.large_texts_.begin(), other.large_texts_.end());
   other.for_each_node([&](Value old) {
     Node copy = other.node(old);
-    if (has_text(copy)) copy.text = copy_text(other.text(old));
+    if (has_text(copy) && !other.shared_text(old)) copy.text = copy_text(other.text(old));
     if (is_lazy_flavor(copy.flavor)) copy.index += first_lazy;
     if (copy.kind == Kind::tensor) copy.index += first_tensor;
     if (has_items(copy)) {
@@ -251,6 +285,11 @@ void Graph::replace(Value value, Value replacement) {
   if (extras_.contains(replacement)) set_extras(value, extras(replacement));
 }
 
+void Graph::replace_with_newest(Value value) {
+  node(value) = nodes_.back();
+  nodes_.pop_back();
+}
+
 void Graph::mark_numpy_scalar(Value number, DType dtype) {
   if (flavor(number) == Flavor::big) return;
   node(number).flavor = Flavor::numpy_scalar;
@@ -279,6 +318,12 @@ bool Graph::is_symbol(Value value, std::string_view module, std::string_view nam
 std::string_view Graph::text(Value value) const {
   const Node& found = node(value);
   return has_text(found) ? std::string_view(found.text, found.size) : std::string_view();
+}
+
+SourcePtr Graph::shared_text(Value value) const {
+  if (text(value).size() < kLargeText) return nullptr;
+  const auto found = large_texts_.find(node(value).text);
+  return found == large_texts_.end() ? nullptr : found->second;
 }
 
 std::string_view Graph::symbol_module(Value symbol) const {
@@ -325,6 +370,7 @@ void Graph::for_each_reference(Value value, const std::function<void(Value)>& vi
     visit_present(tensor(value).details);
     visit_present(tensor(value).subclass);
     visit_present(tensor(value).attributes);
+    visit_present(tensor(value).array_call);
   }
 }
 

@@ -44,6 +44,7 @@ enum class Flavor : std::uint8_t {
   ordered,       // dict
   size,          // tuple: torch.Size or oneflow.Size
   called,        // tuple: made by calling `tuple`, as Paddle's (name, array) pairs are
+  array_state,   // tuple: a pickled array's state, whose shape, dtype, order and data are taken out
   reduce,        // object: callable(*arguments)
   new_object,    // object: callable.__new__(callable, *arguments, **keywords)
   instance,      // object: of a Python 2 classic class
@@ -51,7 +52,12 @@ enum class Flavor : std::uint8_t {
 };
 
 /// Whose files a value came from. Foreign objects stay within that framework's formats.
-enum class Framework : std::uint8_t { none, numpy, paddle, oneflow, torch, torchscript };
+/// `python` is for the values of a running program, which every format with objects holds.
+enum class Framework : std::uint8_t { none, numpy, paddle, oneflow, torch, torchscript, python };
+
+constexpr bool is_native_to(Framework origin, Framework format) {
+  return origin == format || origin == Framework::python;
+}
 
 /// The slots of an object. An unused one holds `kAbsent`.
 enum class Part : std::uint8_t { callable, arguments, keywords, state, list_items, dict_items };
@@ -84,6 +90,8 @@ class Graph {
   Value add_bytes(std::string_view bytes);
   /// A string if `text` is UTF-8, otherwise bytes.
   Value add_text(std::string_view text);
+  /// A string or bytes value that takes over `text`, so that a large one is never copied.
+  Value add_owned(Kind kind, std::string text);
   Value add_lazy(Kind kind, Flavor flavor, SourcePtr source);
   Value add_symbol(std::string_view module, std::string_view name);
   Value add_tensor(TensorNode tensor);
@@ -104,6 +112,8 @@ class Graph {
   void set_part(Value object, Part part, Value value);
   /// Makes every reference to `value` see `replacement`, which is not to be changed afterwards.
   void replace(Value value, Value replacement);
+  /// Like `replace` with the newest node, which is then gone. Nothing may refer to that one yet.
+  void replace_with_newest(Value value);
   void set_flavor(Value value, Flavor flavor) { node(value).flavor = flavor; }
   void mark_numpy_scalar(Value number, DType dtype);
   void set_extras(Value dict, DictExtras extras) { extras_[dict] = extras; }
@@ -111,6 +121,7 @@ class Graph {
   void limit_growth(std::uint64_t bytes) { growth_left_ = bytes; }
   /// Stamps every node.
   void set_origin(Framework origin);
+  void set_origin(Value value, Framework origin) { node(value).origin = origin; }
 
   std::size_t size() const { return nodes_.size(); }
   Kind kind(Value value) const { return node(value).kind; }
@@ -128,6 +139,8 @@ class Graph {
   DType scalar_dtype(Value number) const { return static_cast<DType>(node(number).size); }
   /// Of a string, bytes or a big integer.
   std::string_view text(Value value) const;
+  /// The same text, if it is large enough to be worth sharing; otherwise null.
+  SourcePtr shared_text(Value value) const;
   const SourcePtr& lazy_source(Value value) const { return lazy_[node(value).index]; }
   std::string_view symbol_module(Value symbol) const;
   std::string_view symbol_name(Value symbol) const;
@@ -186,12 +199,14 @@ class Graph {
   Value add_with_text(Kind kind, Flavor flavor, std::string_view text);
   const char* copy_text(std::string_view text);
   Value* copy_items(std::span<const Value> items, std::size_t capacity);
+  void count_growth(std::size_t bytes);
   void* allocate(std::size_t bytes);
 
   std::vector<Node> nodes_;
   std::deque<TensorNode> tensors_;
   std::deque<SourcePtr> lazy_;
   std::unordered_map<Value, DictExtras> extras_;
+  std::unordered_map<const char*, SourcePtr> large_texts_;  // Shared with copies of the graph.
   std::vector<std::unique_ptr<std::byte[]>> blocks_;
   std::span<std::byte> free_;
   std::uint64_t growth_left_ = UINT64_MAX;

@@ -35,6 +35,8 @@ constexpr std::uint64_t most_grown_from(std::uint64_t bytes) {
 constexpr std::uint64_t kNamesPerNode = 16;
 constexpr std::uint64_t kNameBytesPerNode = 4 * kKiB;
 constexpr std::uint64_t kNodeAllowance = 100'000;
+/// Further names for plain values, which cost far less than tensors: many layers share one config.
+constexpr std::uint64_t kPlainNameAllowance = 16'000'000;
 }  // namespace limits
 
 /// Counts one level of a recursion over values.

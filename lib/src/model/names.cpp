@@ -4,7 +4,6 @@
 #include <unordered_map>
 
 #include "model/big_integer.h"
-#include "model/limits.h"
 #include "model/text.h"
 
 namespace ckpt {
@@ -39,94 +38,6 @@ void for_each_object_child(const Graph& graph, Value object,
   }
 }
 
-class Walker {
- public:
-  Walker(const Graph& graph, const WalkHooks& hooks)
-      : graph_(graph),
-        hooks_(hooks),
-        enclosing_(graph.size()),
-        names_left_((graph.size() + limits::kNodeAllowance) * limits::kNamesPerNode),
-        bytes_left_((graph.size() + limits::kNodeAllowance) * limits::kNameBytesPerNode) {}
-
-  void start(Value root) {
-    if (!is_leaf(graph_, root)) {
-      descend(root, false);
-    } else if (!graph_.is(root, Kind::dict) && !graph_.is_sequence(root)) {
-      visit_labelled(root_leaf_name(graph_, root), root);
-    }
-  }
-
- private:
-  std::vector<bool>::reference enclosing(Value value) {
-    const auto index = static_cast<std::size_t>(value);
-    if (index >= enclosing_.size()) enclosing_.resize(graph_.size());
-    return enclosing_[index];
-  }
-
-  void spend(std::size_t label_size) {
-    const std::size_t size = name_.size() + label_size;
-    if (names_left_ == 0 || bytes_left_ < size) {
-      fail(ErrorKind::limit,
-           "values that refer to each other expand to too many names, around {}; --root can take "
-           "another part",
-           quote(name_));
-    }
-    --names_left_;
-    bytes_left_ -= size;
-  }
-
-  void descend(Value container, bool unlabelled) {
-    const DepthGuard guard(depth_);
-    enclosing(container) = true;
-    const std::uint64_t cycles_before = cycles_;
-    for_each_child(graph_, container, unlabelled, [&](const Child& child) {
-      spend(child.label.value_or("").size());
-      if (child.label) {
-        visit_labelled(*child.label, child.value);
-      } else if (!enclosing(child.value)) {
-        descend(child.value, true);
-      }
-    });
-    enclosing(container) = cycles_ != cycles_before;
-  }
-
-  void visit_labelled(std::string_view label, Value value) {
-    const std::size_t length = name_.size();
-    if (labels_++ > 0) name_ += '.';
-    name_ += label;
-    visit(value);
-    --labels_;
-    name_.resize(length);
-  }
-
-  void visit(Value value) {
-    if (!is_leaf(graph_, value) && !enclosing(value)) {
-      if (hooks_.enter && !hooks_.enter(name_, value)) return;
-      descend(value, false);
-      if (hooks_.leave) hooks_.leave();
-      return;
-    }
-    if (!is_leaf(graph_, value)) ++cycles_;
-    hooks_.leaf(name_, value);
-    if (hooks_.details && graph_.is(value, Kind::tensor) &&
-        graph_.tensor(value).details != kAbsent) {
-      const DepthGuard guard(depth_);
-      name_ += "#details";
-      visit(graph_.tensor(value).details);
-    }
-  }
-
-  const Graph& graph_;
-  const WalkHooks& hooks_;
-  std::vector<bool> enclosing_;
-  std::uint64_t names_left_;
-  std::uint64_t bytes_left_;
-  std::uint64_t cycles_ = 0;
-  std::string name_;
-  int labels_ = 0;
-  int depth_ = 0;
-};
-
 }  // namespace
 
 bool is_leaf(const Graph& graph, Value value) {
@@ -151,6 +62,12 @@ bool is_module_state(const Graph& graph, Value state) {
          graph.is(graph.find(state, "_modules"), Kind::dict);
 }
 
+bool is_positional_key(const Graph& graph, Value key) {
+  const Kind kind = graph.kind(key);
+  return kind != Kind::string && kind != Kind::bytes && kind != Kind::symbol &&
+         kind != Kind::integer;
+}
+
 std::string key_label(const Graph& graph, Value key, std::size_t position) {
   switch (graph.kind(key)) {
     case Kind::string:
@@ -173,8 +90,10 @@ void for_each_child(const Graph& graph, Value parent, bool unlabelled,
     for (std::size_t slot = 1; slot < items.size(); slot += 2) {
       const std::string label = key_label(graph, items[slot - 1], slot / 2);
       Child child{slot, items[slot], label};
-      if (module && is_module_level(label) && graph.is(child.value, Kind::dict))
+      if (module && is_module_level(label) && graph.is(child.value, Kind::dict)) {
         child.label.reset();
+        child.holds_modules = label == "_modules";
+      }
       visit(child);
     }
   } else if (unlabelled && is_slots_state(graph, parent)) {
@@ -192,10 +111,6 @@ std::string_view root_leaf_name(const Graph& graph, Value root) {
   return graph.is(root, Kind::tensor) ? "tensor" : "value";
 }
 
-void walk(const Graph& graph, Value root, const WalkHooks& hooks) {
-  Walker(graph, hooks).start(root);
-}
-
 std::vector<Named> named_leaves(const Graph& graph, Value root) {
   std::vector<Named> leaves;
   for_each_leaf(graph, root, [&](const std::string& name, Value value) {
@@ -206,9 +121,10 @@ std::vector<Named> named_leaves(const Graph& graph, Value root) {
 
 std::vector<Named> named_tensors(const Graph& graph, Value root) {
   std::vector<Named> tensors;
-  for_each_leaf(graph, root, [&](const std::string& name, Value value) {
+  const NameVisitor collect = [&](const std::string& name, Value value) {
     if (graph.is(value, Kind::tensor)) tensors.push_back({name, value});
-  });
+  };
+  walk(graph, root, {.leaf = collect, .tensors_only = true});
   return tensors;
 }
 

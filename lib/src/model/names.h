@@ -17,6 +17,7 @@ struct Child {
   Value value = kAbsent;
   /// Unset for a level that adds nothing to names: an object's state, a module's `_parameters`.
   std::optional<std::string_view> label;
+  bool holds_modules = false;  ///< It is a module's `_modules`.
 };
 
 /// A leaf has a name and nothing below it: a tensor, a scalar, an empty container, a set of plain
@@ -25,6 +26,9 @@ bool is_leaf(const Graph& graph, Value value);
 
 /// Whether this is the attribute dict of a pickled `nn.Module`.
 bool is_module_state(const Graph& graph, Value state);
+
+/// Whether it has no text of its own to be named by, as a tuple or a float has not.
+bool is_positional_key(const Graph& graph, Value key);
 
 /// `unlabelled` says whether `parent` itself was reached without a label.
 void for_each_child(const Graph& graph, Value parent, bool unlabelled,
@@ -38,9 +42,7 @@ std::string_view root_leaf_name(const Graph& graph, Value root);
 using NameVisitor = std::function<void(const std::string& name, Value value)>;
 
 struct WalkHooks {
-  /// Each leaf, in order. A reference back to an enclosing container counts as one. So does any
-  /// later reference to a container with such a cycle in it: objects that all know each other have
-  /// too many paths between them to name each.
+  /// Each leaf, in order. A reference that is not followed (see `OpenContainers`) counts as one.
   NameVisitor leaf;
   /// Each named container before its children, which are skipped if it returns false. Optional.
   std::function<bool(const std::string& name, Value value)> enter = {};
@@ -48,9 +50,12 @@ struct WalkHooks {
   std::function<void()> leave = {};
   /// Also visit what describes a tensor, such as quantization scales, under "NAME#details".
   bool details = false;
+  /// Only tensors are of interest, so a shared container that has none need not be walked again.
+  bool tensors_only = false;
 };
 
-void walk(const Graph& graph, Value root, const WalkHooks& hooks);
+/// Returns the number of leaves that are not tensors.
+std::uint64_t walk(const Graph& graph, Value root, const WalkHooks& hooks);
 
 inline void for_each_leaf(const Graph& graph, Value root, NameVisitor visit) {
   walk(graph, root, {std::move(visit)});

@@ -36,17 +36,21 @@ struct TensorNode {
   Layout layout = Layout::dense;
   bool parameter = false;
   bool requires_grad = false;
-  bool bare_array = false;         ///< A NumPy array among its framework's own tensors.
-  bool keep_strides = false;       ///< Its memory order was chosen in torch, so torch gets it back.
-  bool optimizer_state = false;    ///< Belongs in a `.pdopt`.
-  bool script_state = false;       ///< A parameter or buffer of a TorchScript module.
-  bool maybe_bfloat16 = false;     ///< A `u2` array in a pickle that may be Paddle's.
-  std::string internal_name = {};  ///< Paddle's `linear_0.w_0`, if it is not keyed by that.
+  bool bare_array = false;       ///< A NumPy array among its framework's own tensors.
+  bool keep_strides = false;     ///< Its memory order was chosen in torch, so torch gets it back.
+  bool optimizer_state = false;  ///< Belongs in a `.pdopt`.
+  bool script_state = false;     ///< A parameter or buffer of a TorchScript module.
+  bool maybe_bfloat16 = false;   ///< A `u2` array in a pickle that may be Paddle's.
+  bool bare_storage = false;     ///< A torch storage that belongs to no tensor.
+  bool outsized = false;         ///< It repeats its storage past the limit: it cannot be read out.
+  std::string internal_name = {};    ///< Paddle's `linear_0.w_0`, if it is not keyed by that.
   std::string structured_name = {};  ///< Paddle's `fc.weight`, if it is not keyed by that.
   Value details = kAbsent;
   Value subclass = kAbsent;
   Value attributes = kAbsent;  ///< Python attributes of a torch tensor.
-  Checksums checksums = {};    ///< The records that hold its data.
+  /// The call that a pickled array was made by, if that gives more than a plain `numpy.ndarray`.
+  Value array_call = kAbsent;
+  Checksums checksums = {};  ///< The records that hold its data.
 };
 
 }  // namespace ckpt

@@ -5,31 +5,33 @@
 #include <unordered_map>
 
 #include "model/limits.h"
+#include "model/walker.h"
 
 namespace ckpt {
 namespace {
 
 class Rewrite {
  public:
-  Rewrite(Graph& graph, const Rewriter& rewriter) : graph_(graph), rewriter_(rewriter) {}
+  Rewrite(Graph& graph, const Rewriter& rewriter)
+      : graph_(graph), rewriter_(rewriter), containers_(graph), budget_(graph) {}
 
   Value start(Value root, Marks marks) {
-    if (!is_leaf(graph_, root)) return descend(root, false, marks);
+    if (!is_leaf(graph_, root)) return descend(root, false, false, marks);
     if (graph_.is(root, Kind::dict) || graph_.is_sequence(root)) return root;
-    return visit(root_leaf_name(graph_, root), root, marks);
+    return visit(root_leaf_name(graph_, root), root, false, marks);
   }
 
  private:
-  Value visit(std::string_view label, Value value, Marks marks) {
+  Value visit(std::string_view label, Value value, bool submodule, Marks marks) {
     const std::size_t length = name_.size();
     if (labels_++ > 0) name_ += '.';
     name_ += label;
-    const bool cycle = is_back_reference(value);
-    if (cycle) ++cycles_;
+    budget_.spend(name_, graph_.is(value, Kind::tensor));
+    const bool cycle = !is_leaf(graph_, value) && !containers_.follow(value, submodule);
     const bool leaf = cycle || is_leaf(graph_, value);
     Value result = rewriter_(name_, value, leaf, marks);
     if (result == value && !leaf) {
-      result = descend(value, false, marks);
+      result = descend(value, false, false, marks);
     } else if (result != kAbsent) {
       if (result == value && cycle) result = stand_in_for(value);
       if (result != kAbsent) ++kept_;
@@ -39,41 +41,37 @@ class Rewrite {
     return result;
   }
 
-  // As `walk` counts them.
-  bool is_back_reference(Value value) const {
-    return enclosing_.contains(value) || cyclic_results_.contains(value);
-  }
-
   // A reference back to a container has to lead to what that container becomes.
   Value stand_in_for(Value container) {
-    if (const auto done = cyclic_results_.find(container); done != cyclic_results_.end())
-      return done->second;
-    Value& stand_in = enclosing_[container];
+    if (!containers_.is_open(container)) return cyclic_results_.at(container);
+    Value& stand_in = stand_ins_[container];
     if (stand_in == kAbsent) stand_in = graph_.add_none();
     return stand_in;
   }
 
-  Value descend(Value container, bool unlabelled, Marks marks) {
-    const std::uint64_t cycles_before = cycles_;
-    const Value result = rewrite_children(container, unlabelled, marks);
-    if (cycles_ != cycles_before) cyclic_results_[container] = result;
+  Value descend(Value container, bool unlabelled, bool holds_modules, Marks marks) {
+    const DepthGuard guard(depth_);
+    const std::uint64_t opened = containers_.open(container);
+    const Value result = rewrite_children(container, unlabelled, holds_modules, marks);
+    if (containers_.close(container, opened)) cyclic_results_.emplace(container, result);
     return result;
   }
 
-  Value rewrite_children(Value container, bool unlabelled, Marks marks) {
+  Value rewrite_children(Value container, bool unlabelled, bool holds_modules, Marks marks) {
     const std::uint64_t kept_before = kept_;
-    enclosing_[container] = kAbsent;
     std::vector<Value> items;
     for_each_child(graph_, container, unlabelled, [&](const Child& child) {
-      const Value result = child.label ? visit(*child.label, child.value, marks)
-                           : is_back_reference(child.value) ? child.value
-                                                            : descend(child.value, true, marks);
+      const Value result = child.label ? visit(*child.label, child.value, holds_modules, marks)
+                           : containers_.is_open(child.value)
+                               ? child.value
+                               : descend(child.value, true, child.holds_modules, marks);
       if (result == child.value) return;
       if (items.empty())
         items.assign(graph_.items(container).begin(), graph_.items(container).end());
       items[child.slot] = result;
     });
-    const Value stand_in = enclosing_.extract(container).mapped();
+    const auto referred_to = stand_ins_.extract(container);
+    const Value stand_in = referred_to.empty() ? kAbsent : referred_to.mapped();
     if (items.empty()) return container;
     if (kept_ == kept_before && !unlabelled) return kAbsent;
     // Equal results stay one node, so that what was shared still is.
@@ -131,12 +129,13 @@ class Rewrite {
 
   Graph& graph_;
   const Rewriter& rewriter_;
+  OpenContainers containers_;
+  NameBudget budget_;
   std::string name_;
   int labels_ = 0;
   int depth_ = 0;
   std::uint64_t kept_ = 0;
-  std::uint64_t cycles_ = 0;
-  std::unordered_map<Value, Value> enclosing_;
+  std::unordered_map<Value, Value> stand_ins_;
   std::unordered_map<Value, Value> cyclic_results_;
   std::map<std::pair<Value, std::vector<Value>>, Value> results_;
 };
@@ -149,8 +148,6 @@ bool same_outcome(const std::optional<TensorNode>& a, const std::optional<Tensor
 }  // namespace
 
 Value rewrite(Graph& graph, Value root, const Rewriter& rewriter, Marks marks) {
-  // The plain walk enforces the limits on depth and on the number of names.
-  for_each_leaf(graph, root, [](const std::string&, Value) {});
   return Rewrite(graph, rewriter).start(root, marks);
 }
 

@@ -148,7 +148,8 @@ std::vector<std::string> sharded_entries(const FolderView& folder, const Format&
   std::set<std::string> listed;
   try {
     if (folder.has_file(index)) listed = Index(*folder.open(index)).shards();
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::io) throw;
     listed.clear();  // A damaged index can be replaced too; its shards are known by their names.
   }
   std::vector<std::string> names = folder.names();

@@ -15,7 +15,7 @@ namespace {
 // Such as NumPy's random state, which has to come back as an array.
 bool stays_array(const Graph& graph, Value value) {
   const TensorNode& tensor = graph.tensor(value);
-  return tensor.bare_array && graph.origin(value) == Framework::torch &&
+  return tensor.bare_array && is_native_to(graph.origin(value), Framework::torch) &&
          is_numpy_dtype(tensor.view.dtype);
 }
 
