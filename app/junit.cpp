@@ -8,6 +8,7 @@
 #include <fstream>
 #include <set>
 
+#include "ckpt/files.h"
 #include "ckpt/text.h"
 
 namespace ckpt::app {
@@ -26,6 +27,20 @@ std::string xml_text(std::string_view text) {
     }
   }
   return xml;
+}
+
+// Empty unless the text starts like XML.
+std::string_view root_element(std::string_view text) {
+  const auto skip = [&](std::size_t count) { text.remove_prefix(std::min(count, text.size())); };
+  while (true) {
+    skip(text.find_first_not_of("\xEF\xBB\xBF \t\r\n"));
+    if (!text.starts_with('<')) return {};
+    if (!text.starts_with("<?") && !text.starts_with("<!"))
+      return text.substr(1, text.find_first_of(" \t\r\n/>") - 1);
+    const std::string_view end = text.starts_with("<!--") ? "-->" : ">";
+    skip(text.find(end));
+    skip(end.size());
+  }
 }
 
 class Suite {
@@ -72,20 +87,27 @@ class Suite {
 }  // namespace
 
 void require_junit_target(const std::string& path) {
-  std::error_code ignored;
-  std::string head;
-  if (std::filesystem::is_regular_file(path, ignored)) {
-    head.resize(16);
-    std::ifstream(path).read(head.data(), 16);
-    if (head.find("<?xml") == std::string::npos && head.find("<test") == std::string::npos &&
-        std::filesystem::file_size(path, ignored) > 0) {
-      throw Error(ErrorKind::usage,
-                  "already exists and is not an XML report, so --junit does not replace it", path);
-    }
+  const std::string local = local_path(path);
+  std::error_code error;
+  const std::filesystem::file_type type = std::filesystem::status(local, error).type();
+  if (type == std::filesystem::file_type::none)
+    throw Error(ErrorKind::io, "cannot look at it: " + error.message(), path);
+  if (type == std::filesystem::file_type::directory || local.ends_with('/'))
+    throw Error(ErrorKind::usage, "a report is written to a file, and this is a folder", path);
+  if (type != std::filesystem::file_type::regular) return;
+  std::string head(4096, '\0');
+  std::ifstream file(local, std::ios::binary);
+  if (!file.read(head.data(), std::ssize(head)) && !file.eof())
+    throw Error(ErrorKind::io, std::string("cannot read: ") + std::strerror(errno), path);
+  head.resize(static_cast<std::size_t>(file.gcount()));
+  const std::string_view root = root_element(head);
+  if (!head.empty() && root != "testsuites" && root != "testsuite") {
+    throw Error(ErrorKind::usage,
+                "already exists and is not a JUnit report, so --junit does not replace it", path);
   }
 }
 
-void write_junit(const std::string& path, const JunitRun& run) {
+std::vector<Warning> write_junit(const std::string& path, const JunitRun& run) {
   Suite suite;
   std::set<std::string_view> failed;
   for (const Finding& finding : run.findings) {
@@ -105,12 +127,8 @@ void write_junit(const std::string& path, const JunitRun& run) {
   if (!run.error.empty()) suite.abort(run.error);
   if (suite.empty()) suite.pass("(checkpoint)");
 
-  std::error_code ignored;
-  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
-  std::ofstream file(path, std::ios::binary);
-  file << suite.xml(run.suite);
-  file.close();
-  if (!file) throw Error(ErrorKind::io, std::string("cannot write: ") + std::strerror(errno), path);
+  require_junit_target(path);  // Something else may have been put there by now.
+  return save_text(path, suite.xml(run.suite));
 }
 
 }  // namespace ckpt::app

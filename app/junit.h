@@ -17,6 +17,6 @@ struct JunitRun {
 
 /// Throws if `path` holds anything but an earlier report: it could be a checkpoint.
 void require_junit_target(const std::string& path);
-void write_junit(const std::string& path, const JunitRun& run);
+std::vector<Warning> write_junit(const std::string& path, const JunitRun& run);
 
 }  // namespace ckpt::app

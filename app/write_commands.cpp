@@ -27,6 +27,10 @@ void print_plan(const SaveReport& report, const std::vector<Decision>& decisions
     files.add({fmt::format("and {} more", with_commas(report.files.size() - kMostFiles))});
   files.print(out);
   out.line();
+  // Every one of them, since that is what a dry run is for.
+  for (const auto* paths : {&report.removed, &report.pruned}) {
+    for (const std::string& path : *paths) out.line("would remove " + printable(path));
+  }
 }
 
 void print_outcome(const SaveReport& report, const SaveOptions& options, const Terminal& out) {
@@ -53,6 +57,7 @@ void add_report(const SaveReport& report, const SaveOptions& options,
   document.flag("dry_run", options.dry_run);
   if (options.global_dst_rank) document.flag("written", report.written);
   if (!report.pruned.empty()) document.raw("pruned", json_list(report.pruned, json_string));
+  document.raw("removed", json_list(report.removed, json_string));
   document.begin_list("files");
   for (const WrittenFile& file : report.files)
     document.item(JsonObject().text("path", file.path).count("bytes", file.bytes));
@@ -87,8 +92,10 @@ Exit write(const Ranks::Load& load, const Arguments& arguments, const Ranks& ran
   if (!loaded) return Exit::success;
   const std::vector<Decision>& decisions = loaded->decisions;
   // After the transforms, which would otherwise select away what was just set.
+  const std::ptrdiff_t said = std::ssize(loaded->checkpoint.warnings());
   for (const std::string& assignment : arguments.assignments)
     assign(loaded->checkpoint, assignment);
+  console.warn({loaded->checkpoint.warnings().begin() + said, loaded->checkpoint.warnings().end()});
   const SaveReport report = [&] {
     const CleanInterruption interruption;
     return ranks.write(loaded->checkpoint);

@@ -25,7 +25,8 @@ struct OpenOptions {
 };
 
 /// Reads the index of a file, folder or prefix, or of standard input for "-". No tensor data is
-/// read and nothing in the file is run.
+/// read and nothing in the file is run. The result is one version of the checkpoint: if its files
+/// are changed later, reading gives the data as it was, or throws.
 Checkpoint open(const std::string& path, const OpenOptions& options = {});
 
 /// What to do with tied tensors in a format that cannot share data between names.
@@ -81,6 +82,8 @@ struct SaveReport {
   std::vector<Warning> warnings;
   /// What `SaveOptions::verify` found. If there is anything here, nothing was saved.
   std::vector<Finding> findings;
+  /// Entries of the old checkpoint that go, or in a dry run would, and that no new one replaces.
+  std::vector<std::string> removed = {};
 };
 
 /// Writes a checkpoint that equals `checkpoint` and loads in the format's framework, or throws and

@@ -1,5 +1,8 @@
 #include "formats/registry.h"
 
+#include <atomic>
+
+#include "ckpt/files.h"
 #include "formats/dcp/formats.h"
 #include "formats/impostors.h"
 #include "formats/numpy/formats.h"
@@ -11,6 +14,7 @@
 #include "formats/safetensors/format.h"
 #include "formats/shards/shards.h"
 #include "formats/torch/formats.h"
+#include "io/opened_files.h"
 #include "io/path.h"
 #include "model/error.h"
 #include "model/text.h"
@@ -24,6 +28,7 @@ struct Claim {
 };
 
 Claim best_claim(Input& input) {
+  OpenedFiles probed;  // What a probe only looks at is no part of the checkpoint.
   // These go by a file's name, and its bytes would only mislead the others.
   for (const Format& format : all_formats()) {
     if (format.owns_name != nullptr && input.is_file() && format.owns_name(input.name()))
@@ -78,15 +83,21 @@ Contents read_input(Input& input) {
 }  // namespace
 
 const std::vector<Format>& all_formats() {
-  // Never destroyed: pending saves use it while the program exits.
-  static const auto* const list = new std::vector<Format>{
+  // Never destroyed: pending saves use it while the program exits. And it has no guard, which a
+  // forked child could find taken.
+  static constinit std::atomic<const std::vector<Format>*> shared = nullptr;
+  const std::vector<Format>* first = shared.load();
+  if (first != nullptr) return *first;
+  const auto* list = new std::vector<Format>{
       oneflow_dir_format(),   oneflow_external_format(), oneflow_file_format(),
       oneflow_graph_format(), paddle_format(),           paddle_static_format(),
       paddle_binary_format(), pickle_format(),           torch_format(),
       pytext_format(),        safetensors_format(),      npz_format(),
       npy_format(),           torch_dcp_format(),        paddle_dcp_format(),
   };
-  return *list;
+  if (shared.compare_exchange_strong(first, list)) return *list;
+  delete list;
+  return *first;
 }
 
 const Format& format_named(std::string_view name) {
@@ -101,12 +112,19 @@ const Format& format_named(std::string_view name) {
 Contents read_contents(const std::string& path, const OpenOptions& options) {
   // Mistakes in the options are reported whatever the input turns out to be.
   if (!options.format.empty()) format_named(options.format);
-  if (!options.spec.empty() && path_type(options.spec) != PathType::other) read_spec(options.spec);
+  local_path(options.program);
+  const std::string spec = local_path(options.spec);
+  if (!spec.empty() && path_type(spec) != PathType::other) read_spec(spec);
 
-  const std::string shown = path == kStandardStream ? "standard input" : path;
+  const std::string local = local_path(path);
+  const std::string shown = path == kStandardStream ? "standard input" : local;
   return in_file(shown, [&] {
-    Input input(path, options);
-    Contents contents = read_input(input);
+    Contents contents;
+    open_together([&] {
+      contents = {};  // Those of an earlier attempt.
+      Input input(local, options);
+      contents = read_input(input);
+    });
     contents.path = shown;
     use_paddle_names(contents, options.paddle_names);
     return contents;

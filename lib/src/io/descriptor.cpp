@@ -11,6 +11,15 @@
 #include "model/error.h"
 
 namespace ckpt {
+namespace {
+
+unsigned long file_system_type(int descriptor) {
+  struct statfs status {};
+  if (retrying([&] { return ::fstatfs(descriptor, &status); }) != 0) return 0;
+  return static_cast<unsigned long>(status.f_type);
+}
+
+}  // namespace
 
 Descriptor::Descriptor(Descriptor&& other) noexcept
     : number_(std::exchange(other.number_, -1)), label_(std::move(other.label_)) {}
@@ -31,10 +40,12 @@ Descriptor Descriptor::open(const std::string& path, int flags) {
   return {number, path};
 }
 
+bool Descriptor::is_fuse() const {
+  return file_system_type(number_) == FUSE_SUPER_MAGIC;
+}
+
 bool Descriptor::is_local() const {
-  struct statfs status {};
-  if (::fstatfs(number_, &status) != 0) return false;
-  const auto type = static_cast<unsigned long>(status.f_type);
+  const unsigned long type = file_system_type(number_);
   return type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC ||
          type == F2FS_SUPER_MAGIC || type == TMPFS_MAGIC || type == OVERLAYFS_SUPER_MAGIC;
 }

@@ -27,6 +27,7 @@ class Descriptor {
   bool is_open() const { return number_ >= 0; }
   /// Whether its file system is known to be on this machine: not a network's, nor FUSE.
   bool is_local() const;
+  bool is_fuse() const;
 
   void read_at(std::span<std::byte> out, std::uint64_t offset) const;
   /// Turns direct output off if the file system refuses it.

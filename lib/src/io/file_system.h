@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -9,8 +10,17 @@
 
 namespace ckpt {
 
+/// Repeats a system call while it ends with EINTR, which FUSE may answer to any request.
+template <class Call>
+auto retrying(Call&& call) {
+  auto result = call();
+  while (result < 0 && errno == EINTR) result = call();
+  return result;
+}
+
 /// The system calls that move data or change the disk. Each returns what the call does and sets
-/// `errno`. Tests put a subclass in its place to inject faults.
+/// `errno`. Only `close`, `read_at`, `write_at`, `write` and `lock` can end with EINTR. Tests put a
+/// subclass in its place to inject faults.
 class FileSystem {
  public:
   virtual ~FileSystem() = default;
@@ -24,9 +34,13 @@ class FileSystem {
   virtual int flush(int descriptor);
   virtual int flush_file_system(int descriptor);
   virtual int make_folder(const std::string& path);
+  /// Succeeds if it happened, whatever the system reports.
   virtual int rename(const std::string& from, const std::string& to, unsigned flags);
   /// A file or an empty folder.
   virtual int remove(const std::string& path);
+  /// Makes the file if need be.
+  virtual int open_lock(const std::string& path);
+  virtual int lock(int descriptor, int operation);
 };
 
 FileSystem& file_system();

@@ -12,58 +12,19 @@
 #include <cstdlib>
 
 #include "io/descriptor.h"
+#include "io/file_status.h"
 #include "io/file_system.h"
 #include "io/path.h"
+#include "io/read_watch.h"
 #include "model/error.h"
 
 namespace ckpt {
+namespace {
 
-PathType path_type(const std::string& path) {
-  struct stat status {};
-  if (::stat(path.c_str(), &status) != 0) {
-    if (errno == ENOENT || errno == ENOTDIR || errno == ENAMETOOLONG) return PathType::missing;
-    fail_system("look at it", path, errno);
-  }
-  if (S_ISDIR(status.st_mode)) return PathType::folder;
-  return S_ISREG(status.st_mode) ? PathType::file : PathType::other;
-}
-
-bool entry_exists(const std::string& path) {
-  struct stat status {};
-  return ::lstat(path.c_str(), &status) == 0;
-}
-
-std::string follow_links(std::string path) {
-  constexpr int kMostLinks = 40;
-  for (int hops = 0; hops < kMostLinks; ++hops) {
-    std::string target(PATH_MAX, '\0');
-    const ssize_t length = ::readlink(path.c_str(), target.data(), target.size());
-    if (length < 0) return path;
-    target.resize(static_cast<std::size_t>(length));
-    path = without_trailing_slashes(target[0] == '/' ? target : join_path(parent_of(path), target));
-  }
-  fail_system("follow it", path, ELOOP);
-}
-
-bool is_same_file(const std::string& first, const std::string& second) {
-  struct stat one {};
-  struct stat other {};
-  return ::stat(first.c_str(), &one) == 0 && ::stat(second.c_str(), &other) == 0 &&
-         one.st_dev == other.st_dev && one.st_ino == other.st_ino;
-}
-
-bool is_a_strangers(const std::string& path) {
-  struct stat own {};
-  struct stat folder {};
-  return ::lstat(path.c_str(), &own) == 0 && own.st_uid != ::geteuid() && own.st_uid != 0 &&
-         ::stat(parent_of(path).c_str(), &folder) == 0 && (folder.st_mode & S_ISVTX) != 0 &&
-         own.st_uid != folder.st_uid;
-}
-
-std::vector<std::string> list_folder(const std::string& path) {
+int read_names(const std::string& path, std::vector<std::string>& names) {
   DIR* folder = ::opendir(path.c_str());
-  if (folder == nullptr) fail_system("list", path, errno);
-  std::vector<std::string> names;
+  if (folder == nullptr) return -1;
+  names.clear();
   errno = 0;
   while (const dirent* entry = ::readdir(folder)) {
     const std::string_view name = entry->d_name;
@@ -72,8 +33,64 @@ std::vector<std::string> list_folder(const std::string& path) {
   }
   const int error_number = errno;
   ::closedir(folder);
-  if (error_number != 0) fail_system("list", path, error_number);
+  errno = error_number;
+  return error_number == 0 ? 0 : -1;
+}
+
+}  // namespace
+
+PathType path_type(const std::string& path) {
+  const auto status = status_of(path);
+  if (!status) {
+    note_missing(path, true);
+    return PathType::missing;
+  }
+  if (S_ISDIR(status->st_mode)) return PathType::folder;
+  return S_ISREG(status->st_mode) ? PathType::file : PathType::other;
+}
+
+bool entry_exists(const std::string& path) {
+  if (status_of_entry(path)) return true;
+  note_missing(path, false);
+  return false;
+}
+
+std::string follow_links(std::string path, bool (*off_limits)(const std::string&)) {
+  constexpr int kMostLinks = 40;
+  for (int hops = 0; hops < kMostLinks; ++hops) {
+    const auto status = status_of_entry(path);
+    if (!status || !S_ISLNK(status->st_mode)) return path;
+    std::string target(PATH_MAX, '\0');
+    const ssize_t length =
+        retrying([&] { return ::readlink(path.c_str(), target.data(), target.size()); });
+    if (length < 0) fail_system("follow it", path, errno);
+    target.resize(static_cast<std::size_t>(length));
+    target =
+        without_trailing_slashes(target[0] == '/' ? target : join_path(parent_of(path), target));
+    if (off_limits != nullptr && off_limits(target)) return path;
+    path = std::move(target);
+  }
+  fail_system("follow it", path, ELOOP);
+}
+
+bool is_same_file(const std::string& first, const std::string& second) {
+  const auto one = status_of(first);
+  const auto other = one ? status_of(second) : std::nullopt;
+  return other && one->st_dev == other->st_dev && one->st_ino == other->st_ino;
+}
+
+bool is_a_strangers(const std::string& path) {
+  const auto own = status_of_entry(path);
+  if (!own || own->st_uid == ::geteuid() || own->st_uid == 0) return false;
+  const auto folder = status_of(parent_of(path));
+  return folder && (folder->st_mode & S_ISVTX) != 0 && own->st_uid != folder->st_uid;
+}
+
+std::vector<std::string> list_folder(const std::string& path) {
+  std::vector<std::string> names;
+  if (retrying([&] { return read_names(path, names); }) != 0) fail_system("list", path, errno);
   std::sort(names.begin(), names.end());
+  note_listed(path, names);
   return names;
 }
 
@@ -111,6 +128,10 @@ std::vector<std::string> make_folders(const std::string& path) {
   fail_system("make the folder", path, error_number == EEXIST ? ENOTDIR : error_number);
 }
 
+int make_own_folder(const std::string& path) {
+  return file_system().make_folder(path) == 0 || errno == EEXIST ? 0 : -1;
+}
+
 void flush_folder(const std::string& path) {
   Descriptor::open(path, O_RDONLY | O_DIRECTORY).flush();
 }
@@ -129,7 +150,8 @@ int rename_without_replacing(const std::string& from, const std::string& to) {
   if (file_system().rename(from, to, RENAME_NOREPLACE) == 0) return 0;
   if (errno != EINVAL && errno != ENOSYS) return -1;
   // Without that flag, a hard link is the atomic way; without those, looking first is all there is.
-  if (::link(from.c_str(), to.c_str()) == 0) {
+  // NFS may report failure for a link that it made.
+  if (retrying([&] { return ::link(from.c_str(), to.c_str()); }) == 0 || is_same_file(from, to)) {
     file_system().remove(from);
     return 0;
   }

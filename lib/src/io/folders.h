@@ -11,10 +11,11 @@ enum class PathType { missing, file, folder, other };
 
 /// Follows symbolic links. Throws if the system will not say.
 PathType path_type(const std::string& path);
-/// True for a dangling symbolic link too.
+/// True for a dangling symbolic link too. Throws if the system will not say.
 bool entry_exists(const std::string& path);
-/// Where a chain of symbolic links at `path` ends, whether or not something is there.
-std::string follow_links(std::string path);
+/// Where a chain of symbolic links at `path` ends, whether or not something is there. A link to
+/// something that is `off_limits` is not followed.
+std::string follow_links(std::string path, bool (*off_limits)(const std::string&) = nullptr);
 bool is_same_file(const std::string& first, const std::string& second);
 
 /// Whether another user could have planted this entry: its folder is sticky, as /tmp is, and it
@@ -28,6 +29,8 @@ bool holds_just_files(const std::string& path, std::initializer_list<std::string
 
 /// Makes a folder and its parents. Returns those that were new, outermost first.
 std::vector<std::string> make_folders(const std::string& path);
+/// Like `mkdir`, for a name that nobody else uses: if it exists, a repeated request has made it.
+int make_own_folder(const std::string& path);
 void flush_folder(const std::string& path);
 /// Follows no links, and ignores failures: what stays is swept up by a later save.
 void remove_tree(const std::string& path) noexcept;

@@ -1,18 +1,19 @@
 #include "io/input_file.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include <array>
-#include <cerrno>
-#include <mutex>
-#include <tuple>
+#include <filesystem>
 #include <vector>
 
-#include "io/descriptor.h"
+#include "ckpt/files.h"
+#include "io/descriptor_pool.h"
 #include "io/file_place.h"
+#include "io/file_status.h"
+#include "io/file_system.h"
+#include "io/opened_files.h"
 #include "io/path.h"
+#include "io/read_watch.h"
 #include "io/temporary_file.h"
 #include "model/limits.h"
 #include "model/tensor.h"
@@ -21,62 +22,36 @@
 namespace ckpt {
 namespace {
 
-using SharedDescriptor = std::shared_ptr<const Descriptor>;
-using Identity = std::tuple<dev_t, ino_t, off_t, time_t, long>;
-
-struct stat status_of(const Descriptor& file, const std::string& path) {
-  struct stat status {};
-  if (::fstat(file.number(), &status) != 0) fail_system("look at it", path, errno);
-  return status;
+// Writing moves a file's time before its bytes, so a look after the read is enough.
+void read_unchanged(const Descriptor& file, const FileVersion& version, const std::string& path,
+                    std::uint64_t offset, std::span<std::byte> out) {
+  file.read_at(out, offset);
+  if (!version.is_overwritten(file, path)) return;
+  // A cut says more than that it changed.
+  std::byte last{};
+  if (version.size() > 0) file.read_at({&last, 1}, version.size() - 1);
+  fail_changed(file.label());
 }
 
-Identity identity_of(const struct stat& status) {
-  return {status.st_dev, status.st_ino, status.st_size, status.st_mtim.tv_sec,
-          status.st_mtim.tv_nsec};
+// As it is, if the working folder has no path.
+std::string anchored(const std::string& path) {
+  std::error_code error;
+  return path.starts_with('/') ? path
+                               : join_path(std::filesystem::current_path(error).native(), path);
 }
-
-/// Owns the descriptors of the files that were opened last.
-class RecentDescriptors {
- public:
-  static RecentDescriptors& instance() {
-    static auto* const recent = new RecentDescriptors;
-    return *recent;
-  }
-
-  void keep(SharedDescriptor descriptor) {
-    const std::lock_guard lock(mutex_);
-    kept_[next_++ % kept_.size()].swap(descriptor);
-  }
-
-  void forget(const SharedDescriptor& descriptor) {
-    const std::lock_guard lock(mutex_);
-    for (SharedDescriptor& each : kept_) {
-      if (each == descriptor) each.reset();
-    }
-  }
-
- private:
-  std::mutex mutex_;
-  std::array<SharedDescriptor, 48> kept_;
-  std::size_t next_ = 0;
-};
 
 class NamedFile final : public PlacedSource {
  public:
-  NamedFile(std::string path, Descriptor opened, const struct stat& status)
-      : path_(std::move(path)), identity_(identity_of(status)) {
-    adopt(std::move(opened));
-  }
+  NamedFile(const std::string& path, Descriptor opened, const FileVersion& version)
+      : path_(anchored(path)),
+        given_size_(path.size()),
+        version_(version),
+        descriptor_(std::move(opened), note_opened(path, version)) {}
 
-  ~NamedFile() override {
-    if (const SharedDescriptor open = descriptor_.lock())
-      RecentDescriptors::instance().forget(open);
-  }
-
-  std::uint64_t size() const override { return static_cast<std::uint64_t>(std::get<2>(identity_)); }
+  std::uint64_t size() const override { return version_.size(); }
 
   void read(std::uint64_t offset, std::span<std::byte> out) const override {
-    descriptor()->read_at(out, offset);
+    read_unchanged(*descriptor(), version_, path_, offset, out);
   }
 
   std::optional<FilePlace> place_of(std::uint64_t offset) const override {
@@ -84,33 +59,43 @@ class NamedFile final : public PlacedSource {
   }
 
  private:
-  SharedDescriptor adopt(Descriptor opened) const {
-    auto shared = std::make_shared<const Descriptor>(std::move(opened));
-    descriptor_ = shared;
-    RecentDescriptors::instance().keep(shared);
-    return shared;
-  }
-
   SharedDescriptor descriptor() const {
-    const std::lock_guard lock(mutex_);
-    if (SharedDescriptor open = descriptor_.lock()) return open;
-    Descriptor reopened = Descriptor::open(path_, O_RDONLY);
-    if (identity_of(status_of(reopened, path_)) != identity_) {
-      throw Error(ErrorKind::io, "the file changed while it was read", path_);
-    }
-    return adopt(std::move(reopened));
+    if (SharedDescriptor open = descriptor_.get()) return open;
+    const std::string given = path_.substr(path_.size() - given_size_);
+    int number = file_system().open(path_, O_RDONLY);
+    // The working folder may have been renamed, or lie below one that we cannot enter.
+    if (number < 0) number = file_system().open(given, O_RDONLY);
+    if (number < 0 && errno == ENOENT) fail_changed(given);
+    if (number < 0) fail_system("open", given, errno);
+    Descriptor reopened(number, given);
+    if (!version_.is_found_in(status_of(reopened))) fail_changed(given);
+    return descriptor_.renew(std::move(reopened));
   }
 
-  std::string path_;
-  Identity identity_;
-  mutable std::mutex mutex_;
-  mutable std::weak_ptr<const Descriptor> descriptor_;
+  std::string path_;  // Absolute. It ends with the path that was given.
+  std::size_t given_size_;
+  FileVersion version_;
+  mutable PooledDescriptor descriptor_;
 };
 
 /// A file that could not be opened again.
 class HeldFile final : public Source {
  public:
-  HeldFile(Descriptor file, std::uint64_t size) : file_(std::move(file)), size_(size) {}
+  explicit HeldFile(Descriptor file) : file_(std::move(file)), version_(status_of(file_)) {}
+  std::uint64_t size() const override { return version_.size(); }
+  void read(std::uint64_t offset, std::span<std::byte> out) const override {
+    read_unchanged(file_, version_, {}, offset, out);
+  }
+
+ private:
+  Descriptor file_;
+  FileVersion version_;
+};
+
+/// Our own copy of a stream, which nobody else can change.
+class SpooledFile final : public Source {
+ public:
+  SpooledFile(Descriptor file, std::uint64_t size) : file_(std::move(file)), size_(size) {}
   std::uint64_t size() const override { return size_; }
   void read(std::uint64_t offset, std::span<std::byte> out) const override {
     file_.read_at(out, offset);
@@ -122,6 +107,7 @@ class HeldFile final : public Source {
 };
 
 SourcePtr spool(const Descriptor& stream, const std::string& label) {
+  note_consumed();
   Descriptor copy = make_temporary_file();
   std::vector<std::byte> buffer(kMiB);
   std::uint64_t size = 0;
@@ -129,7 +115,7 @@ SourcePtr spool(const Descriptor& stream, const std::string& label) {
     const ssize_t count = ::read(stream.number(), buffer.data(), buffer.size());
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_system("read", label, errno);
-    if (count == 0) return std::make_shared<HeldFile>(std::move(copy), size);
+    if (count == 0) return std::make_shared<SpooledFile>(std::move(copy), size);
     copy.write_at(std::span(buffer).first(static_cast<std::size_t>(count)), size);
     size += static_cast<std::uint64_t>(count);
   }
@@ -139,20 +125,28 @@ SourcePtr open_standard_input() {
   const std::string label = "standard input";
   if (::isatty(STDIN_FILENO) != 0) fail_usage("'-' means standard input, which is a terminal");
   Descriptor input(::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), label);
-  const struct stat status = status_of(input, label);
-  if (!S_ISREG(status.st_mode) || ::lseek(input.number(), 0, SEEK_CUR) != 0) {
+  if (!S_ISREG(status_of(input).st_mode) || ::lseek(input.number(), 0, SEEK_CUR) != 0) {
     return spool(input, label);
   }
-  return std::make_shared<HeldFile>(std::move(input), static_cast<std::uint64_t>(status.st_size));
+  return std::make_shared<HeldFile>(std::move(input));
 }
 
 }  // namespace
 
 SourcePtr open_file(const std::string& path) {
   if (path == kStandardStream) return open_standard_input();
-  Descriptor file = Descriptor::open(path, O_RDONLY);
-  const struct stat status = status_of(file, path);
-  if (S_ISREG(status.st_mode)) return std::make_shared<NamedFile>(path, std::move(file), status);
+  const std::string local = local_path(path);
+  OpenedFiles::note(local);
+  const int number = file_system().open(local, O_RDONLY);
+  if (number < 0) {
+    const int error_number = errno;
+    if (error_number == ENOENT) note_missing(local, true);
+    fail_system("open", path, error_number);
+  }
+  Descriptor file(number, path);
+  const FileStatus status = status_of(file);
+  if (S_ISREG(status.st_mode))
+    return std::make_shared<NamedFile>(local, std::move(file), FileVersion(status));
   if (S_ISFIFO(status.st_mode)) return spool(file, path);
   if (S_ISDIR(status.st_mode)) fail_system("read it as a file", path, EISDIR);
   throw Error(ErrorKind::unsupported, "this is a device, not a file", path);

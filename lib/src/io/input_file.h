@@ -6,9 +6,9 @@
 
 namespace ckpt {
 
-/// A file's bytes. Only the most recently used files are kept open, so any number may exist; one
-/// that was replaced in the meantime is an error. A pipe, or "-" for standard input, is first
-/// copied to a temporary file.
+/// A file's bytes as they are now: a read throws once the file has been written to. Any number may
+/// exist. Those that `PooledDescriptor` holds open stay readable when they are replaced, and the
+/// others then throw too. A pipe, or "-" for standard input, is first copied to a temporary file.
 SourcePtr open_file(const std::string& path);
 
 /// A whole text file, as UTF-8.

@@ -1,9 +1,8 @@
 #include "io/mapping.h"
 
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-#include <mutex>
 
 #include "io/workers.h"
 #include "model/bytes.h"
@@ -14,6 +13,7 @@ namespace {
 
 thread_local Mapping* innermost = nullptr;
 struct sigaction earlier_action {};
+pthread_once_t handler_installed = PTHREAD_ONCE_INIT;
 
 }  // namespace
 
@@ -44,7 +44,7 @@ Mapping::Mapping(FilePlace place, std::size_t size)
 
 bool Mapping::is_cached(std::size_t offset) const {
   if (pages_.empty()) return true;
-  static const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+  const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
   unsigned char flags = 0;
   return ::mincore(&pages_[(place_.offset % kLargePage + offset) / page * page], 1, &flags) != 0 ||
          (flags & 1) != 0;
@@ -52,8 +52,8 @@ bool Mapping::is_cached(std::size_t offset) const {
 
 std::span<const std::byte> Mapping::expose() {
   if (pages_.empty()) return {};
-  static std::once_flag installed;
-  std::call_once(installed, [] {
+  // Unlike the guard of a static, this starts afresh in a child that is forked meanwhile.
+  ::pthread_once(&handler_installed, [] {
     struct sigaction action {};
     action.sa_sigaction = handle_fault;
     action.sa_flags = SA_SIGINFO;

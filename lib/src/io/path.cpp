@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "ckpt/files.h"
 #include "model/text.h"
 
 namespace ckpt {
@@ -36,7 +37,9 @@ std::string without_suffix(std::string_view path, std::string_view suffix) {
 }
 
 std::string absolute_path(const std::string& path) {
-  return path.empty() || path == kStandardStream ? path : std::filesystem::absolute(path).string();
+  return path.empty() || path == kStandardStream
+             ? path
+             : std::filesystem::absolute(local_path(path)).string();
 }
 
 bool stays_inside(std::string_view relative_path) {

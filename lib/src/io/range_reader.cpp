@@ -95,7 +95,11 @@ std::span<const std::byte> RangeReader::next(std::size_t size) {
 }
 
 void RangeReader::finish() const {
-  if (mapping_) mapping_->require_intact();
+  if (!mapping_) return;
+  mapping_->require_intact();
+  // An ordinary read fails if the file has been written to.
+  std::byte last{};
+  source_.read(end_ - 1, {&last, 1});
 }
 
 }  // namespace ckpt

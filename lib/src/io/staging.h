@@ -3,13 +3,18 @@
 #include <string>
 #include <vector>
 
-#include "io/descriptor.h"
+#include "io/file_lock.h"
 
 namespace ckpt {
 
-/// A hidden folder in which outputs are prepared. Its owner holds a lock on it, which tells it from
-/// one that a killed process left. It goes with all it holds, and with any parent that was made for
-/// it and is still empty.
+/// What the owner of a staging folder holds, which tells it from one that a killed process left.
+struct StagingLock {
+  FileLock file;    ///< In the folder. Only this reaches other machines.
+  FileLock folder;  ///< All that earlier releases know.
+};
+
+/// A hidden folder in which outputs are prepared. It goes with all it holds, and with any parent
+/// that was made for it and is still empty.
 class StagingFolder {
  public:
   explicit StagingFolder(const std::string& parent);
@@ -28,14 +33,14 @@ class StagingFolder {
 
   std::string path_;
   std::vector<std::string> new_parents_;
-  Descriptor lock_;
+  StagingLock lock_;
   bool abandoned_ = false;
 };
 
 /// Completes the commit of a killed save in `folder`, and removes what killed saves left there.
-void sweep(const std::string& folder);
+void sweep(const std::string& folder, const Runtime& runtime = {});
 
 /// Returns once the journal now in `folder`, if any, has been completed by its owner or by us.
-void await_journal(const std::string& folder);
+void await_journal(const std::string& folder, const Runtime& runtime = {});
 
 }  // namespace ckpt

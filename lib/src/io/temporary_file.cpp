@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "io/file_system.h"
 #include "io/folders.h"
 #include "io/path.h"
 #include "model/error.h"
@@ -15,10 +16,13 @@ namespace ckpt {
 Descriptor make_temporary_file() {
   const std::string label =
       fmt::format("a temporary file in {} (set TMPDIR to use another folder)", temporary_folder());
-  std::string path = join_path(temporary_folder(), "ckpt-XXXXXX");
-  const int number = ::mkostemp(path.data(), O_CLOEXEC);
+  std::string path;
+  const int number = retrying([&] {
+    path = join_path(temporary_folder(), "ckpt-XXXXXX");
+    return ::mkostemp(path.data(), O_CLOEXEC);
+  });
   if (number < 0) fail_system("create it", label, errno);
-  ::unlink(path.c_str());
+  retrying([&] { return ::unlink(path.c_str()); });
   return {number, label};
 }
 

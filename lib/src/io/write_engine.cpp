@@ -29,21 +29,26 @@ constexpr std::size_t kMostFilesFlushedSingly = 64;
 /// One file being written. Whoever has a block first creates it; whoever is done last closes it.
 class OutputFile {
  public:
-  OutputFile(const PlannedFile& planned, const WriteTarget& target, std::size_t block_size)
+  OutputFile(const PlannedFile& planned, const WriteTarget& target, std::size_t block_size,
+             bool as_stream)
       : planned_(planned),
         target_(target),
         block_size_(block_size),
+        as_stream_(as_stream),
         filler_(planned.content, block_size),
         blocks_left_(BlockFiller::block_count(planned.content, block_size)) {}
 
   /// Returns the bytes written.
   std::size_t write_block(std::uint64_t index, std::byte* buffer, bool flush_singly) {
     const std::span<std::byte> block = filler_.block_in(buffer, index);
-    if (!filler_.fill(index, block)) return 0;
-    create();
-    const std::size_t padded = direct_ ? round_up(block.size(), kDirectAlignment) : block.size();
-    std::fill(buffer + block.size(), buffer + padded, std::byte{0});
-    file_.write_at({buffer, padded}, index * block_size_);
+    const auto write = [&] {
+      create();
+      const std::size_t padded = direct_ ? round_up(block.size(), kDirectAlignment) : block.size();
+      std::fill(buffer + block.size(), buffer + padded, std::byte{0});
+      file_.write_at({buffer, padded}, index * block_size_);
+    };
+    if (!(as_stream_ ? filler_.fill(index, block, write) : filler_.fill(index, block))) return 0;
+    if (!as_stream_) write();
     if (--blocks_left_ == 0) finish(flush_singly);
     return block.size();
   }
@@ -59,7 +64,7 @@ class OutputFile {
     const int number = open_in_its_folder(path);
     if (number < 0) fail_system("create", shown(), errno);
     file_ = Descriptor(number, shown());
-    if (size < kSmallestDirectFile) return;
+    if (size < kSmallestDirectFile || as_stream_) return;
     direct_ = target_.flush && ::fcntl(number, F_SETFL, O_DIRECT) == 0;
     // Reserving fails early on a full disk, and lets direct writes run side by side.
     const std::uint64_t reserved = direct_ ? round_up(size, kDirectAlignment) : size;
@@ -83,7 +88,7 @@ class OutputFile {
         file_system().truncate(file_.number(), size) != 0) {
       fail_system("write", shown(), errno);
     }
-    if (flush_singly) file_.flush();
+    if (flush_singly || as_stream_) file_.flush();
     file_.close();
     if (flush_singly && planned_.path.find('/') != std::string::npos) {
       flush_folder(parent_of(join_path(target_.folder, planned_.path)));
@@ -93,6 +98,8 @@ class OutputFile {
   const PlannedFile& planned_;
   const WriteTarget& target_;
   std::size_t block_size_;
+  // An object mount uploads as we write: blocks must come in order, and end with a flush.
+  bool as_stream_;
   BlockFiller filler_;
   std::atomic<std::uint64_t> blocks_left_;
   std::mutex mutex_;
@@ -104,11 +111,12 @@ class OutputFile {
 class FileSetWriter {
  public:
   FileSetWriter(const WriteTarget& target, const Runtime& runtime, Progress& progress,
-                bool flush_singly)
+                bool flush_singly, bool as_streams)
       : target_(target),
         runtime_(runtime),
         progress_(progress),
         flush_singly_(flush_singly),
+        as_streams_(as_streams),
         block_size_(block_size_for(worker_count(runtime))),
         buffers_(block_size_ * worker_count(runtime)) {}
 
@@ -153,7 +161,7 @@ class FileSetWriter {
   std::shared_ptr<OutputFile> claim(const PlannedFile& planned, std::uint64_t blocks) {
     const std::lock_guard lock(mutex_);
     auto& [file, claimed] = under_way_[&planned];
-    if (!file) file = std::make_shared<OutputFile>(planned, target_, block_size_);
+    if (!file) file = std::make_shared<OutputFile>(planned, target_, block_size_, as_streams_);
     std::shared_ptr<OutputFile> result = file;
     if (++claimed == blocks) under_way_.erase(&planned);
     return result;
@@ -163,6 +171,7 @@ class FileSetWriter {
   const Runtime& runtime_;
   Progress& progress_;
   bool flush_singly_;
+  bool as_streams_;
   std::size_t block_size_;
   Buffer buffers_;
   std::mutex mutex_;
@@ -188,7 +197,7 @@ void write_here(const FileList& plan, const WriteTarget& target, const Runtime& 
       target.flush && plan.size() > kMostFilesFlushedSingly && folder.is_local();
 
   Progress progress(runtime, "writing", total);
-  FileSetWriter writer(target, writers, progress, target.flush && !flush_at_once);
+  FileSetWriter writer(target, writers, progress, target.flush && !flush_at_once, folder.is_fuse());
   writer.write(std::span(plan).first(plan.size() - 1));
   writer.write(std::span(plan).last(1));
 

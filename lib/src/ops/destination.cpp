@@ -1,19 +1,21 @@
 #include "ops/destination.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "formats/oneflow/variables.h"
 #include "formats/shards/shards.h"
-#include "io/file_system.h"
+#include "io/file_status.h"
 #include "io/journal.h"
+#include "io/mounts.h"
+#include "io/moving.h"
 #include "io/path.h"
-#include "io/workers.h"
+#include "io/write_path.h"
 #include "model/error.h"
 #include "model/text.h"
+#include "ops/shadows.h"
 
 namespace ckpt {
 namespace {
@@ -33,43 +35,54 @@ bool has_hidden_files(const std::string& folder) {
                      [](const std::string& name) { return name.starts_with(kHiddenPrefix); });
 }
 
+[[noreturn]] void fail_manifest_in_the_way() {
+  fail_usage("the manifest and the checkpoint cannot both go there");
+}
+
 // Not a mount point, nor the folder that the user's shell is standing in.
 bool can_be_renamed(const std::string& folder) {
   const std::string parent = parent_of(folder);
-  struct stat own {};
-  struct stat around {};
   if (!file_name_problem(base_name(folder)).empty() || is_same_file(folder, ".") ||
-      ::access(parent.c_str(), W_OK) != 0 || ::stat(folder.c_str(), &own) != 0 ||
-      ::stat(parent.c_str(), &around) != 0) {
+      ::access(parent.c_str(), W_OK) != 0 || is_mount_point(folder)) {
     return false;
   }
-  struct statx extended {};
-  const bool is_mount = ::statx(AT_FDCWD, folder.c_str(), 0, 0, &extended) == 0 &&
-                        (extended.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
-  return own.st_dev == around.st_dev && !is_mount;
+  const auto own = status_of(folder);
+  const auto around = status_of(parent);
+  return own && around && own->st_dev == around->st_dev;
 }
 
-// A private folder must not become public by being replaced.
-void copy_mode(const std::string& from, const std::string& to) {
-  struct stat status {};
-  if (::stat(from.c_str(), &status) == 0) ::chmod(to.c_str(), status.st_mode & 07777);
+// Empty unless `path` lies below `folder`. Neither need exist.
+std::string path_below(const std::string& folder, const std::string& path) {
+  const auto resolved = [](const std::string& each) {
+    std::error_code error;
+    const auto real = std::filesystem::weakly_canonical(absolute_path(each), error);
+    if (error) fail_system("look at it", each, error.value());
+    return without_trailing_slashes(real.native());
+  };
+  const std::string prefix = join_path(resolved(folder), "");
+  const std::string whole = join_path(resolved(parent_of(path)), base_name(path));
+  return whole.starts_with(prefix) ? whole.substr(prefix.size()) : "";
 }
 
 }  // namespace
 
 Destination::Destination(const std::string& path, const Format& format, const SaveOptions& options,
-                         bool sharded, bool clear_up)
+                         bool sharded, const std::string& manifest, const Runtime* clearing_up)
     : format_(format),
       options_(options),
       sharded_(sharded),
       is_folder_(sharded || format.footprint == Footprint::folder),
-      path_(follow_links(without_trailing_slashes(path))),
-      name_(base_name(path_)) {
-  if (name_.starts_with(kHiddenPrefix))
-    fail_usage("names that start with {} are ckpt's own", kHiddenPrefix);
-  if (clear_up) {
-    sweep(parent_of(path_));
-    if (is_folder_) sweep(path_);
+      path_(write_path(path)),
+      name_(base_name(path_)),
+      base_(is_folder_ ? path_ : parent_of(path_)) {
+  if (!manifest.empty()) {
+    if (path_below(parent_of(path_), manifest) == name_) fail_manifest_in_the_way();
+    const std::string below = path_below(base_, manifest);
+    manifest_entry_ = below.substr(0, below.find('/'));
+  }
+  if (clearing_up != nullptr) {
+    sweep(parent_of(path_), *clearing_up);
+    if (is_folder_) sweep(path_, *clearing_up);
   }
   if (is_folder_) {
     survey();
@@ -87,7 +100,7 @@ Destination::Destination(const std::string& path, const Format& format, const Sa
 }
 
 std::string Destination::shown(const PlannedFile& file) const {
-  return join_path(is_folder_ ? path_ : parent_of(path_), file.path);
+  return join_path(base_, file.path);
 }
 
 void Destination::refuse_file(const std::string& name) const {
@@ -97,21 +110,29 @@ void Destination::refuse_file(const std::string& name) const {
   if (type != PathType::file)
     throw Error(ErrorKind::usage, "this is in the way, and is not a file", path);
   if (!options_.force) fail_target_exists(path);
+  if (is_mount_point(path)) fail_mount_point(path);
+}
+
+std::optional<FolderView> Destination::old_folder() const {
+  const std::string located = name_.empty() ? path_ : FolderView(parent_of(path_)).locate(name_);
+  const PathType type = path_type(located);
+  if (type == PathType::missing) return std::nullopt;
+  if (type != PathType::folder)
+    fail_usage("{} is written to a folder, but this is a file", format_.name);
+  return FolderView::of_checkpoint(path_, located);
 }
 
 Destination::Survey Destination::survey() const {
-  const std::string located = FolderView(parent_of(path_)).locate(name_.empty() ? path_ : name_);
-  const PathType type = path_type(name_.empty() ? path_ : located);
-  if (type == PathType::missing) return {};
-  if (type != PathType::folder)
-    fail_usage("{} is written to a folder, but this is a file", format_.name);
-  const FolderView folder(path_, name_.empty() ? path_ : located);
+  const std::optional<FolderView> old = old_folder();
+  if (!old) return {};
+  const FolderView& folder = *old;
   // A checkpoint of another family is not ours to replace.
   Survey found{sharded_ ? sharded_entries(folder, format_) : oneflow_entries(folder), {}};
   std::sort(found.own.begin(), found.own.end());
   const std::vector<std::string> names = folder.names();
   std::set_difference(names.begin(), names.end(), found.own.begin(), found.own.end(),
                       std::back_inserter(found.foreign));
+  std::erase(found.foreign, manifest_entry_);
   if (!found.own.empty() && !options_.force) fail_target_exists(path_);
   if (found.own.empty() && !found.foreign.empty() && !sharded_) {
     fail_usage(
@@ -140,14 +161,29 @@ Change Destination::change_inside(const OutputPlan& plan) const {
   return change;
 }
 
-void Destination::admit(const OutputPlan& plan) {
-  change_inside(plan);
+void Destination::admit(const OutputPlan& plan, SaveReport& report) {
+  const Change change = change_inside(plan);
+  for (const auto* names : {&change.installs, &change.removals}) {
+    if (std::ranges::find(*names, manifest_entry_) != names->end()) fail_manifest_in_the_way();
+  }
   swaps_folder_ = can_swap_folder(plan);
-  home_ = is_folder_ && !swaps_folder_ ? path_ : parent_of(path_);
+  home_ = swaps_folder_ ? parent_of(path_) : base_;
+  inheritance_ = Inheritance(base_, change);
+  for (const std::string& name : change.removals) report.removed.push_back(join_path(base_, name));
+  if (const auto folder = is_folder_ ? old_folder() : neighbours_)
+    warn_of_shadows(*folder, plan.back().path, change.removals, report.warnings);
+  if (const auto entry = status_of_entry(path_); entry && S_ISLNK(entry->st_mode)) {
+    report.warnings.push_back(
+        {"cache-link", path_,
+         fmt::format("{} is a link to a blob of a Hub cache, so the link is replaced and the blob "
+                     "stays as it is",
+                     quote(path_))});
+  }
 }
 
 bool Destination::can_swap_folder(const OutputPlan& plan) const {
-  if (!is_folder_) return false;
+  // The manifest's own staging folder would be swapped away.
+  if (!is_folder_ || !manifest_entry_.empty()) return false;
   if (path_type(path_) == PathType::missing) return true;
   const Survey found = survey();
   const bool one_rename_inside =
@@ -160,23 +196,39 @@ std::string Destination::staged_path(const std::string& staging) const {
   return is_folder_ && !swaps_folder_ ? staging : join_path(staging, name_);
 }
 
-void Destination::make_room(const std::string& staging) const {
-  if (swaps_folder_ && file_system().make_folder(staged_path(staging)) != 0)
-    fail_system("create it", path_, errno);
+void Destination::make_room(Transaction& transaction) const {
+  if (inheritance_.is_private()) transaction.conceal();
+  if (!swaps_folder_) return;
+  const std::string folder = staged_path(transaction.staged());
+  if (make_own_folder(folder) != 0) fail_system("create it", path_, errno);
+  // Already now, so that new files get the group and the ACL that they would have got in there.
+  if (auto old = Permissions::of(path_)) {
+    old->mode |= S_IRWXU;
+    old->give_to(folder);
+  }
 }
 
 WriteTarget Destination::write_target(const std::string& staging) const {
   return {is_folder_ ? staged_path(staging) : staging, is_folder_ ? path_ : home_, options_.sync};
 }
 
-Change Destination::change(const OutputPlan& plan, const std::string& staging) const {
-  if (!swaps_folder_) return change_inside(plan);
-  if (const Survey found = survey(); !found.foreign.empty()) {
+void Destination::keep_permissions(const OutputPlan& plan, const std::string& staging) const {
+  inheritance_.pass_on(plan, write_target(staging).folder);
+  if (const auto old = swaps_folder_ ? Permissions::of(path_) : std::nullopt)
+    old->give_to(staged_path(staging));
+}
+
+Change Destination::change(const OutputPlan& plan) const {
+  Change change = swaps_folder_ ? Change{{name_}, {}, options_.force} : change_inside(plan);
+  if (const Survey found = swaps_folder_ ? survey() : Survey{}; !found.foreign.empty()) {
     fail(ErrorKind::io, "{} appeared in the folder during the save; nothing was replaced",
          quote_some(found.foreign));
   }
-  copy_mode(path_, staged_path(staging));
-  return {{name_}, {}, options_.force};
+  change.files.reserve(plan.size());
+  for (const PlannedFile& file : plan)
+    change.files.push_back(
+        {join_path(swaps_folder_ ? name_ : ".", file.path), file.content.size()});
+  return change;
 }
 
 }  // namespace ckpt

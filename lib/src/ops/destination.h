@@ -8,6 +8,7 @@
 #include "formats/format.h"
 #include "io/transaction.h"
 #include "io/write_engine.h"
+#include "ops/inheritance.h"
 
 namespace ckpt {
 
@@ -15,9 +16,10 @@ namespace ckpt {
 /// `force`. Whatever can be refused before planning is refused by the constructor.
 class Destination {
  public:
-  /// With `clear_up`, what killed saves left there is first completed or removed.
+  /// `manifest` is a file that is written with it; may be empty. With a runtime for `clearing_up`,
+  /// what killed saves left there is first completed or removed.
   Destination(const std::string& path, const Format& format, const SaveOptions& options,
-              bool sharded, bool clear_up);
+              bool sharded, const std::string& manifest, const Runtime* clearing_up);
 
   /// The name of the file or prefix, for a format that writes one.
   const std::string& name() const { return name_; }
@@ -26,18 +28,22 @@ class Destination {
   std::string shown(const PlannedFile& file) const;
 
   /// Throws if the plan would take the place of something that it may not. Otherwise settles how it
-  /// is committed, which the functions below depend on.
-  void admit(const OutputPlan& plan);
+  /// is committed, which the functions below depend on, and reports what that means for the folder.
+  void admit(const OutputPlan& plan, SaveReport& report);
   /// The folder whose entries the commit changes.
   const std::string& home() const { return home_; }
 
-  // `staging` is the `staged()` of a transaction in that folder.
-  void make_room(const std::string& staging) const;
+  /// Whether the change depends on all that the folder holds.
+  bool replaces_entries() const { return is_folder_ && !swaps_folder_; }
+
+  // `transaction` is one in that folder, and `staging` its `staged()`.
+  void make_room(Transaction& transaction) const;
   WriteTarget write_target(const std::string& staging) const;
   /// Where the output can be read before it has its name.
   std::string staged_path(const std::string& staging) const;
+  void keep_permissions(const OutputPlan& plan, const std::string& staging) const;
   /// Writing can take minutes, so this looks again at what is about to be replaced.
-  Change change(const OutputPlan& plan, const std::string& staging) const;
+  Change change(const OutputPlan& plan) const;
 
  private:
   struct Survey {
@@ -46,6 +52,7 @@ class Destination {
   };
 
   void refuse_file(const std::string& name) const;
+  std::optional<FolderView> old_folder() const;
   Survey survey() const;
   bool can_swap_folder(const OutputPlan& plan) const;
   Change change_inside(const OutputPlan& plan) const;
@@ -56,9 +63,12 @@ class Destination {
   bool is_folder_;
   std::string path_;  // With links followed.
   std::string name_;
+  std::string base_;            // The folder that the paths of the plan start from.
+  std::string manifest_entry_;  // The entry there that is or holds the manifest; may be empty.
   std::optional<FolderView> neighbours_;
   bool swaps_folder_ = false;
   std::string home_;
+  Inheritance inheritance_;
 };
 
 }  // namespace ckpt

@@ -5,11 +5,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "ckpt/files.h"
 #include "codecs/json.h"
 #include "io/folders.h"
 #include "io/input_file.h"
 #include "io/path.h"
-#include "io/write_engine.h"
+#include "io/write_path.h"
 #include "model/error.h"
 #include "model/expect.h"
 #include "model/text.h"
@@ -46,22 +47,12 @@ std::string with_plain_details(const Graph& graph, Value details, const std::str
   return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
-std::string replaceable_target(const std::string& path, bool force) {
-  if (path == kStandardStream || path.ends_with('/'))
-    fail_usage("a manifest is written to a file, and {} is not one", quote(path));
-  std::string target = follow_links(path);
-  const PathType type = path_type(target);
-  if (type == PathType::missing) return target;
-  if (type != PathType::file)
-    throw Error(ErrorKind::usage, "this is not a file, so the manifest cannot go there", path);
-  const SourcePtr file = open_file(target);
-  std::string head = read_string(*file, 0, std::min<std::uint64_t>(file->size(), 256));
-  std::erase(head, '\0');
-  if (!force && !head.empty() && head.find(kVersionKey) == std::string::npos) {
-    throw Error(ErrorKind::usage, "already exists and is not a manifest, so it is not replaced",
-                path);
-  }
-  return target;
+// A checkpoint's header may mention the key too, but does not start like JSON.
+bool starts_like_manifest(std::string head) {
+  std::erase(head, '\0');  // Of UTF-16.
+  const std::size_t start = head.find_first_not_of("\xEF\xBB\xBF\xFF\xFE \t\r\n");
+  return start != std::string::npos && head[start] == '{' &&
+         head.find(fmt::format("\"{}\"", kVersionKey)) != std::string::npos;
 }
 
 }  // namespace
@@ -137,19 +128,33 @@ Manifest read_manifest(const std::string& path) {
   });
 }
 
-ManifestOutput::ManifestOutput(const std::string& path, bool force, bool flush)
-    : path_(replaceable_target(path, force)),
-      flush_(flush),
-      transaction_(parent_of(path_), flush) {}
-
-void ManifestOutput::stage(const Manifest& manifest) {
-  OutputPlan plan;
-  plan.push_back({base_name(path_), Content(manifest_text(manifest))});
-  write_files(plan, {transaction_.staged(), parent_of(path_), flush_}, {.threads = 1});
+std::string ManifestOutput::target_of(const std::string& path, bool force) {
+  if (path == kStandardStream || path.ends_with('/'))
+    fail_usage("a manifest is written to a file, and {} is not one", quote(path));
+  std::string target = write_path(local_path(path));
+  const PathType type = path_type(target);
+  if (type == PathType::missing) return target;
+  if (type != PathType::file)
+    throw Error(ErrorKind::usage, "this is not a file, so the manifest cannot go there", path);
+  const SourcePtr file = open_file(target);
+  const std::string head = read_string(*file, 0, std::min<std::uint64_t>(file->size(), 256));
+  if (!force && !head.empty() && !starts_like_manifest(head)) {
+    throw Error(ErrorKind::usage, "already exists and is not a manifest, so it is not replaced",
+                path);
+  }
+  return target;
 }
 
-void ManifestOutput::commit() {
-  transaction_.commit({{base_name(path_)}, {}, true});
+ManifestOutput::ManifestOutput(const std::string& path, bool force, bool flush)
+    : force_(force), file_(target_of(path, force), flush) {}
+
+void ManifestOutput::stage(const Manifest& manifest) {
+  file_.stage(manifest_text(manifest));
+}
+
+std::vector<Warning> ManifestOutput::commit() {
+  target_of(file_.path(), force_);  // Something else may have been put there by now.
+  return file_.commit();
 }
 
 }  // namespace ckpt

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "io/transaction.h"
+#include "io/report_file.h"
 #include "ops/descriptions.h"
 #include "ops/scan.h"
 
@@ -26,13 +26,15 @@ class ManifestOutput {
  public:
   /// An older manifest there is replaced, and any other file only with `force`.
   ManifestOutput(const std::string& path, bool force, bool flush);
+  /// The file that would be written. Throws if it may not be.
+  static std::string target_of(const std::string& path, bool force);
+
   void stage(const Manifest& manifest);
-  void commit();
+  std::vector<Warning> commit();
 
  private:
-  std::string path_;
-  bool flush_;
-  Transaction transaction_;
+  bool force_;
+  ReportFile file_;
 };
 
 }  // namespace ckpt

@@ -5,6 +5,7 @@
 #include <forward_list>
 #include <ostream>
 
+#include "ckpt/files.h"
 #include "ckpt/ranks.h"
 #include "formats/registry.h"
 #include "io/crew.h"
@@ -25,9 +26,10 @@ namespace {
 /// One output on its way. In a crew, only the leader stages and commits.
 class Save {
  public:
-  Save(const Contents& source, std::string path, const SaveOptions& options, const Runtime& runtime)
+  Save(const Contents& source, const std::string& path, const SaveOptions& options,
+       const Runtime& runtime)
       : source_(source),
-        path_(std::move(path)),
+        path_(local_path(path)),
         options_(options),
         runtime_(runtime),
         plan_(with_places([&] { return SavePlan(source, path_, options); })) {
@@ -58,8 +60,9 @@ class Save {
     plan_.make(path_, nullptr, runtime_);
     const Content& content = plan_.files().at(0).content;
     report().files.push_back({path_, content.size()});
+    const std::string manifest = manifest_target();
     if (options_.dry_run) return;
-    open_manifest();
+    open_manifest(manifest);
     write_stream(content, stream.write, runtime_, [&] { finish_reading(); });
     if (stream.flush) stream.flush();
     commit_manifest();
@@ -68,26 +71,30 @@ class Save {
   /// Whatever can be refused before writing is refused here.
   void prepare() {
     if (path_.empty()) fail_usage("the output path is empty");
+    const std::string manifest = manifest_target();
     const auto survey = [&](bool clear_up) {
-      destination_.emplace(path_, plan_.format(), options_, plan_.is_sharded(), clear_up);
+      destination_.emplace(path_, plan_.format(), options_, plan_.is_sharded(), manifest,
+                           clear_up ? &runtime_ : nullptr);
     };
     if (leads(runtime_)) survey(!options_.dry_run);
     from_leader(runtime_, "the target is cleared up");
     if (!leads(runtime_)) survey(false);
     plan_.make(destination().name(), destination().neighbours(), runtime_);
-    destination_.value().admit(plan_.files());
+    destination_.value().admit(plan_.files(), report());
     report().files.reserve(plan_.files().size());
     for (const PlannedFile& file : plan_.files())
       report().files.push_back({destination().shown(file), file.content.size()});
-    if (!options_.dry_run) open_manifest();
+    // Its staging folder would change what a slower rank finds in the target.
+    from_leader(runtime_, "the target is surveyed");
+    if (!options_.dry_run) open_manifest(manifest);
   }
 
   /// `transaction` is null on a rank that does not lead. False if the output read back unequal.
-  bool write(const Transaction* transaction) {
+  bool write(Transaction* transaction) {
     std::string staging;
     if (transaction != nullptr) {
       staging = transaction->staged();
-      destination().make_room(staging);
+      destination().make_room(*transaction);
     }
     staging_ = from_leader(runtime_, "the staging folder is made",
                            runtime_.crew != nullptr ? absolute_path(staging) : staging);
@@ -105,21 +112,27 @@ class Save {
             destination().shown(largest), report().files};
   }
 
-  Change change() const { return destination().change(plan_.files(), staging_); }
+  void keep_permissions() const { destination().keep_permissions(plan_.files(), staging_); }
+
+  Change change() const {
+    return with_places([&] { return destination().change(plan_.files()); });
+  }
+
+  void warn(const std::vector<Warning>& warnings) {
+    report().warnings.insert(report().warnings.end(), warnings.begin(), warnings.end());
+  }
 
   void commit_manifest() {
-    if (manifest_) manifest_->commit();
+    if (manifest_) warn(manifest_->commit());
   }
 
  private:
-  void open_manifest() {
-    if (options_.manifest.empty() || !leads(runtime_)) return;
-    if (base_name(options_.manifest) == base_name(path_) &&
-        (parent_of(options_.manifest) == parent_of(path_) ||
-         is_same_file(parent_of(options_.manifest), parent_of(path_)))) {
-      fail_usage("the manifest and the checkpoint cannot both go there");
-    }
-    manifest_.emplace(options_.manifest, false, options_.sync);
+  std::string manifest_target() const {
+    return options_.manifest.empty() ? "" : ManifestOutput::target_of(options_.manifest, false);
+  }
+
+  void open_manifest(const std::string& target) {
+    if (!target.empty() && leads(runtime_)) manifest_.emplace(target, false, options_.sync);
   }
 
   // A damaged source must not become a clean-looking output.
@@ -159,18 +172,44 @@ class Save {
 };
 
 /// The commit of the outputs in one folder.
-struct Commit {
-  Commit(std::string home, bool flush) : folder(std::move(home)), transaction(folder, flush) {}
+class Commit {
+ public:
+  Commit(std::string folder, bool flush, const Runtime& runtime)
+      : folder_(std::move(folder)), transaction_(folder_, flush, runtime) {}
 
-  void add(const Change& more) {
-    change.installs.insert(change.installs.end(), more.installs.begin(), more.installs.end());
-    change.removals.insert(change.removals.end(), more.removals.begin(), more.removals.end());
-    change.replace |= more.replace;
+  const std::string& folder() const { return folder_; }
+
+  Transaction& add(Save& save) {
+    saves_.push_back(&save);
+    return transaction_;
   }
 
-  std::string folder;
-  Transaction transaction;
-  Change change;
+  /// Throws if what is there now may not be replaced.
+  void plan() {
+    change_ = {};
+    for (const Save* save : saves_) {
+      Change more = save->change();
+      std::ranges::move(more.installs, std::back_inserter(change_.installs));
+      std::ranges::move(more.removals, std::back_inserter(change_.removals));
+      std::ranges::move(more.files, std::back_inserter(change_.files));
+      change_.replace |= more.replace;
+    }
+  }
+
+  void carry_out() {
+    // Files of a save that came in between would otherwise stay among ours.
+    if (!change_.is_one_rename() && saves_[0]->destination().replaces_entries()) {
+      transaction_.reserve();
+      plan();
+    }
+    saves_[0]->warn(transaction_.commit(change_));
+  }
+
+ private:
+  std::string folder_;
+  Transaction transaction_;
+  std::vector<Save*> saves_;
+  Change change_;
 };
 
 void write_and_commit(const std::vector<Save*>& saves, bool flush, const Runtime& runtime,
@@ -180,24 +219,27 @@ void write_and_commit(const std::vector<Save*>& saves, bool flush, const Runtime
   const auto commit_for = [&](const Save& save) -> Commit& {
     const std::string& home = save.destination().home();
     const auto found = std::find_if(commits.begin(), commits.end(),
-                                    [&](const Commit& each) { return each.folder == home; });
-    return found != commits.end() ? *found : commits.emplace_front(home, flush);
+                                    [&](const Commit& each) { return each.folder() == home; });
+    return found != commits.end() ? *found : commits.emplace_front(home, flush, runtime);
   };
   for (Save* save : saves) {
     const bool equal = save->with_places(
-        [&] { return save->write(leads(runtime) ? &commit_for(*save).transaction : nullptr); });
-    if (!equal) return;
+        [&] { return save->write(leads(runtime) ? &commit_for(*save).add(*save) : nullptr); });
+    if (equal) continue;
+    for (Save* each : saves) each->report().removed.clear();
+    return;
   }
   from_leader(runtime, "all is written");
   if (leads(runtime)) {
     for (Save* save : saves) {
       save->with_places([&] {
+        save->keep_permissions();
         if (before_commit) before_commit(save->staged());
         throw_if_cancelled(runtime);
-        commit_for(*save).add(save->change());
       });
     }
-    for (Commit& commit : commits) commit.transaction.commit(commit.change);
+    for (Commit& commit : commits) commit.plan();
+    for (Commit& commit : commits) commit.carry_out();
     for (Save* save : saves) save->commit_manifest();
   }
   from_leader(runtime, "all is committed");

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ckpt/error.h"
+
+// The library's care for files, for what a program does around its checkpoints.
+namespace ckpt {
+
+/// The path that `location` names: itself, or that of a `file://` URL. Any other URL is a usage
+/// error. The library applies this to every path that it is given.
+std::string local_path(const std::string& location);
+
+/// Runs `opening`, which opens checkpoints that belong together, such as the parts of several
+/// ranks. If one is replaced meanwhile it is run again, so it must have no other effect.
+void open_together(const std::function<void()>& opening);
+
+/// Writes a report as a checkpoint is written: flushed, and whole or not at all. It replaces any
+/// file at `path`. A pipe or device is written to; so, with a warning, is a file that no rename can
+/// replace.
+std::vector<Warning> save_text(const std::string& path, std::string_view text);
+
+}  // namespace ckpt

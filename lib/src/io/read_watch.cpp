@@ -1,0 +1,109 @@
+#include "io/read_watch.h"
+
+#include <algorithm>
+#include <chrono>
+#include <deque>
+#include <exception>
+#include <set>
+#include <thread>
+
+#include "ckpt/files.h"
+#include "io/file_status.h"
+#include "io/folders.h"
+#include "io/journal.h"
+#include "io/path.h"
+#include "model/error.h"
+
+namespace ckpt {
+namespace {
+
+std::size_t digest_of(const std::vector<std::string>& names) {
+  std::size_t digest = 0;
+  for (const std::string& name : names) {
+    if (!name.starts_with(kHiddenPrefix)) digest = digest * 31 + std::hash<std::string>()(name);
+  }
+  return digest;
+}
+
+/// What one attempt found on disk.
+struct Sightings {
+  std::deque<std::pair<std::string, FileVersion>> opened;
+  std::set<std::pair<std::string, bool>> missing;
+  std::set<std::pair<std::string, std::size_t>> listed;
+  bool consumed = false;
+
+  /// A path that is no longer as it was found; empty if there is none.
+  std::string first_change() const {
+    if (opened.empty() && consumed) return {};
+    // Journals first: if one is under way, the files may all be as they were, and yet a mixture.
+    for (const auto& [path, follows_links] : missing) {
+      if (path.ends_with(kJournalName) && status_of_entry(path)) return parent_of(path);
+    }
+    for (const auto& [path, version] : opened) {
+      const auto status = status_of(path);
+      if (!status || !version.is_found_in(*status)) return path;
+    }
+    for (const auto& [path, follows_links] : missing) {
+      if (follows_links ? status_of(path) : status_of_entry(path)) return path;
+    }
+    for (const auto& [folder, digest] : listed) {
+      if (!status_of(folder) || digest_of(list_folder(folder)) != digest) return folder;
+    }
+    return {};
+  }
+};
+
+thread_local Sightings* current = nullptr;
+
+std::exception_ptr watch(const std::function<void()>& opening, Sightings& sightings) {
+  std::exception_ptr failure;
+  current = &sightings;
+  try {
+    opening();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  current = nullptr;
+  return failure;
+}
+
+}  // namespace
+
+void fail_changed(const std::string& path) {
+  throw Error(ErrorKind::io, std::string(kChangedWhileRead), path);
+}
+
+std::size_t note_opened(const std::string& path, const FileVersion& version) {
+  if (current == nullptr) return 0;
+  current->opened.emplace_back(path, version);
+  return current->opened.size() - 1;
+}
+
+void note_missing(const std::string& path, bool follows_links) {
+  if (current != nullptr) current->missing.emplace(path, follows_links);
+}
+
+void note_listed(const std::string& folder, const std::vector<std::string>& names) {
+  if (current != nullptr) current->listed.emplace(folder, digest_of(names));
+}
+
+void note_consumed() {
+  if (current != nullptr) current->consumed = true;
+}
+
+void open_together(const std::function<void()>& opening) {
+  if (current != nullptr) return opening();
+  constexpr int kAttempts = 6;
+  for (int attempt = 1;; ++attempt) {
+    Sightings sightings;
+    const std::exception_ptr failure = watch(opening, sightings);
+    // Also after a failure: what looks like damage may be two halves of whole checkpoints.
+    const std::string changed = sightings.first_change();
+    if (changed.empty() && failure) std::rethrow_exception(failure);
+    if (changed.empty()) return;
+    if (attempt == kAttempts || sightings.consumed) fail_changed(changed);
+    std::this_thread::sleep_for(std::chrono::milliseconds(2 << attempt));
+  }
+}
+
+}  // namespace ckpt

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+// A checkpoint of several files is opened one file at a time, and a save can come in between. So
+// `open_together` notes all that its thread finds on disk, and looks at it again at the end: if
+// nothing differs, there was a moment at which all of it was so. The functions that look at the
+// disk report here, and these do nothing outside `open_together`.
+namespace ckpt {
+
+class FileVersion;
+
+constexpr std::string_view kChangedWhileRead = "it changed while it was read";
+
+[[noreturn]] void fail_changed(const std::string& path);
+
+/// Returns how many files were opened before this one.
+std::size_t note_opened(const std::string& path, const FileVersion& version);
+void note_missing(const std::string& path, bool follows_links);
+void note_listed(const std::string& folder, const std::vector<std::string>& names);
+/// A pipe was read, which cannot be done twice.
+void note_consumed();
+
+}  // namespace ckpt

@@ -1,0 +1,40 @@
+#include "io/write_path.h"
+
+#include <filesystem>
+
+#include "io/folders.h"
+#include "io/journal.h"
+#include "io/path.h"
+#include "model/error.h"
+#include "model/text.h"
+
+namespace ckpt {
+namespace {
+
+// Named by its SHA-256 or its Git hash, and shared by every snapshot that has those contents.
+bool is_cache_blob(const std::string& path) {
+  const std::string name = base_name(path);
+  std::error_code missing;
+  return (name.size() == 64 || name.size() == 40) && from_hex(name) && entry_exists(path) &&
+         std::filesystem::canonical(parent_of(path), missing).filename() == "blobs";
+}
+
+}  // namespace
+
+std::string write_path(const std::string& path) {
+  std::string entry = without_trailing_slashes(path);
+  if (is_cache_blob(entry)) {
+    throw Error(ErrorKind::usage,
+                "this is a blob of a Hub cache, whose name is the hash of its contents; write "
+                "somewhere else",
+                path);
+  }
+  entry = follow_links(std::move(entry), is_cache_blob);
+  if (base_name(entry).starts_with(kHiddenPrefix)) {
+    throw Error(ErrorKind::usage,
+                fmt::format("names that start with {} are ckpt's own", kHiddenPrefix), path);
+  }
+  return entry;
+}
+
+}  // namespace ckpt
