@@ -99,6 +99,36 @@ TEST_CASE("A large transposed view is read once and in long pieces") {
   }
 }
 
+TEST_CASE("A permuted view is not read again for every small block") {
+  const std::string storage = random_bytes(8 << 20);
+  const std::pair<Shape, Shape> views[] = {{{256, 2048, 4}, {4, 1024, 1}},
+                                           {{1024, 2048}, {1, 1024}},
+                                           {{16, 131072}, {1, 16}},
+                                           {{128, 1820, 9}, {9, 1152, 1}},
+                                           {{64, 32, 2, 512}, {2, 65536, 1, 128}},
+                                           {{500, 2048}, {2, 1024}}};
+  for (const auto& [shape, strides] : views) {
+    // Those of a cast, and those of a reader that takes a row at a time.
+    for (const std::size_t block : {std::size_t{131'072}, std::size_t{10'001}}) {
+      const auto counted = std::make_shared<Counted>(storage);
+      const Tensor tensor{DType::float32, shape, strides, 0, counted};
+      const SourcePtr dense = dense_bytes(tensor);
+      std::string out(dense->size(), '\0');
+      parallel_for({.threads = 3}, divide_up(out.size(), block), [&](std::size_t i, unsigned) {
+        dense->read(i * block, writable_bytes(out).subspan(
+                                   i * block, std::min(block, out.size() - i * block)));
+      });
+      std::size_t wrong = 0;
+      for (std::size_t i = 0; i < out.size() / 4; i += 997)
+        wrong += out.substr(4 * i, 4) != element_at(tensor, storage, i) ? 1U : 0U;
+      INFO(format_shape(shape) << " in blocks of " << block);
+      CHECK(wrong == 0);
+      CHECK(counted->bytes_read + 4096 * counted->reads <
+            storage.size() * (block > 65536 ? 6 : 10));
+    }
+  }
+}
+
 TEST_CASE("A range of a transposed view that cuts rows takes one read for each column") {
   const auto storage = std::make_shared<Counted>(random_bytes(2'000'000));
   const Tensor view = transposed(make_tensor(DType::uint8, {100, 20'000}, storage));

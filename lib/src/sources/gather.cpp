@@ -3,14 +3,12 @@
 #include <algorithm>
 #include <bit>
 
+#include "model/bytes.h"
 #include "model/tensor.h"
 #include "sources/element_source.h"
 
 namespace ckpt {
 namespace {
-
-// A read costs about as much as copying this many bytes, so smaller gaps are read along.
-constexpr std::uint64_t kCheapGapBytes = 4 * kKiB;
 
 void assign_dense_out_strides(std::span<Axis> axes) {
   std::uint64_t stride = 1;
@@ -37,6 +35,22 @@ std::vector<Axis> simplified_axes(const Tensor& tensor) {
   return axes;
 }
 
+bool lies_further_apart(const Axis& a, const Axis& b) {
+  return a.in_stride > b.in_stride;
+}
+
+/// The inner axes that lie so close together that one read takes them all.
+struct Run {
+  /// The axes are sorted by their stride in the storage, largest first.
+  Run(std::span<const Axis> axes, std::size_t item_size) : outer(axes.size()) {
+    for (; outer > 0 && axes[outer - 1].in_stride <= length + kReadCostBytes / item_size; --outer)
+      length += (axes[outer - 1].extent - 1) * axes[outer - 1].in_stride;
+  }
+
+  std::size_t outer;  ///< How many axes it leaves.
+  std::uint64_t length = 1;
+};
+
 }  // namespace
 
 Gather::Gather(const Tensor& tensor)
@@ -48,11 +62,44 @@ Gather::Gather(const Tensor& tensor)
   const auto fastest = std::min_element(
       axes_.begin(), axes_.end(),
       [](const Axis& a, const Axis& b) { return a.in_stride - 1 < b.in_stride - 1; });
-  row_axes_ = static_cast<std::size_t>(fastest - axes_.begin()) + 1;
+  take_row_axes(static_cast<std::size_t>(fastest - axes_.begin()) + 1);
+}
+
+Gather Gather::with_row_axes(std::size_t count) const {
+  Gather other = *this;
+  other.take_row_axes(count);
+  return other;
+}
+
+void Gather::take_row_axes(std::size_t count) {
+  row_axes_ = count;
+  rows_ = columns_ = 1;
   assign_dense_out_strides(std::span(axes_).first(row_axes_));
   assign_dense_out_strides(std::span(axes_).subspan(row_axes_));
   for (std::size_t i = 0; i < axes_.size(); ++i)
     (i < row_axes_ ? rows_ : columns_) *= axes_[i].extent;
+}
+
+double Gather::cost(std::uint64_t rows, std::uint64_t columns) const {
+  std::vector<Axis> box;
+  double elements = 1;
+  for (std::size_t i = axes_.size(); i-- > 0;) {
+    std::uint64_t& left = i < row_axes_ ? rows : columns;
+    const std::uint64_t extent = std::min(axes_[i].extent, left);
+    if (extent > 1) box.push_back({extent, axes_[i].in_stride});
+    elements *= static_cast<double>(extent);
+    left = divide_up(left, extent);
+  }
+  std::sort(box.begin(), box.end(), lies_further_apart);
+  const Run run(box, item_size_);
+  auto bytes = static_cast<double>(run.length * item_size_ + kReadCostBytes);
+  for (const Axis& axis : std::span(box).first(run.outer))
+    bytes *= static_cast<double>(axis.extent);
+  return bytes / (elements * static_cast<double>(item_size_));
+}
+
+double Gather::cost(std::uint64_t count) const {
+  return cost(divide_up(count, columns_), std::min(count, columns_));
 }
 
 // Cuts a range into boxes, each as large as its start's alignment and the range's end allow.
@@ -98,8 +145,7 @@ void Gather::read_block(Positions rows, Positions columns, std::byte* out,
     for (const Box& column_box : column_boxes) {
       std::vector<Axis> axes = row_box.axes;
       axes.insert(axes.end(), column_box.axes.begin(), column_box.axes.end());
-      std::sort(axes.begin(), axes.end(),
-                [](const Axis& a, const Axis& b) { return a.in_stride > b.in_stride; });
+      std::sort(axes.begin(), axes.end(), lies_further_apart);
       const std::uint64_t position = row_box.out_offset * pitch + column_box.out_offset;
       read_box(offset_ + row_box.in_offset + column_box.in_offset, std::move(axes),
                out + position * item_size_, scratch.get());
@@ -111,12 +157,7 @@ void Gather::read_block(Positions rows, Positions columns, std::byte* out,
 void Gather::read_box(std::uint64_t in_offset, std::vector<Axis> axes, std::byte* out,
                       std::byte* scratch) const {
   std::erase_if(axes, [](const Axis& axis) { return axis.extent == 1; });
-  // The inner axes lie so close together that one read takes them all.
-  std::size_t outer = axes.size();
-  std::uint64_t run = 1;
-  for (; outer > 0 && axes[outer - 1].in_stride <= run + kCheapGapBytes / item_size_; --outer) {
-    run += (axes[outer - 1].extent - 1) * axes[outer - 1].in_stride;
-  }
+  const auto [outer, run] = Run(axes, item_size_);
   std::vector<Axis> packed = axes;
   std::vector<Axis> runs(axes.begin(), axes.begin() + static_cast<std::ptrdiff_t>(outer));
   std::uint64_t needed = run;

@@ -9,6 +9,9 @@
 
 namespace ckpt {
 
+/// A read costs about as much as copying this many bytes, so smaller gaps are read along.
+constexpr std::uint64_t kReadCostBytes = 4096;
+
 /// A half-open range of positions in C order.
 struct Positions {
   std::uint64_t begin = 0;
@@ -24,8 +27,17 @@ class Gather {
   /// The tensor is not empty.
   explicit Gather(const Tensor& tensor);
 
+  /// The same view as another matrix, whose rows are the first `count` of its `axes()`.
+  Gather with_row_axes(std::size_t count) const;
+  std::size_t axes() const { return axes_.size(); }
+
   std::uint64_t rows() const { return rows_; }
   std::uint64_t columns() const { return columns_; }
+
+  /// About what it costs to read a block of that size, as a multiple of copying its bytes.
+  double cost(std::uint64_t rows, std::uint64_t columns) const;
+  /// Likewise for a range of that many elements.
+  double cost(std::uint64_t count) const;
 
   void read(Positions range, std::byte* out) const;
   /// Into `out`, with `pitch` elements from one row to the next.
@@ -38,6 +50,7 @@ class Gather {
     std::vector<Axis> axes;
   };
 
+  void take_row_axes(std::size_t count);
   static std::vector<Box> boxes_of(std::span<const Axis> axes, Positions range);
   void read_box(std::uint64_t in_offset, std::vector<Axis> axes, std::byte* out,
                 std::byte* scratch) const;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <condition_variable>
 #include <exception>
 #include <mutex>
@@ -14,19 +15,51 @@
 namespace ckpt {
 namespace {
 
-/// A large transposed view, rearranged once in a temporary file.
+/// How a view is cut up for a spool: as which matrix, and into what tiles.
+struct Tiling {
+  Gather view;
+  std::uint64_t width = 1;
+  std::uint64_t height = 1;
+  double cost = HUGE_VAL;  ///< Of filling the spool and reading it, as `Gather::cost` counts.
+};
+
+// For a spool that is read `count` elements at a time.
+Tiling cheapest_tiling(const Gather& view, std::size_t item_size, std::uint64_t count) {
+  constexpr double kCostOfWriting = 2;
+  // Many small spools may be filled at once.
+  const std::uint64_t tile =
+      std::clamp(view.rows() * view.columns() * item_size / 32, 256 * kKiB, kMiB) / item_size;
+  Tiling best{view};
+  for (std::size_t axes = 1; axes < view.axes(); ++axes) {
+    const Gather matrix = view.with_row_axes(axes);
+    for (std::uint64_t most = 16; most <= tile && most < 2 * matrix.columns(); most *= 2) {
+      const std::uint64_t width = std::min(most, matrix.columns());
+      const std::uint64_t height = std::min(tile / width, matrix.rows());
+      const std::uint64_t piece = std::min(divide_up(count, matrix.columns()) * width, count);
+      const auto cost_in_pieces = [&](std::uint64_t elements) {
+        return static_cast<double>(kReadCostBytes) / static_cast<double>(elements * item_size);
+      };
+      const double cost = matrix.cost(height, width) + kCostOfWriting +
+                          cost_in_pieces(height * width) + 1 + cost_in_pieces(piece);
+      if (cost < best.cost) best = {matrix, width, height, cost};
+    }
+  }
+  return best;
+}
+
+/// A transposed or permuted view, rearranged once in a temporary file.
 ///
 /// Read directly, a block of such a view takes a few bytes from every row of the storage. The spool
 /// holds bands of columns, each a dense narrow matrix, so it is written and read in long pieces.
 class Spool {
  public:
-  Spool(const Gather& view, std::size_t item_size)
-      : view_(view),
+  Spool(const Tiling& tiling, std::size_t item_size)
+      : view_(tiling.view),
         item_size_(item_size),
-        band_width_(kBandBytes / item_size),
-        tile_height_(kTileBytes / kBandBytes),
-        tiles_per_band_(divide_up(view.rows(), tile_height_)),
-        tiles_(tiles_per_band_ * divide_up(view.columns(), band_width_)),
+        band_width_(tiling.width),
+        tile_height_(tiling.height),
+        tiles_per_band_(divide_up(view_.rows(), tile_height_)),
+        tiles_(tiles_per_band_ * divide_up(view_.columns(), band_width_)),
         file_(make_temporary_file()) {}
 
   /// The first threads to come share the work of filling it.
@@ -49,7 +82,12 @@ class Spool {
   void read(Positions range, std::byte* out) const {
     const std::uint64_t columns = view_.columns();
     const auto scratch = make_scratch(kScratchBytes);
-    for (std::uint64_t band = 0; band * band_width_ < columns; ++band) {
+    const bool in_one_row = range.begin / columns == (range.end - 1) / columns;
+    const Positions touched = in_one_row
+                                  ? Positions{range.begin % columns, (range.end - 1) % columns + 1}
+                                  : Positions{0, columns};
+    for (std::uint64_t band = touched.begin / band_width_; band * band_width_ < touched.end;
+         ++band) {
       const Positions width = columns_of(band);
       // A band's elements keep their order, so those in the range are one stretch of it.
       const auto rank = [&](std::uint64_t position) {
@@ -73,8 +111,6 @@ class Spool {
   }
 
  private:
-  static constexpr std::size_t kBandBytes = 1 * kKiB;
-  static constexpr std::size_t kTileBytes = 1 * kMiB;
   static constexpr int kMostHelpers = 4;
 
   Positions columns_of(std::uint64_t band) const {
@@ -82,7 +118,7 @@ class Spool {
   }
 
   void write_tiles(std::unique_lock<std::mutex>& lock) {
-    const auto tile = make_scratch(kTileBytes);
+    const auto tile = make_scratch(tile_height_ * band_width_ * item_size_);
     while (next_tile_ < tiles_ && !failure_) {
       const std::uint64_t index = next_tile_++;
       lock.unlock();
@@ -97,7 +133,7 @@ class Spool {
     }
   }
 
-  const Gather& view_;
+  Gather view_;
   std::size_t item_size_;
   std::uint64_t band_width_;
   std::uint64_t tile_height_;
@@ -116,15 +152,11 @@ class Spool {
 class Strided final : public ElementSource {
  public:
   explicit Strided(const Tensor& tensor)
-      : ElementSource(element_count(tensor.shape), item_size(tensor.dtype)),
-        view_(tensor),
-        // Direct reads are then under 1 KiB for each 4 MiB block, and too many to ignore.
-        needs_spool_(view_.columns() > 4096 && view_.rows() > 4 && size() > 16 * kMiB &&
-                     spanned_elements(tensor) >= element_count(tensor.shape)) {}
+      : ElementSource(element_count(tensor.shape), item_size(tensor.dtype)), view_(tensor) {}
 
  private:
   void read_elements(std::uint64_t first, std::size_t count, std::byte* out) const override {
-    if (const std::shared_ptr<Spool> spool = needs_spool_ ? claim(count) : nullptr) {
+    if (const std::shared_ptr<Spool> spool = claim({first, first + count})) {
       spool->complete();
       spool->read({first, first + count}, out);
     } else {
@@ -132,21 +164,57 @@ class Strided final : public ElementSource {
     }
   }
 
-  // The spool goes once all of it has been read, so that a model's worth never piles up.
-  // Null for a glance at a few elements, which is not worth making one for.
-  std::shared_ptr<Spool> claim(std::size_t count) const {
-    constexpr std::size_t kGlance = 16 * kKiB;
+  // What reading costs depends on the size of the reads, and so on the number of threads. Returns
+  // how many elements at a time are too costly to read directly; 0 if this range gives no such
+  // sign.
+  std::uint64_t costly_count(Positions range) const {
+    constexpr std::uint64_t kGlanceBytes = 64 * kKiB;
+    constexpr std::uint64_t kLargestBlock = 4 * kMiB;
+    const std::uint64_t elements = size() / element_size();
+    std::uint64_t count = range.size();
+    if (count * element_size() <= kGlanceBytes) {
+      // A glance at a few elements is not worth a spool, but one after the other are.
+      glanced_ += view_.cost(count) * static_cast<double>(count);
+      if (glanced_ < kTolerableCost * static_cast<double>(elements)) return 0;
+      glanced_ = 0;
+    } else if (range.begin == 0 || range.end == elements) {
+      // It may be what is left of a larger block.
+      count = std::min(std::max(count, kLargestBlock / element_size()), elements);
+    }
+    return view_.cost(count) > kTolerableCost ? count : 0;
+  }
+
+  void consider_spool(Positions range) const {
+    const std::uint64_t count = costly_count(range);
+    if (count == 0) return;
+    const Tiling tiling = cheapest_tiling(view_, element_size(), count);
+    if (tiling.cost >= view_.cost(count)) return;
+    try {
+      spool_ = std::make_shared<Spool>(tiling, element_size());
+    } catch (const Error&) {
+      may_spool_ = false;  // With no folder for temporary files it is only slower.
+    }
+  }
+
+  // Null if the range is to be read directly. The spool goes once all of it has been read, so that
+  // a model's worth never piles up.
+  std::shared_ptr<Spool> claim(Positions range) const {
+    if (size() <= kMiB) return nullptr;
     const std::lock_guard lock(mutex_);
-    if (!spool_ && count > kGlance) spool_ = std::make_shared<Spool>(view_, element_size());
-    served_ += count * element_size();
+    if (!spool_ && may_spool_) consider_spool(range);
+    served_ += range.size() * element_size();
     if (served_ < size()) return spool_;
     served_ = 0;
+    glanced_ = 0;
     return std::exchange(spool_, nullptr);
   }
 
+  static constexpr double kTolerableCost = 6;
+
   Gather view_;
-  bool needs_spool_;
   mutable std::mutex mutex_;
+  mutable bool may_spool_ = true;
+  mutable double glanced_ = 0;  // The cost of small reads, in elements.
   mutable std::shared_ptr<Spool> spool_;
   mutable std::uint64_t served_ = 0;
 };
