@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 
 #include "interruption.h"
@@ -51,30 +52,38 @@ void Console::warn(const std::vector<Warning>& warnings) {
 void Console::flush_notes() {
   progress_.clear();
   constexpr std::size_t kMostOfOneKind = 5;
-  std::map<std::string_view, std::size_t> seen;
+  std::map<std::string_view, std::vector<std::string_view>> printed;
+  std::map<std::string_view, std::size_t> left_out;
   const auto print = [&](std::string_view kind, std::string_view message) {
     const bool note = kind == "orientation" || kind == "flattened" || kind == "internal-names";
-    if (!quiet_)
-      err_.line(fmt::format(
-          "{} {}",
-          note ? err_.styled("note:", Style::bold) : err_.styled("warning:", Style::yellow),
-          printable(message)));
+    if (note && quiet_) return;
+    err_.line(fmt::format(
+        "{} {}", note ? err_.styled("note:", Style::bold) : err_.styled("warning:", Style::yellow),
+        printable(message)));
   };
   for (; warnings_printed_ < warnings_.size(); ++warnings_printed_) {
     const Warning& warning = warnings_[warnings_printed_];
-    if (++seen[warning.kind] <= kMostOfOneKind) print(warning.kind, warning.message);
+    std::vector<std::string_view>& alike = printed[warning.kind];
+    if (std::find(alike.begin(), alike.end(), warning.message) != alike.end()) continue;
+    // Each "not-ported" is about another type of layer.
+    if (alike.size() >= kMostOfOneKind && warning.kind != "not-ported") {
+      ++left_out[warning.kind];
+      continue;
+    }
+    alike.emplace_back(warning.message);
+    print(warning.kind, warning.message);
   }
-  for (const auto& [kind, count] : seen) {
-    if (count > kMostOfOneKind)
-      print(kind, fmt::format("and {} more of the kind '{}'; --json lists them all",
-                              count - kMostOfOneKind, kind));
-  }
+  for (const auto& [kind, count] : left_out)
+    print(kind, fmt::format("and {} more of the kind '{}'; --json lists them all", count, kind));
 }
 
 void Console::print_json(bool ok, const std::function<void(JsonDocument&)>& add_members) {
-  printed_json_ = true;
-  JsonDocument document(out(), ok);
-  add_members(document);
+  add_members(document_.emplace(out()));
+  end_json(ok);
+}
+
+void Console::end_json(bool ok) {
+  JsonDocument& document = document_.value();
   document.begin_list("warnings");
   for (const Warning& warning : warnings_) {
     document.item(JsonObject()
@@ -82,17 +91,20 @@ void Console::print_json(bool ok, const std::function<void(JsonDocument&)>& add_
                       .text("name", warning.name)
                       .text("message", warning.message));
   }
+  document.end(ok);
 }
 
 void Console::print_error(const Error& error) {
   flush_notes();
   err_.line(fmt::format("{} {}", err_.styled("error:", Style::red), printable_lines(error.what())));
-  if (!json_ || printed_json_) return;
-  print_json(false, [&](JsonDocument& document) {
-    document.raw(
-        "error",
-        JsonObject().text("kind", to_string(error.kind())).text("message", error.what()).str());
-  });
+  if (!json_) return;
+  // One that the error broke off is completed.
+  JsonDocument& document = document_ ? *document_ : document_.emplace(out_);
+  if (document.has_ended()) return;
+  document.raw(
+      "error",
+      JsonObject().text("kind", to_string(error.kind())).text("message", error.what()).str());
+  end_json(false);
 }
 
 }  // namespace ckpt::app

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -27,12 +28,15 @@ class Console {
   Runtime runtime(unsigned threads);
 
   void warn(const std::vector<Warning>& warnings);
-  /// Prints the document, with the members that `add_members` gives it and the warnings.
+  /// Prints the document, with the members that `add_members` gives it and the warnings. If that
+  /// throws, `print_error` completes it.
   void print_json(bool ok, const std::function<void(JsonDocument&)>& add_members);
   void print_error(const Error& error);
   void flush_notes();
 
  private:
+  void end_json(bool ok);
+
   bool json_;
   bool quiet_;
   Terminal out_{stdout};
@@ -40,7 +44,7 @@ class Console {
   ProgressBar progress_{err_};
   std::vector<Warning> warnings_;
   std::size_t warnings_printed_ = 0;
-  bool printed_json_ = false;
+  std::optional<JsonDocument> document_;
 };
 
 }  // namespace ckpt::app

@@ -9,6 +9,13 @@
 
 namespace ckpt::app {
 
+/// Some names of a group, written as one that stands for no others: "layers.{0..23}.weight".
+struct FoldedName {
+  std::string text;
+  std::uint64_t members = 0;
+  bool has_first = false;  ///< Whether the name that began the group is among them.
+};
+
 /// Groups names that differ only in their numbers, such as the same weight of every layer.
 class NameFolder {
  public:
@@ -16,20 +23,14 @@ class NameFolder {
   std::size_t add(std::string_view name, std::string_view likeness);
   bool has_group_for(std::string_view name, std::string_view likeness) const;
 
-  std::uint64_t members(std::size_t group) const { return groups_[group].members; }
-  /// "layers.{0..23}.weight"
-  std::string name(std::size_t group) const;
+  /// Usually one; more if not every combination of the numbers is there.
+  std::vector<FoldedName> names(std::size_t group) const;
 
  private:
-  struct Number {
-    std::string before;  // The text that leads up to it.
-    std::string lowest;
-    std::string highest;
-  };
   struct Group {
-    std::vector<Number> numbers;
-    std::string tail;
-    std::uint64_t members = 0;
+    std::vector<std::string> texts;      // Those around the numbers.
+    std::vector<std::uint64_t> numbers;  // Of each member in turn.
+    std::size_t members = 0;
   };
 
   std::unordered_map<std::string, std::size_t> by_pattern_;

@@ -8,10 +8,16 @@ namespace {
 
 using TextPairs = std::vector<std::pair<std::string, std::string>>;
 
-std::string pairs_json(const TextPairs& pairs) {
-  JsonObject object;
-  for (const auto& [key, value] : pairs) object.text(key, value);
-  return object.str();
+// Metadata can take many megabytes, so no more copies are made of it than needed.
+void add_pairs(std::string_view name, const TextPairs& pairs, JsonDocument& document) {
+  document.stream(name, [&](const TextSink& sink) {
+    sink("{");
+    for (const auto& pair : pairs) {
+      sink((&pair == pairs.data() ? "" : ", ") + json_string(pair.first) + ": ");
+      sink(json_string(pair.second));
+    }
+    sink("}");
+  });
 }
 
 JsonObject tensor_json(const TensorInfo& tensor, const Statistics* statistics) {
@@ -44,8 +50,8 @@ void add_listing(const Checkpoint& checkpoint, const Summary& summary,
                  const AllStatistics& statistics, JsonDocument& document) {
   document.text("format", checkpoint.format());
   document.count("total_bytes", summary.total_bytes);
-  document.raw("properties", pairs_json(summary.properties));
-  if (!summary.metadata.empty()) document.raw("metadata", pairs_json(summary.metadata));
+  add_pairs("properties", summary.properties, document);
+  if (!summary.metadata.empty()) add_pairs("metadata", summary.metadata, document);
   document.begin_list("tensors");
   for (std::size_t i = 0; i < summary.tensors.size(); ++i) {
     const bool measured = !statistics.empty() && statistics[i].has_value();
@@ -53,10 +59,12 @@ void add_listing(const Checkpoint& checkpoint, const Summary& summary,
   }
   document.begin_list("values");
   if (summary.values > 0) {
-    for_each_value(
-        checkpoint, [&](std::string_view name, std::string_view type, std::string_view json) {
-          document.item(JsonObject().text("name", name).text("type", type).raw("value", json));
-        });
+    stream_values(checkpoint, [&](const PlainValue& value) {
+      JsonObject object;
+      object.text("name", value.name).text("type", value.type);
+      value.write_json ? document.item(object, "value", value.write_json)
+                       : document.item(object.raw("value", value.json));
+    });
   }
   document.raw("foreign_classes", json_list(summary.foreign_classes, json_string));
 }
@@ -74,8 +82,10 @@ void print_totals(const Checkpoint& checkpoint, const Summary& summary, const Te
                           format_size(summary.total_bytes),
                           summary.values > 0 ? "; " + counted(summary.values, "other value") : ""));
   for (const auto& [key, value] : summary.metadata) {
-    out.line(shortened(printable(fmt::format("metadata: {}={}", key, value)),
-                       out.width().value_or(SIZE_MAX)));
+    const std::string text = printable(value).insert(0, "metadata: " + printable(key) + "=");
+    const std::optional<std::size_t> width = out.width();
+    width ? out.write(shortened(text, *width)) : out.write(text);
+    out.line();
   }
   std::string classes;
   for (const std::string& name : summary.foreign_classes)
@@ -102,12 +112,16 @@ void print_listing(const Checkpoint& checkpoint, const Summary& summary,
 }
 
 void print_one(const Checkpoint& checkpoint, const std::string& name, Console& console) {
-  const std::string text = show(checkpoint, name, console.json() ? ShowAs::json : ShowAs::text);
-  if (!console.json()) return console.out().line(text);
+  if (!console.json()) {
+    const Terminal& out = console.out();
+    show(checkpoint, name, ShowAs::text, [&](std::string_view piece) { out.write(piece); });
+    return out.line();
+  }
   console.print_json(true, [&](JsonDocument& document) {
     document.text("format", checkpoint.format());
     document.text("name", name);
-    document.raw("value", text);
+    document.stream("value",
+                    [&](const TextSink& sink) { show(checkpoint, name, ShowAs::json, sink); });
   });
 }
 

@@ -36,14 +36,14 @@ JsonObject& JsonObject::text(std::string_view key, std::string_view value) {
   return *this;
 }
 
-JsonDocument::JsonDocument(const Terminal& out, bool ok) : out_(out) {
+JsonDocument::JsonDocument(const Terminal& out) : out_(out) {
   out_.write("{\n  \"schema\": 1");
-  flag("ok", ok);
 }
 
-JsonDocument::~JsonDocument() {
-  end_list();
+void JsonDocument::end(bool ok) {
+  flag("ok", ok);
   out_.write("\n}\n");
+  ended_ = true;
 }
 
 void JsonDocument::end_list() {
@@ -62,9 +62,31 @@ void JsonDocument::begin_list(std::string_view key) {
   in_list_ = true;
 }
 
-void JsonDocument::item(const JsonObject& object) {
+void JsonDocument::begin_item(const JsonObject& object) {
   out_.write(std::exchange(list_has_items_, true) ? ",\n    {" : "\n    {");
   out_.write(object.members());
+}
+
+void JsonDocument::item(const JsonObject& object) {
+  begin_item(object);
+  out_.write("}");
+}
+
+// Nothing is written until the value is sure to come.
+void JsonDocument::write_after(const std::function<void()>& begin, const Pieces& pieces) {
+  bool begun = false;
+  pieces([&](std::string_view piece) {
+    if (!std::exchange(begun, true)) begin();
+    out_.write(piece);
+  });
+}
+
+void JsonDocument::stream(std::string_view key, const Pieces& pieces) {
+  write_after([&] { raw(key, {}); }, pieces);
+}
+
+void JsonDocument::item(const JsonObject& object, std::string_view key, const Pieces& pieces) {
+  write_after([&] { begin_item(JsonObject(object).raw(key, {})); }, pieces);
   out_.write("}");
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -35,14 +36,20 @@ std::string json_list(const List& list, ToJson&& to_json) {
 }
 
 /// The object that `--json` prints. It goes out as it is made, since a list can have a million
-/// items.
+/// items. So `ok` comes last, when nothing can fail any more.
 class JsonDocument {
  public:
-  JsonDocument(const Terminal& out, bool ok);
+  /// Gives a value's JSON piece by piece. It may throw before the first.
+  using Pieces = std::function<void(const std::function<void(std::string_view)>&)>;
+
+  explicit JsonDocument(const Terminal& out);
   JsonDocument(const JsonDocument&) = delete;
   JsonDocument& operator=(const JsonDocument&) = delete;
-  ~JsonDocument();
 
+  void end(bool ok);
+  bool has_ended() const { return ended_; }
+
+  void stream(std::string_view key, const Pieces& pieces);
   void raw(std::string_view key, std::string_view json);
   void text(std::string_view key, std::string_view value) { raw(key, json_string(value)); }
   void count(std::string_view key, std::uint64_t value) { raw(key, std::to_string(value)); }
@@ -51,11 +58,16 @@ class JsonDocument {
   /// Items follow, one to a line, until the next member.
   void begin_list(std::string_view key);
   void item(const JsonObject& object);
+  /// With a last member that may be too long to hold.
+  void item(const JsonObject& object, std::string_view key, const Pieces& pieces);
 
  private:
   void end_list();
+  void begin_item(const JsonObject& object);
+  void write_after(const std::function<void()>& begin, const Pieces& pieces);
 
   const Terminal& out_;
+  bool ended_ = false;
   bool in_list_ = false;
   bool list_has_items_ = false;
 };

@@ -38,42 +38,99 @@ std::string tie_note(const TensorInfo& tensor) {
   return tensor.same_as ? "= " + printable(*tensor.same_as) : "";
 }
 
+Table::Row row_with_statistics(const TensorInfo& tensor, const std::optional<Statistics>& found,
+                               bool one_line) {
+  std::vector<std::string> cells = {printable(tensor.name), dtype_text(tensor), shape_text(tensor),
+                                    format_size(tensor.bytes)};
+  std::string below;
+  if (found && one_line) {
+    cells.insert(cells.end(), {figure(found->min), figure(found->max), figure(found->mean),
+                               figure(found->standard_deviation), with_commas(found->nans),
+                               with_commas(found->infinities), sparkline(found->histogram)});
+  } else if (found) {
+    below = fmt::format("    min {}  max {}  mean {}  std {}  {}{}{}", figure(found->min),
+                        figure(found->max), figure(found->mean), figure(found->standard_deviation),
+                        found->nans > 0 ? fmt::format("NaN {}  ", found->nans) : "",
+                        found->infinities > 0 ? fmt::format("inf {}  ", found->infinities) : "",
+                        sparkline(found->histogram));
+  }
+  cells.resize(11);
+  cells.push_back(tie_note(tensor));
+  return {std::move(cells), std::move(below)};
+}
+
 Table table_with_statistics(const Summary& summary, const AllStatistics& statistics,
                             bool one_line) {
-  Table table({{"NAME", false, true},
-               {"DTYPE"},
-               {"SHAPE"},
-               {"SIZE", true},
-               {"MIN", true},
-               {"MAX", true},
-               {"MEAN", true},
-               {"STD", true},
-               {"NAN", true},
-               {"INF", true},
-               {"HISTOGRAM"},
-               {"", false, true, Style::dim}});
-  for (std::size_t i = 0; i < summary.tensors.size(); ++i) {
-    const TensorInfo& tensor = summary.tensors[i];
-    std::vector<std::string> cells = {printable(tensor.name), dtype_text(tensor),
-                                      shape_text(tensor), format_size(tensor.bytes)};
-    std::string below;
-    if (const std::optional<Statistics>& found = statistics[i]; found && one_line) {
-      cells.insert(cells.end(), {figure(found->min), figure(found->max), figure(found->mean),
-                                 figure(found->standard_deviation), with_commas(found->nans),
-                                 with_commas(found->infinities), sparkline(found->histogram)});
-    } else if (found) {
-      below =
-          fmt::format("    min {}  max {}  mean {}  std {}  {}{}{}", figure(found->min),
-                      figure(found->max), figure(found->mean), figure(found->standard_deviation),
-                      found->nans > 0 ? fmt::format("NaN {}  ", found->nans) : "",
-                      found->infinities > 0 ? fmt::format("inf {}  ", found->infinities) : "",
-                      sparkline(found->histogram));
+  return Table({{"NAME", false, true},
+                {"DTYPE"},
+                {"SHAPE"},
+                {"SIZE", true},
+                {"MIN", true},
+                {"MAX", true},
+                {"MEAN", true},
+                {"STD", true},
+                {"NAN", true},
+                {"INF", true},
+                {"HISTOGRAM"},
+                {"", false, true, Style::dim}},
+               [&summary, &statistics, one_line](const Table::RowVisitor& add) {
+                 for (std::size_t i = 0; i < summary.tensors.size(); ++i)
+                   add(row_with_statistics(summary.tensors[i], statistics[i], one_line));
+               });
+}
+
+Table::Row tensor_row(const TensorInfo& tensor, std::string_view name, std::uint64_t members) {
+  // All that is known of a variable without `meta` is its byte count, so that is exact.
+  return {{printable(name), dtype_text(tensor), shape_text(tensor),
+           tensor.shape ? format_size(tensor.bytes) : fmt::format("{} B", tensor.bytes),
+           times(members), tie_note(tensor)}};
+}
+
+std::string value_cell(const PlainValue& value) {
+  constexpr std::size_t kWidest = 100;
+  const std::string text = shortened(value.json, kWidest);
+  // Of a long one only the start is known.
+  return value.write_json ? text.substr(0, text.find("…")) + "…" : text;
+}
+
+std::vector<Table::Column> value_columns() {
+  return {{"NAME", false, true}, {"TYPE"}, {"VALUE", false, true}, {"", true}};
+}
+
+void print_folded_values(const Checkpoint& checkpoint, const Terminal& out) {
+  constexpr std::size_t kMostGroups = 100;
+  struct Group {
+    std::string type;
+    std::string first;
+    bool varies = false;
+  };
+  NameFolder folder;
+  std::vector<Group> groups;
+  std::uint64_t left_out = 0;
+  stream_values(checkpoint, [&](const PlainValue& value) {
+    if (groups.size() >= kMostGroups && !folder.has_group_for(value.name, value.type)) {
+      ++left_out;
+      return;
     }
-    cells.resize(11);
-    cells.push_back(tie_note(tensor));
-    table.add(std::move(cells), std::move(below));
+    const std::size_t group = folder.add(value.name, value.type);
+    if (group == groups.size()) {
+      groups.push_back({std::string(value.type), value_cell(value)});
+    } else if (!groups[group].varies) {
+      groups[group].varies = groups[group].first != value_cell(value);
+    }
+  });
+  Table table(value_columns());
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    const Group& group = groups[i];
+    for (const FoldedName& name : folder.names(i)) {
+      const std::string rest = group.varies && name.members > 1 ? ", …" : "";
+      table.add({printable(name.text), group.type,
+                 name.has_first || !group.varies ? group.first + rest : "…", times(name.members)});
+    }
   }
-  return table;
+  table.print(out);
+  if (left_out > 0)
+    out.wrapped(fmt::format("and {} more; --all lists them", with_commas(left_out)));
 }
 
 }  // namespace
@@ -100,66 +157,46 @@ void print_tensor_table(const Summary& summary, const AllStatistics& statistics,
                         const Terminal& out) {
   if (!statistics.empty()) {
     const Table wide = table_with_statistics(summary, statistics, true);
-    return wide.natural_width() <= out.width().value_or(SIZE_MAX)
+    const std::optional<std::size_t> width = out.width();
+    return !width || wide.natural_width() <= *width
                ? wide.print(out)
                : table_with_statistics(summary, statistics, false).print(out);
   }
   NameFolder folder;
   std::vector<const TensorInfo*> firsts;
   for (const TensorInfo& tensor : summary.tensors) {
-    const std::string likeness = fmt::format("{} {} {} {}", dtype_text(tensor), shape_text(tensor),
-                                             tensor.bytes, tie_note(tensor));
-    if (!fold || folder.add(tensor.name, likeness) == firsts.size()) firsts.push_back(&tensor);
+    if (fold &&
+        folder.add(tensor.name, fmt::format("{} {} {} {}", dtype_text(tensor), shape_text(tensor),
+                                            tensor.bytes, tie_note(tensor))) < firsts.size())
+      continue;
+    firsts.push_back(&tensor);
   }
-  Table table({{"NAME", false, true},
-               {"DTYPE"},
-               {"SHAPE"},
-               {"SIZE", true},
-               {"", true},
-               {"", false, true, Style::dim}});
-  for (std::size_t group = 0; group < firsts.size(); ++group) {
-    const TensorInfo& tensor = *firsts[group];
-    // All that is known of a variable without `meta` is its byte count, so that is exact.
-    table.add({printable(fold ? folder.name(group) : tensor.name), dtype_text(tensor),
-               shape_text(tensor),
-               tensor.shape ? format_size(tensor.bytes) : fmt::format("{} B", tensor.bytes),
-               fold ? times(folder.members(group)) : "", tie_note(tensor)});
-  }
-  table.print(out);
+  const auto rows = [&](const Table::RowVisitor& add) {
+    for (std::size_t group = 0; group < firsts.size(); ++group) {
+      const TensorInfo& tensor = *firsts[group];
+      for (const FoldedName& name :
+           fold ? folder.names(group) : std::vector{FoldedName{tensor.name}})
+        add(tensor_row(tensor, name.text, name.members));
+    }
+  };
+  Table({{"NAME", false, true},
+         {"DTYPE"},
+         {"SHAPE"},
+         {"SIZE", true},
+         {"", true},
+         {"", false, true, Style::dim}},
+        rows)
+      .print(out);
 }
 
 void print_value_table(const Checkpoint& checkpoint, bool fold, const Terminal& out) {
-  constexpr std::size_t kMostFoldedRows = 100;
-  constexpr std::size_t kWidestValue = 100;
-  NameFolder folder;
-  std::vector<std::vector<std::string>> rows;
-  std::vector<bool> varies;
-  std::uint64_t left_out = 0;
-  for_each_value(
-      checkpoint, [&](std::string_view name, std::string_view type, std::string_view json) {
-        if (fold && rows.size() >= kMostFoldedRows && !folder.has_group_for(name, type)) {
-          ++left_out;
-          return;
-        }
-        std::string value = shortened(json, kWidestValue);
-        const std::size_t group = fold ? folder.add(name, type) : rows.size();
-        if (group == rows.size()) {
-          rows.push_back({printable(name), std::string(type), std::move(value)});
-          varies.push_back(false);
-        } else if (rows[group][2] != value) {
-          varies[group] = true;
-        }
-      });
-  Table table({{"NAME", false, true}, {"TYPE"}, {"VALUE", false, true}, {"", true}});
-  for (std::size_t group = 0; group < rows.size(); ++group) {
-    if (fold)
-      rows[group] = {printable(folder.name(group)), rows[group][1],
-                     rows[group][2] + (varies[group] ? ", …" : ""), times(folder.members(group))};
-    table.add(std::move(rows[group]));
-  }
-  table.print(out);
-  if (left_out > 0)
-    out.wrapped(fmt::format("and {} more; --all lists them", with_commas(left_out)));
+  if (fold) return print_folded_values(checkpoint, out);
+  const auto rows = [&](const Table::RowVisitor& add) {
+    stream_values(checkpoint, [&](const PlainValue& value) {
+      add({{printable(value.name), std::string(value.type), value_cell(value)}});
+    });
+  };
+  Table(value_columns(), rows).print(out);
 }
 
 }  // namespace ckpt::app

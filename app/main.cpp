@@ -68,11 +68,13 @@ Exit run_and_report(int argc, char** argv) {
   if (!job) return exit;
   // The report goes out first: a launcher ends every rank once one has failed.
   static_cast<void>(std::fflush(stdout));
+  const bool leads = job->leads();
   const bool cut_short = error_of([&] {
                            if (error) job->report(*error);
                            exit = static_cast<Exit>(job->finish(static_cast<int>(exit)));
                          }).has_value();
-  return cut_short ? Exit::trouble : exit;
+  // The leader's code is the one that its report gave.
+  return cut_short && !leads ? Exit::trouble : exit;
 }
 
 }  // namespace

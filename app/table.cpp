@@ -17,15 +17,26 @@ std::size_t total_of(const std::vector<std::size_t>& widths) {
 }  // namespace
 
 void Table::add(std::vector<std::string> cells, std::string below) {
-  cells.resize(columns_.size());
   rows_.push_back({std::move(cells), std::move(below)});
+}
+
+void Table::for_each_row(const RowVisitor& visit) const {
+  const auto visit_filled = [&](Row row) {
+    row.cells.resize(columns_.size());
+    visit(std::move(row));
+  };
+  std::for_each(rows_.begin(), rows_.end(), visit_filled);
+  if (made_rows_) made_rows_(visit_filled);
 }
 
 // A column with nothing in it gets no width, and is left out.
 std::vector<std::size_t> Table::natural_widths() const {
   std::vector<std::size_t> widths(columns_.size());
+  for_each_row([&](const Row& row) {
+    for (std::size_t i = 0; i < widths.size(); ++i)
+      widths[i] = std::max(widths[i], display_width(row.cells[i]));
+  });
   for (std::size_t i = 0; i < widths.size(); ++i) {
-    for (const Row& row : rows_) widths[i] = std::max(widths[i], display_width(row.cells[i]));
     if (widths[i] > 0) widths[i] = std::max(widths[i], columns_[i].heading.size());
   }
   return widths;
@@ -37,6 +48,9 @@ std::size_t Table::natural_width() const {
 
 std::vector<std::size_t> Table::widths_within(std::size_t available) const {
   std::vector<std::size_t> widths = natural_widths();
+  // Even in a pipe, one outsized name must not pad every row.
+  constexpr std::size_t kWidestPadding = 1000;
+  for (std::size_t& width : widths) width = std::min(width, kWidestPadding);
   for (std::size_t& width : widths) width = std::min(width, available);
   for (const bool any_column : {false, true}) {
     const std::size_t narrowest = any_column ? 3 : 16;
@@ -55,15 +69,15 @@ std::vector<std::size_t> Table::widths_within(std::size_t available) const {
 }
 
 void Table::print(const Terminal& out) const {
-  if (rows_.empty()) return;
-  const std::vector<std::size_t> widths = widths_within(out.width().value_or(SIZE_MAX));
+  const std::optional<std::size_t> available = out.width();
+  const std::vector<std::size_t> widths = widths_within(available.value_or(SIZE_MAX));
   const auto print_row = [&](const std::vector<std::string>& cells, bool heading) {
     std::string line;
     std::size_t pending_spaces = 0;
     for (std::size_t i = 0; i < cells.size(); ++i) {
       if (widths[i] == 0) continue;
-      const std::string text = shortened(cells[i], widths[i]);
-      const std::size_t padding = widths[i] - display_width(text);
+      const std::string text = shortened(cells[i], available ? widths[i] : SIZE_MAX);
+      const std::size_t padding = widths[i] - std::min(widths[i], display_width(text));
       if (columns_[i].right_aligned) pending_spaces += padding;
       if (!text.empty())
         line.append(std::exchange(pending_spaces, 0), ' ') +=
@@ -76,16 +90,16 @@ void Table::print(const Terminal& out) const {
   headings.reserve(columns_.size());
   for (const Column& column : columns_) headings.push_back(column.heading);
   print_row(headings, true);
-  for (const Row& row : rows_) {
-    std::vector<std::string> cells = row.cells;
+  for_each_row([&](Row row) {
+    std::vector<std::string>& cells = row.cells;
     for (std::string& line :
-         wrap(row.cells.back(), columns_.back().wraps ? widths.back() : SIZE_MAX, "")) {
+         wrap(cells.back(), columns_.back().wraps && available ? widths.back() : SIZE_MAX, "")) {
       cells.back() = std::move(line);
       print_row(cells, false);
       cells.assign(cells.size(), {});
     }
     if (!row.below.empty()) out.wrapped(row.below, "    ");
-  }
+  });
 }
 
 }  // namespace ckpt::app

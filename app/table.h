@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -19,25 +20,31 @@ class Table {
     bool wraps = false;  ///< For a last column of prose, which goes on below instead of being cut.
   };
 
-  explicit Table(std::vector<Column> columns) : columns_(std::move(columns)) {}
+  struct Row {
+    std::vector<std::string> cells;
+    std::string below = {};  ///< Goes on a line of its own under the row.
+  };
+  using RowVisitor = std::function<void(Row)>;
+  using Rows = std::function<void(const RowVisitor&)>;
 
-  /// `below` goes on a line of its own under the row.
+  explicit Table(std::vector<Column> columns) : columns_(std::move(columns)) {}
+  /// For rows that may be too many to hold. They are made once to be measured, and again to print.
+  Table(std::vector<Column> columns, Rows rows)
+      : columns_(std::move(columns)), made_rows_(std::move(rows)) {}
+
   void add(std::vector<std::string> cells, std::string below = {});
   /// The width that it would like.
   std::size_t natural_width() const;
   void print(const Terminal& out) const;
 
  private:
-  struct Row {
-    std::vector<std::string> cells;
-    std::string below;
-  };
-
+  void for_each_row(const RowVisitor& visit) const;
   std::vector<std::size_t> natural_widths() const;
   std::vector<std::size_t> widths_within(std::size_t available) const;
 
   std::vector<Column> columns_;
   std::vector<Row> rows_;
+  Rows made_rows_;
 };
 
 }  // namespace ckpt::app

@@ -24,22 +24,22 @@ struct Character {
 };
 
 // Names are UTF-8 whatever the user's locale is, so widths come from a locale of our own.
-std::vector<Character> characters_of(std::string_view text) {
+template <class Visit>
+void for_each_character(std::string_view text, Visit&& visit) {
   static const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
   const locale_t previous = uselocale(utf8);
-  std::vector<Character> characters;
   while (!text.empty()) {
     std::mbstate_t state{};
     wchar_t wide = 0;
     const std::size_t length = std::mbrtowc(&wide, text.data(), text.size(), &state);
     const bool valid = length >= 1 && length <= text.size();
     const int width = valid ? wcwidth(wide) : 1;
-    characters.push_back(
-        {text.substr(0, valid ? length : 1), width < 0 ? 1 : static_cast<std::size_t>(width)});
-    text.remove_prefix(characters.back().bytes.size());
+    const Character character{text.substr(0, valid ? length : 1),
+                              width < 0 ? 1 : static_cast<std::size_t>(width)};
+    visit(character);
+    text.remove_prefix(character.bytes.size());
   }
   uselocale(previous);
-  return characters;
 }
 
 }  // namespace
@@ -65,7 +65,7 @@ std::string Terminal::styled(std::string_view text, Style style) const {
 }
 
 void Terminal::write(std::string_view text) const {
-  if (silent_) return;
+  if (silent_ || text.empty()) return;
   // A failure stays on the stream, where `main` finds it.
   static_cast<void>(std::fwrite(text.data(), 1, text.size(), stream_));
 }
@@ -101,25 +101,27 @@ std::size_t display_width(std::string_view text) {
   if (std::all_of(text.begin(), text.end(), [](char c) { return (c & 0x80) == 0; }))
     return text.size();
   std::size_t width = 0;
-  for (const Character& character : characters_of(text)) width += character.width;
+  for_each_character(text, [&](const Character& character) { width += character.width; });
   return width;
 }
 
 std::string shortened(std::string_view text, std::size_t width) {
-  if (display_width(text) <= width) return std::string(text);
+  const std::size_t total = display_width(text);
+  if (total <= width) return std::string(text);
   if (width == 0) return {};
-  const std::vector<Character> characters = characters_of(text);
   std::string head;
   std::string tail;
   std::size_t used = 1;
-  for (auto next = characters.begin(); used + next->width <= (width + 1) / 2; ++next) {
-    head += next->bytes;
-    used += next->width;
-  }
-  for (auto next = characters.rbegin(); used + next->width <= width; ++next) {
-    tail.insert(0, next->bytes);
-    used += next->width;
-  }
+  std::size_t passed = 0;
+  for_each_character(text, [&](const Character& next) {
+    if (used == passed + 1 && used + next.width <= (width + 1) / 2) {
+      head += next.bytes;
+      used += next.width;
+    } else if (used + total - passed <= width) {
+      tail += next.bytes;
+    }
+    passed += next.width;
+  });
   return head + "…" + tail;
 }
 

@@ -42,6 +42,21 @@ void for_each_value(const Checkpoint& checkpoint,
                     const std::function<void(std::string_view name, std::string_view type,
                                              std::string_view json)>& visit);
 
+/// Given a text piece by piece.
+using TextSink = std::function<void(std::string_view piece)>;
+
+struct PlainValue {
+  std::string_view name;
+  std::string_view type;
+  std::string_view json;  ///< Only its start, if it is long.
+  /// Set if it is long, and gives all of it. If that cannot be done, it throws before any piece.
+  std::function<void(const TextSink&)> write_json;
+};
+
+/// As `for_each_value`, in memory that does not depend on the values' size.
+void stream_values(const Checkpoint& checkpoint,
+                   const std::function<void(const PlainValue&)>& visit);
+
 /// Of a tensor's finite values; of their magnitudes if it is complex. NaN if there are none.
 struct Statistics {
   double min = 0;
@@ -66,5 +81,8 @@ enum class ShowAs { text, json };
 /// The value of that name. As text, a tensor is printed as NumPy would, and anything else as
 /// indented JSON. As JSON, a tensor is nested arrays, and a large one is a limit error.
 std::string show(const Checkpoint& checkpoint, std::string_view name, ShowAs as = ShowAs::text);
+
+/// Likewise, without holding the text. What it throws, it throws before the first piece.
+void show(const Checkpoint& checkpoint, std::string_view name, ShowAs as, const TextSink& sink);
 
 }  // namespace ckpt

@@ -51,18 +51,51 @@ std::string scalar_json(const Graph& graph, Value value) {
   }
 }
 
+// At most `kJsonPiece` bytes, and not part of a character.
+std::string_view first_piece(std::string_view text) {
+  for (std::size_t end = kJsonPiece; text.size() > kJsonPiece && end + 3 >= kJsonPiece; --end) {
+    if ((text[end] & 0xC0) != 0x80) return text.substr(0, end);
+  }
+  return text.substr(0, kJsonPiece);
+}
+
 class JsonPrinter {
  public:
-  JsonPrinter(const Graph& graph, int indent) : graph_(graph), indent_(indent), expansion_(graph) {}
+  /// Takes the text so far out of its argument, or leaves it there and returns false to stop.
+  using Drain = std::function<bool(std::string&)>;
 
+  JsonPrinter(const Graph& graph, int indent, Drain drain = {})
+      : graph_(graph), indent_(indent), drain_(std::move(drain)), expansion_(graph) {}
+
+  /// Returns what was not drained.
   std::string print(Value value) && {
     write(value);
     return std::move(out_);
   }
 
  private:
+  bool goes_on() {
+    if (!stopped_ && drain_ && out_.size() >= kJsonPiece) stopped_ = !drain_(out_);
+    return !stopped_;
+  }
+
+  // Escapes make text up to six times as long.
+  void write_text(std::string_view text, bool latin1) {
+    out_ += '"';
+    while (!text.empty() && goes_on()) {
+      const std::string_view piece = first_piece(text);
+      const std::string quoted = latin1 ? json_string(latin1_to_utf8(piece)) : json_string(piece);
+      out_.append(quoted, 1, quoted.size() - 2);
+      text.remove_prefix(piece.size());
+    }
+    if (!stopped_) out_ += '"';
+  }
+
   void write(Value value) {
-    if (graph_.items(value).empty()) {
+    if (!goes_on()) return;
+    if (graph_.is(value, Kind::string) || graph_.is(value, Kind::bytes)) {
+      write_text(graph_.text(value), graph_.is(value, Kind::bytes));
+    } else if (graph_.items(value).empty()) {
       out_ += scalar_json(graph_, value);
     } else if (!expansion_.enter(value)) {
       out_ += "\"<cycle>\"";
@@ -71,6 +104,7 @@ class JsonPrinter {
       out_ += keyed ? '{' : '[';
       ++level_;
       write_members(value);
+      if (stopped_) return;
       --level_;
       new_line();
       out_ += keyed ? '}' : ']';
@@ -84,18 +118,18 @@ class JsonPrinter {
       begin_member(0, "class");
       out_ += json_string(class_name(graph_, value));
       constexpr std::string_view kParts[] = {"", "args", "kwargs", "state", "items", "entries"};
-      for (std::size_t slot = 1; slot < items.size(); ++slot) {
+      for (std::size_t slot = 1; slot < items.size() && !stopped_; ++slot) {
         if (items[slot] == kAbsent) continue;
         begin_member(slot, kParts[slot]);
         write(items[slot]);
       }
     } else if (graph_.is(value, Kind::dict)) {
-      for (std::size_t i = 0; i < items.size() / 2; ++i) {
+      for (std::size_t i = 0; i < items.size() / 2 && !stopped_; ++i) {
         begin_member(i, key_label(graph_, items[2 * i], i));
         write(items[2 * i + 1]);
       }
     } else {
-      for (std::size_t i = 0; i < items.size(); ++i) {
+      for (std::size_t i = 0; i < items.size() && !stopped_; ++i) {
         begin_member(i, std::nullopt);
         write(items[i]);
       }
@@ -105,7 +139,9 @@ class JsonPrinter {
   void begin_member(std::size_t position, std::optional<std::string_view> key) {
     if (position > 0) out_ += indent_ > 0 ? "," : ", ";
     new_line();
-    if (key) out_ += json_string(*key) + ": ";
+    if (!key) return;
+    write_text(*key, false);
+    if (!stopped_) out_ += ": ";
   }
 
   void new_line() {
@@ -116,10 +152,25 @@ class JsonPrinter {
 
   const Graph& graph_;
   int indent_;
+  Drain drain_;
+  bool stopped_ = false;
   int level_ = 0;
   Expansion expansion_;
   std::string out_;
 };
+
+// Goes where `JsonPrinter` will, and so meets the same limits. `text` counts the bytes of strings.
+void require_printable(const Graph& graph, Value value, Expansion& expansion, std::uint64_t& text) {
+  text += graph.text(value).size();
+  if (text > 2 * limits::kValueBytes + graph.size() * limits::kNameBytesPerNode)
+    fail(ErrorKind::limit, "a value repeats too much shared text to print");
+  const std::span<const Value> items = graph.items(value);
+  if (items.empty() || !expansion.enter(value)) return;
+  for (const Value item : items) {
+    if (item != kAbsent) require_printable(graph, item, expansion, text);
+  }
+  expansion.leave(value);
+}
 
 std::string canonical_scalar(const Graph& graph, Value value) {
   switch (graph.kind(value)) {
@@ -204,6 +255,23 @@ std::string class_name(const Graph& graph, Value value) {
 std::string to_json(const Graph& graph, Value value, int indent) {
   if (graph.items(value).empty()) return scalar_json(graph, value);
   return JsonPrinter(graph, indent).print(value);
+}
+
+void write_json(const Graph& graph, Value value, int indent,
+                const std::function<void(std::string_view)>& sink) {
+  Expansion expansion(graph);
+  std::uint64_t text = 0;
+  require_printable(graph, value, expansion, text);
+  const auto drain = [&](std::string& piece) {
+    sink(piece);
+    piece.clear();
+    return true;
+  };
+  sink(JsonPrinter(graph, indent, drain).print(value));
+}
+
+std::string start_of_json(const Graph& graph, Value value) {
+  return JsonPrinter(graph, 0, [](const std::string&) { return false; }).print(value);
 }
 
 std::string canonical_text(const Graph& graph, Value leaf) {

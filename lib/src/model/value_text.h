@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,6 +19,15 @@ std::string class_name(const Graph& graph, Value value);
 /// A value as JSON for people and scripts to read. It is not meant to be read back.
 /// `indent` is the spaces per level; 0 gives one line.
 std::string to_json(const Graph& graph, Value value, int indent = 0);
+
+/// The same in pieces, so that it is never in memory as a whole. If the value cannot be printed,
+/// this throws before the first piece.
+void write_json(const Graph& graph, Value value, int indent,
+                const std::function<void(std::string_view)>& sink);
+
+/// The first piece of that on one line, or all of it if that is shorter than `kJsonPiece`.
+std::string start_of_json(const Graph& graph, Value value);
+constexpr std::size_t kJsonPiece = 1024;
 
 /// A leaf as one line of text that is equal for equal values and for no others.
 /// Manifests store it, so it must not change.

@@ -64,18 +64,6 @@ double scientific_from(DType dtype) {
   return dtype == DType::float64 ? 1e8 : dtype == DType::float32 ? 1e6 : 1e3;
 }
 
-bool needs_exponents(DType dtype, const std::vector<double>& numbers) {
-  double smallest = HUGE_VAL;
-  double largest = 0;
-  for (const double number : numbers) {
-    if (!std::isfinite(number) || number == 0) continue;
-    smallest = std::min(smallest, std::abs(number));
-    largest = std::max(largest, std::abs(number));
-  }
-  return largest > 0 &&
-         (largest >= scientific_from(dtype) || smallest < 1e-4 || largest / smallest > 1e3);
-}
-
 std::string without_trailing_zeros(std::string text) {
   text.erase(text.find_last_not_of('0') + 1);
   return text;
@@ -87,59 +75,93 @@ std::string positional(double exact, const Shortest& shortest) {
       "{:#.{}f}", digits > kPrecision ? exact : shortest.value, std::min(digits, kPrecision)));
 }
 
-std::vector<std::string> scientific_texts(DType dtype, const std::vector<double>& numbers) {
-  std::size_t digits = 0;
-  std::size_t exponent_digits = 2;
-  for (const double number : numbers) {
-    if (!std::isfinite(number)) continue;
-    const Shortest shortest(dtype, number);
-    const std::string text =
-        fmt::format("{:#.{}e}", std::abs(number), std::min(shortest.fraction_digits, kPrecision));
-    digits = std::max(digits, without_trailing_zeros(text.substr(0, text.find('e'))).size() - 2);
-    if (std::abs(shortest.exponent) >= 100) exponent_digits = 3;
+/// Real elements, or one part of complex ones, lined up on the decimal point. Imaginary parts
+/// always have a sign, and end in "j".
+class RealColumn {
+ public:
+  RealColumn(DType dtype, std::string_view data, bool imaginary)
+      : dtype_(component_type(dtype)),
+        data_(data),
+        parts_(item_size(dtype) / item_size(dtype_)),
+        count_(data.size() / item_size(dtype)),
+        imaginary_(imaginary),
+        scientific_(needs_exponents()) {
+    if (scientific_) choose_digits();
+    std::size_t left = 0;
+    for (std::size_t i = 0; i < count_; ++i) {
+      const std::string text = unpadded(at(i));
+      if (std::isfinite(at(i))) {
+        left = std::max(left, text.find('.'));
+        right_ = std::max(right_, text.size() - text.find('.'));
+      } else {
+        width_ = std::max(width_, text.size());
+      }
+    }
+    width_ = std::max(left + right_, width_);
   }
-  std::vector<std::string> texts;
-  for (const double number : numbers) {
-    std::string& text = texts.emplace_back(fmt::format("{:#.{}e}", number, digits));
-    const std::size_t start = text.find('e') + 2;
-    if (std::isfinite(number))
-      text.insert(start, exponent_digits - std::min(exponent_digits, text.size() - start), '0');
-  }
-  return texts;
-}
 
-// Lined up on the decimal point. Imaginary parts always have a sign, and end in "j".
-std::vector<std::string> real_texts(DType dtype, const std::vector<double>& numbers,
-                                    bool imaginary) {
-  std::vector<std::string> texts;
-  if (needs_exponents(dtype, numbers)) texts = scientific_texts(dtype, numbers);
-  for (std::size_t i = texts.size(); i < numbers.size(); ++i) {
-    texts.push_back(std::isfinite(numbers[i]) ? positional(numbers[i], Shortest(dtype, numbers[i]))
-                                              : "");
+  std::string operator()(std::size_t index) const {
+    const std::string text = unpadded(at(index));
+    const std::size_t after =
+        std::isfinite(at(index)) ? right_ - (text.size() - text.find('.')) : 0;
+    return fmt::format("{:>{}}{}{:{}}", text, width_ - after, imaginary_ ? "j" : "", "", after);
   }
-  std::size_t left = 0;
-  std::size_t right = 1;
-  std::size_t widest_special = 0;
-  for (std::size_t i = 0; i < texts.size(); ++i) {
-    std::string& text = texts[i];
-    if (!std::isfinite(numbers[i])) text = special_text(numbers[i]);
-    if (imaginary && !text.starts_with('-')) text.insert(0, "+");
-    if (std::isfinite(numbers[i])) {
-      left = std::max(left, text.find('.'));
-      right = std::max(right, text.size() - text.find('.'));
-    } else {
-      widest_special = std::max(widest_special, text.size());
+
+ private:
+  double at(std::size_t index) const {
+    return real_at(dtype_, data_, index * parts_ + (imaginary_ ? 1 : 0));
+  }
+
+  bool needs_exponents() const {
+    double smallest = HUGE_VAL;
+    double largest = 0;
+    for (std::size_t i = 0; i < count_; ++i) {
+      const double size = std::abs(at(i));
+      if (!std::isfinite(size) || size == 0) continue;
+      smallest = std::min(smallest, size);
+      largest = std::max(largest, size);
+    }
+    return largest > 0 &&
+           (largest >= scientific_from(dtype_) || smallest < 1e-4 || largest / smallest > 1e3);
+  }
+
+  void choose_digits() {
+    for (std::size_t i = 0; i < count_; ++i) {
+      if (!std::isfinite(at(i))) continue;
+      const Shortest shortest(dtype_, at(i));
+      const std::string text =
+          fmt::format("{:#.{}e}", std::abs(at(i)), std::min(shortest.fraction_digits, kPrecision));
+      digits_ =
+          std::max(digits_, without_trailing_zeros(text.substr(0, text.find('e'))).size() - 2);
+      if (std::abs(shortest.exponent) >= 100) exponent_digits_ = 3;
     }
   }
-  const std::size_t width = std::max(left + right, widest_special);
-  for (std::size_t i = 0; i < texts.size(); ++i) {
-    const std::size_t after =
-        std::isfinite(numbers[i]) ? right - (texts[i].size() - texts[i].find('.')) : 0;
-    texts[i] =
-        fmt::format("{:>{}}{}{:{}}", texts[i], width - after, imaginary ? "j" : "", "", after);
+
+  std::string with_exponent(double number) const {
+    std::string text = fmt::format("{:#.{}e}", number, digits_);
+    const std::size_t start = text.find('e') + 2;
+    text.insert(start, exponent_digits_ - std::min(exponent_digits_, text.size() - start), '0');
+    return text;
   }
-  return texts;
-}
+
+  std::string unpadded(double number) const {
+    const std::string text = !std::isfinite(number) ? special_text(number)
+                             : scientific_          ? with_exponent(number)
+                                                    : positional(number, Shortest(dtype_, number));
+    return imaginary_ && !text.starts_with('-') ? "+" + text : text;
+  }
+
+  DType dtype_;
+  std::string_view data_;
+  std::size_t parts_;
+  std::size_t count_;
+  bool imaginary_;
+  bool scientific_;
+  std::size_t digits_ = 0;
+  std::size_t exponent_digits_ = 2;
+  std::size_t right_ = 1;
+  std::size_t width_ = 0;
+};
 
 std::string lone_real_text(DType dtype, double number) {
   if (!std::isfinite(number)) return special_text(number);
@@ -153,28 +175,19 @@ std::string lone_real_text(DType dtype, double number) {
 
 }  // namespace
 
-std::vector<std::string> aligned_element_texts(DType dtype, std::string_view data) {
+std::function<std::string(std::size_t)> aligned_element_texts(DType dtype, std::string_view data) {
+  if (family(dtype) == Family::floating) return RealColumn(dtype, data, false);
+  if (family(dtype) == Family::complex) {
+    return [real = RealColumn(dtype, data, false), imaginary = RealColumn(dtype, data, true)](
+               std::size_t index) { return real(index) + imaginary(index); };
+  }
   const std::size_t size = item_size(dtype);
-  const std::size_t count = data.size() / size;
-  std::vector<std::string> texts(count);
-  if (is_inexact(dtype)) {
-    const DType part = component_type(dtype);
-    const std::size_t parts = size / item_size(part);
-    for (std::size_t which = 0; which < parts; ++which) {
-      std::vector<double> numbers(count);
-      for (std::size_t i = 0; i < count; ++i) numbers[i] = real_at(part, data, i * parts + which);
-      const std::vector<std::string> column = real_texts(part, numbers, which == 1);
-      for (std::size_t i = 0; i < count; ++i) texts[i] += column[i];
-    }
-    return texts;
-  }
+  const auto unpadded = [=](std::size_t i) {
+    return scalar_text(dtype, data.substr(i * size, size));
+  };
   std::size_t width = dtype == DType::boolean ? 5 : 0;
-  for (std::size_t i = 0; i < count; ++i) {
-    texts[i] = scalar_text(dtype, data.substr(i * size, size));
-    width = std::max(width, texts[i].size());
-  }
-  for (std::string& text : texts) text.insert(0, width - text.size(), ' ');
-  return texts;
+  for (std::size_t i = 0; i < data.size() / size; ++i) width = std::max(width, unpadded(i).size());
+  return [=](std::size_t index) { return fmt::format("{:>{}}", unpadded(index), width); };
 }
 
 std::string scalar_text(DType dtype, std::string_view element) {

@@ -13,18 +13,17 @@ namespace {
 /// Lays a tensor out as `numpy.array2string` does with its default options.
 class ArrayPrinter {
  public:
-  explicit ArrayPrinter(const Tensor& tensor)
-      : tensor_(tensor), summarised_(element_count(tensor.shape) > kMostInFull) {
+  ArrayPrinter(const Tensor& tensor, const TextSink& sink)
+      : tensor_(tensor), sink_(sink), summarised_(element_count(tensor.shape) > kMostInFull) {
     std::uint64_t shown = 1;
     for (std::size_t axis = 0; axis < tensor.shape.size(); ++axis) shown *= indexes(axis).size();
     if (shown > kMostElements)
       fail(ErrorKind::limit, "the tensor has too many dimensions to print");
-    std::string data;
-    gather(0, tensor.offset, data);
-    texts_ = aligned_element_texts(tensor.dtype, data);
+    gather(0, tensor.offset, data_);
+    text_of_ = aligned_element_texts(tensor.dtype, data_);
   }
 
-  std::string print() { return block(0); }
+  void print() { block(0); }
 
   static constexpr std::uint64_t kMostElements = 1'000'000;
 
@@ -59,18 +58,25 @@ class ArrayPrinter {
     }
   }
 
-  std::string block(std::size_t axis) {
+  void block(std::size_t axis) {
     const std::size_t rank = tensor_.shape.size();
-    const std::string indent(axis + 1, ' ');
-    std::vector<std::string> parts;
+    if (axis + 1 == rank) return sink_(row());
+    const std::string separator = std::string(rank - axis - 1, '\n').append(axis + 1, ' ');
+    sink_("[");
     for (const std::int64_t index : indexes(axis)) {
-      parts.push_back(index == kGap ? "..." : axis + 1 < rank ? block(axis + 1) : texts_[next_++]);
+      if (index != 0) sink_(separator);
+      index == kGap ? sink_("...") : block(axis + 1);
     }
-    if (axis + 1 < rank)
-      return "[" + join(parts, std::string(rank - axis - 1, '\n') + indent) + "]";
+    sink_("]");
+  }
+
+  std::string row() {
+    const std::size_t rank = tensor_.shape.size();
+    const std::string indent(rank, ' ');
     std::string text;
     std::string line = indent;
-    for (const std::string& word : parts) {
+    for (const std::int64_t index : indexes(rank - 1)) {
+      const std::string word = index == kGap ? "..." : text_of_(next_++);
       // Room is kept for the closing brackets.
       if (line.size() > indent.size() && line.size() + word.size() + rank > kLineWidth) {
         text += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
@@ -83,27 +89,29 @@ class ArrayPrinter {
   }
 
   const Tensor& tensor_;
+  const TextSink& sink_;
   bool summarised_;
-  std::vector<std::string> texts_;
+  std::string data_;
+  std::function<std::string(std::size_t)> text_of_;
   std::size_t next_ = 0;
 };
 
-void append_json(DType dtype, std::span<const std::int64_t> shape, std::string_view& data,
-                 std::string& out) {
+void write_elements(DType dtype, std::span<const std::int64_t> shape, std::string_view& data,
+                    const TextSink& sink) {
   if (shape.empty()) {
-    out += element_json(dtype, data.substr(0, item_size(dtype)));
+    sink(element_json(dtype, data.substr(0, item_size(dtype))));
     data.remove_prefix(item_size(dtype));
     return;
   }
-  out += '[';
+  sink("[");
   for (std::int64_t i = 0; i < shape[0]; ++i) {
-    if (i > 0) out += ", ";
-    append_json(dtype, shape.subspan(1), data, out);
+    if (i > 0) sink(", ");
+    write_elements(dtype, shape.subspan(1), data, sink);
   }
-  out += ']';
+  sink("]");
 }
 
-std::string tensor_text(const Graph& graph, Value value, ShowAs as) {
+void show_tensor(const Graph& graph, Value value, ShowAs as, const TextSink& sink) {
   const TensorNode& node = graph.tensor(value);
   Tensor tensor = node.view;
   // Quantized tensors show their integers.
@@ -119,31 +127,35 @@ std::string tensor_text(const Graph& graph, Value value, ShowAs as) {
                      printable(facts.dtype));
   }
   const std::uint64_t count = element_count(tensor.shape);
-  if (count == 0) return "[]";
-  if (as == ShowAs::text && !tensor.shape.empty()) return ArrayPrinter(tensor).print();
+  if (count == 0) return sink("[]");
+  if (as == ShowAs::text && !tensor.shape.empty()) return ArrayPrinter(tensor, sink).print();
   if (count > ArrayPrinter::kMostElements)
     fail(ErrorKind::limit, "{} elements are too many for JSON; convert the tensor to npy instead",
          count);
   const std::string bytes = read_string(*dense_bytes(tensor), 0, byte_size(tensor));
-  if (as == ShowAs::text) return scalar_text(tensor.dtype, bytes);
+  if (as == ShowAs::text) return sink(scalar_text(tensor.dtype, bytes));
   std::string_view data = bytes;
-  std::string json;
-  append_json(tensor.dtype, tensor.shape, data, json);
-  return json;
+  write_elements(tensor.dtype, tensor.shape, data, sink);
 }
 
 }  // namespace
 
 std::string show(const Checkpoint& checkpoint, std::string_view name, ShowAs as) {
+  std::string text;
+  show(checkpoint, name, as, [&](std::string_view piece) { text += piece; });
+  return text;
+}
+
+void show(const Checkpoint& checkpoint, std::string_view name, ShowAs as, const TextSink& sink) {
   const Contents& contents = contents_of(checkpoint);
   const Graph& graph = contents.graph;
-  return in_file(contents.path, [&] {
+  in_file(contents.path, [&] {
     const Value value = find_named(graph, contents.root, name);
     if (value == kAbsent)
       fail_usage("nothing is named {}; {}", quote(name), nearest_names(graph, contents.root, name));
-    return in_tensor(name, [&] {
-      return graph.is(value, Kind::tensor) ? tensor_text(graph, value, as)
-                                           : to_json(graph, value, as == ShowAs::text ? 2 : 0);
+    in_tensor(name, [&] {
+      graph.is(value, Kind::tensor) ? show_tensor(graph, value, as, sink)
+                                    : write_json(graph, value, as == ShowAs::text ? 2 : 0, sink);
     });
   });
 }

@@ -66,11 +66,14 @@ std::vector<std::optional<Statistics>> statistics(const Checkpoint& checkpoint,
   const Contents& contents = contents_of(checkpoint);
   return in_file(contents.path, [&] {
     const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
+    const std::vector<std::size_t> ties = first_ties(contents.graph, tensors);
     std::vector<DenseTensor> measurable;
     std::vector<std::size_t> positions;
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       const TensorNode& tensor = contents.graph.tensor(tensors[i].value);
-      if (tensor.layout != Layout::dense || !is_numeric(tensor.view.dtype)) continue;
+      if (ties[i] != i || tensor.outsized || tensor.layout != Layout::dense ||
+          !is_numeric(tensor.view.dtype))
+        continue;
       measurable.emplace_back(tensor.view);
       positions.push_back(i);
     }
@@ -78,6 +81,9 @@ std::vector<std::optional<Statistics>> statistics(const Checkpoint& checkpoint,
     require_checksums(contents, runtime);
     std::vector<std::optional<Statistics>> results(tensors.size());
     for (std::size_t i = 0; i < positions.size(); ++i) results[positions[i]] = measured[i].result();
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      if (ties[i] != i) results[i] = results[ties[i]];
+    }
     return results;
   });
 }

@@ -7,6 +7,11 @@
 #include "model/value_text.h"
 
 namespace ckpt {
+namespace {
+
+constexpr const char* kCycle = "\"<cycle>\"";
+
+}  // namespace
 
 Summary summarize(const Checkpoint& checkpoint) {
   const Contents& contents = contents_of(checkpoint);
@@ -48,9 +53,25 @@ void for_each_value(
   const Graph& graph = contents.graph;
   for_each_leaf(graph, contents.root, [&](const std::string& name, Value value) {
     if (graph.is(value, Kind::tensor)) return;
-    visit(name, type_name(graph, value),
-          is_leaf(graph, value) ? to_json(graph, value) : "\"<cycle>\"");
+    visit(name, type_name(graph, value), is_leaf(graph, value) ? to_json(graph, value) : kCycle);
   });
+}
+
+void stream_values(const Checkpoint& checkpoint,
+                   const std::function<void(const PlainValue&)>& visit) {
+  const Contents& contents = contents_of(checkpoint);
+  const Graph& graph = contents.graph;
+  const NameVisitor visit_leaf = [&](const std::string& name, Value value) {
+    if (graph.is(value, Kind::tensor)) return;
+    in_tensor(name, [&] {
+      const std::string json = is_leaf(graph, value) ? start_of_json(graph, value) : kCycle;
+      PlainValue plain{name, type_name(graph, value), json, {}};
+      if (json.size() >= kJsonPiece)
+        plain.write_json = [&](const TextSink& sink) { write_json(graph, value, 0, sink); };
+      visit(plain);
+    });
+  };
+  in_file(contents.path, [&] { for_each_leaf(graph, contents.root, visit_leaf); });
 }
 
 }  // namespace ckpt
