@@ -92,7 +92,8 @@ class Parser {
     command.add_flag_callback(
         "--json", [this] { arguments_.json = true; }, "Print one JSON object");
     command.add_flag_callback(
-        "-q,--quiet", [this] { arguments_.quiet = true; }, "No notes, progress or word of success");
+        "-q,--quiet", [this] { arguments_.quiet = true; },
+        "No notes, progress or word of success; warnings stay");
     options.value("--threads", "N", "Worker threads (default: suits the machine)",
                   [this](const std::string& text) {
                     const std::uint64_t count = parse_count("--threads", text);
@@ -126,12 +127,17 @@ class Parser {
     options.list("--include", "GLOB", to.include, "Keep only these names");
     options.list("--exclude", "GLOB", to.exclude, "Leave these names out");
     options.flag("--tensors-only", to.tensors_only, "Flatten, and drop all but the tensors");
+    options.repeated("--view-dtype", "FROM=TO", "Keep the bits, and change the dtype's name",
+                     [&to](const std::string& text) {
+                       const auto [stored, meant] = parse_assignment("--view-dtype", text);
+                       to.view_dtypes.push_back({parse_dtype(stored), parse_dtype(meant)});
+                     });
     options.list("--strip-prefix", "P", to.strip_prefix,
                  "Remove P from the names that start with it");
     options.text("--add-prefix", "P", to.add_prefix, "Put P before every name");
     options.list("--rename", "REGEX=NEW", to.rename, "Replace every match; \\1 is the first group");
     options.choice<Preset>("--preset", "torch-to-paddle|paddle-to-torch|none",
-                           "Port BatchNorm names and Linear weights",
+                           "Port layers' names, shapes and Linear weights",
                            {{"torch-to-paddle", Preset::torch_to_paddle},
                             {"paddle-to-torch", Preset::paddle_to_torch},
                             {"none", Preset::none}},

@@ -26,6 +26,7 @@ Examples:
   ckpt convert model/ model.pt --verify
   ckpt convert model.pt model.pdparams --preset torch-to-paddle --dry-run
   ckpt convert last.ckpt out/ --root state_dict --cast bf16 --max-shard-size 5GB
+  ckpt convert model.safetensors model.pt --view-dtype uint16=bfloat16
   ckpt convert 'shard-{rank}.pt' whole.pt --ranks 4 --split '*.weight=0')";
 
 constexpr const char* kSave = R"(Items:

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "argument_values.h"
 #include "ckpt/text.h"
@@ -35,6 +36,9 @@ Transforms take_selection(Transforms& transforms) {
   selection.include = std::exchange(transforms.include, {});
   selection.exclude = std::exchange(transforms.exclude, {});
   selection.tensors_only = std::exchange(transforms.tensors_only, false);
+  // Parts are summed in the dtype that they really have.
+  selection.view_dtypes = transforms.view_dtypes;
+  std::erase_if(transforms.view_dtypes, [](const DTypeView& view) { return view.from != view.to; });
   selection.allow_unmatched = transforms.allow_unmatched;
   return selection;
 }
@@ -159,7 +163,12 @@ SaveReport Ranks::write_every_rank(const Checkpoint& whole) const {
   std::vector<SaveReport> reports = save_together(outputs, runtime());
   SaveReport& total = reports[0];
   total.path = arguments_.output;
+  std::set<std::string> said;
+  for (const Warning& warning : total.warnings) said.insert(warning.message);
   for (const SaveReport& report : std::span(reports).subspan(1)) {
+    for (const Warning& warning : report.warnings) {
+      if (said.insert(warning.message).second) total.warnings.push_back(warning);
+    }
     total.total_bytes += report.total_bytes;
     total.files.insert(total.files.end(), report.files.begin(), report.files.end());
     total.findings.insert(total.findings.end(), report.findings.begin(), report.findings.end());

@@ -13,9 +13,17 @@ std::vector<Decision> apply_transforms(Checkpoint& checkpoint, Transforms transf
   console.warn(checkpoint.warnings());
   std::optional<Checkpoint> reference;
   if (!like.empty()) transforms.like = &reference.emplace(open(like));
-  std::vector<Decision> decisions = transform(checkpoint, transforms);
-  console.warn({checkpoint.warnings().begin() + from_reading, checkpoint.warnings().end()});
-  return decisions;
+  const auto pass_on = [&] {
+    console.warn({checkpoint.warnings().begin() + from_reading, checkpoint.warnings().end()});
+  };
+  try {
+    std::vector<Decision> decisions = transform(checkpoint, transforms);
+    pass_on();
+    return decisions;
+  } catch (const Error&) {
+    pass_on();
+    throw;
+  }
 }
 
 }  // namespace ckpt::app

@@ -21,6 +21,12 @@ struct CastRule {
   std::optional<DType> from = {};  ///< Unset: every dtype of the same family as `to`.
 };
 
+/// Keeps the bits of the tensors of one dtype, and gives them another dtype of the same size.
+struct DTypeView {
+  DType from = DType::uint16;
+  DType to = DType::bfloat16;
+};
+
 /// Steps that are applied in this order, each to the names that the one before left.
 /// The manual's page on commands describes them under the flags of the same names.
 struct Transforms {
@@ -42,12 +48,16 @@ struct Transforms {
 
   bool allow_overflow = false;
   bool allow_unmatched = false;
+
+  /// Applied right after `tensors_only`. The last one that matches wins.
+  std::vector<DTypeView> view_dtypes = {};
 };
 
 /// Something that a transform did or chose not to do.
 struct Decision {
   std::string name;
-  std::string action;  ///< "transpose", "keep", "rename", "drop", "add" or "cast"
+  std::string
+      action;  ///< "transpose", "keep", "rename", "drop", "add", "cast", "view" or "reshape"
   std::string reason;
 };
 

@@ -1,6 +1,8 @@
 #include "codecs/json.h"
 
 #include <algorithm>
+#include <cmath>
+#include <deque>
 #include <nlohmann/json.hpp>
 
 #include "model/big_integer.h"
@@ -10,23 +12,57 @@
 namespace ckpt {
 namespace {
 
+/// A number that the parser was shown as 0.0.
+struct StandIn {
+  std::size_t position;  // Among the numbers of the text.
+  double number;
+};
+
+// The parser has no option for these words. Their stand-ins are as long, so that errors keep their
+// line and column.
+std::deque<StandIn> replace_non_finite(std::string& text) {
+  std::deque<StandIn> stand_ins;
+  std::size_t numbers = 0;
+  for (std::size_t at = 0; at < text.size();) {
+    if (text[at] == '"') {
+      for (++at; at < text.size() && text[at] != '"';) at += text[at] == '\\' ? 2U : 1U;
+      ++at;
+      continue;
+    }
+    const std::size_t end = std::min(text.find_first_of("\"[]{}:, \t\r\n", at), text.size());
+    const std::string_view word = std::string_view(text).substr(at, end - at);
+    if (word == "NaN" || word == "Infinity" || word == "-Infinity") {
+      stand_ins.push_back({numbers, word == "NaN" ? NAN : word[0] == '-' ? -HUGE_VAL : HUGE_VAL});
+      text.replace(at, word.size(), std::string("0.").append(word.size() - 2, '0'));
+    }
+    if (text[at] == '-' || (text[at] >= '0' && text[at] <= '9')) ++numbers;
+    at = std::max(end, at + 1);
+  }
+  return stand_ins;
+}
+
 /// Builds nodes straight from the parser's events: a document tree would take ten times the memory.
 class GraphBuilder {
  public:
-  GraphBuilder(Graph& graph, RepeatedKeys repeated) : graph_(graph), repeated_(repeated) {}
+  GraphBuilder(Graph& graph, RepeatedKeys repeated, std::deque<StandIn> stand_ins)
+      : graph_(graph), repeated_(repeated), stand_ins_(std::move(stand_ins)) {}
 
   Value result() const { return pending_.back(); }
 
   bool null() { return add(graph_.add_none()); }
   bool boolean(bool flag) { return add(graph_.add_bool(flag)); }
-  bool number_integer(std::int64_t number) { return add(graph_.add_integer(number)); }
+  bool number_integer(std::int64_t number) { return add_number(graph_.add_integer(number)); }
   bool number_unsigned(std::uint64_t number) {
     return std::in_range<std::int64_t>(number) ? number_integer(static_cast<std::int64_t>(number))
-                                               : add(graph_.add_unsigned(number));
+                                               : add_number(graph_.add_unsigned(number));
   }
   bool number_float(double number, const std::string& text) {
+    if (!stand_ins_.empty() && stand_ins_.front().position == numbers_) {
+      number = stand_ins_.front().number;
+      stand_ins_.pop_front();
+    }
     const auto integer = big_integer_from_decimal(text);
-    return add(integer ? graph_.add_big_integer(*integer) : graph_.add_real(number));
+    return add_number(integer ? graph_.add_big_integer(*integer) : graph_.add_real(number));
   }
   bool string(const std::string& text) { return add(graph_.add_string(text)); }
   bool key(const std::string& text) { return string(text); }
@@ -53,6 +89,11 @@ class GraphBuilder {
   bool add(Value value) {
     pending_.push_back(value);
     return true;
+  }
+
+  bool add_number(Value value) {
+    ++numbers_;
+    return add(value);
   }
 
   bool open() {
@@ -83,18 +124,26 @@ class GraphBuilder {
 
   Graph& graph_;
   RepeatedKeys repeated_;
+  std::deque<StandIn> stand_ins_;
+  std::size_t numbers_ = 0;
   std::vector<Value> pending_;
   std::vector<std::size_t> starts_;
 };
 
 }  // namespace
 
-Value parse_json(Graph& graph, std::string_view text, RepeatedKeys repeated) {
+Value parse_json(Graph& graph, std::string_view text, RepeatedKeys repeated, NonFinite non_finite) {
   // The library would take a NUL for the end of the text.
   if (const std::size_t nul = text.find('\0'); nul != std::string_view::npos) {
     fail_damaged("not valid JSON: there is a NUL character at byte {}", nul);
   }
-  GraphBuilder builder(graph, repeated);
+  std::string strict;
+  std::deque<StandIn> stand_ins;
+  if (non_finite == NonFinite::accept) {
+    stand_ins = replace_non_finite(strict.assign(text));
+    text = strict;
+  }
+  GraphBuilder builder(graph, repeated, std::move(stand_ins));
   nlohmann::json::sax_parse(text.data(), text.data() + text.size(), &builder);
   return builder.result();
 }

@@ -1,3 +1,5 @@
+#include <unordered_set>
+
 #include "ckpt/mpi.h"
 #include "distributed/merge.h"
 #include "distributed/mpi_loader.h"
@@ -5,6 +7,33 @@
 #include "ops/save.h"
 
 namespace ckpt {
+namespace {
+
+// One process reports for all, so it has to learn what the others have to say of their own files.
+// Returns the warnings of other ranks that are not among `own`.
+std::vector<Warning> exchange_warnings(Channel& channel, std::string_view step,
+                                       const std::vector<Warning>& own) {
+  using Texts = std::vector<std::string>;
+  Texts texts;
+  std::unordered_set<std::string> said;
+  for (const Warning& warning : own) {
+    texts.insert(texts.end(), {warning.kind, warning.name, warning.message});
+    said.insert(warning.message);
+  }
+  const Texts all = channel.exchange(step, pack(texts));
+  std::vector<Warning> others;
+  for (std::size_t rank = 0; rank < all.size(); ++rank) {
+    const auto theirs = unpack<Texts>(all[rank]);
+    for (std::size_t i = 0; i + 2 < theirs.size(); i += 3) {
+      if (said.insert(theirs[i + 2]).second)
+        others.push_back(
+            {theirs[i], theirs[i + 1], fmt::format("rank {}: {}", rank, theirs[i + 2])});
+    }
+  }
+  return others;
+}
+
+}  // namespace
 
 struct MpiJob::State {
   std::shared_ptr<Channel> channel;
@@ -48,7 +77,7 @@ bool MpiJob::leads() const {
 std::optional<Checkpoint> MpiJob::gather(const Checkpoint& own, const Placement& placement,
                                          const Runtime& runtime) {
   const std::shared_ptr<Channel>& channel = state_->channel;
-  channel->exchange("gather", {});
+  const std::vector<Warning> others = exchange_warnings(*channel, "gather", own.warnings());
   if (!leads()) {
     std::vector<Warning> said_by_leader;
     serve_parts(*channel, contents_of(own),
@@ -56,6 +85,8 @@ std::optional<Checkpoint> MpiJob::gather(const Checkpoint& own, const Placement&
     return std::nullopt;
   }
   Checkpoint whole = own;
+  std::vector<Warning>& warnings = contents_of(whole).warnings;
+  warnings.insert(warnings.end(), others.begin(), others.end());
   merge_into(contents_of(whole), world(), placement, runtime,
              [&](unsigned rank) { return remote_share(channel, rank); });
   contents_of(whole).check_remote_parts = [channel] { check_remote_parts(*channel); };
@@ -76,7 +107,10 @@ SaveReport MpiJob::save_each(const Checkpoint& own, const std::string& path,
   for (const Finding& finding : report.findings)
     throw Error(ErrorKind::damaged, "the output did not read back equal: " + finding.message, path,
                 finding.name);
-  channel.exchange("committed", {});
+  std::vector<Warning> warnings = own.warnings();
+  warnings.insert(warnings.end(), report.warnings.begin(), report.warnings.end());
+  for (Warning& warning : exchange_warnings(channel, "committed", warnings))
+    report.warnings.push_back(std::move(warning));
   return report;
 }
 

@@ -1,7 +1,5 @@
 #include "distributed/placement.h"
 
-#include <algorithm>
-
 #include "model/dtype.h"
 #include "model/error.h"
 #include "model/glob.h"
@@ -15,22 +13,27 @@ namespace ckpt {
 std::vector<Spread> spreads_of(const Contents& contents, const std::vector<Named>& tensors,
                                const Placement& placement, std::vector<Warning>& warnings) {
   const Graph& graph = contents.graph;
-  const auto for_each_match = [&](std::string_view flag, const std::string& glob, auto&& visit) {
-    const std::vector<bool> matched = match_tensors(graph, contents.root, glob);
-    for (std::size_t i = 0; i < tensors.size(); ++i) {
-      if (matched[i]) visit(i);
-    }
-    if (std::find(matched.begin(), matched.end(), true) == matched.end())
-      report_unmatched(glob, unmatched_message(contents, flag, glob, "no tensor"),
-                       placement.allow_unmatched, warnings);
-  };
+  const std::size_t splits = placement.split.size();
+  std::vector<std::string> globs;
+  globs.reserve(splits + placement.partial.size());
+  for (const Split& split : placement.split) globs.push_back(split.glob);
+  globs.insert(globs.end(), placement.partial.begin(), placement.partial.end());
   std::vector<std::optional<std::int64_t>> axes(tensors.size());
   std::vector<Spread> spreads(tensors.size());
-  for (const Split& split : placement.split)
-    for_each_match("--split", split.glob, [&](std::size_t i) { axes[i] = split.axis; });
-  for (const std::string& glob : placement.partial)
-    for_each_match("--partial", glob,
-                   [&](std::size_t i) { spreads[i].way = Spread::Way::partial; });
+  std::vector<bool> used(globs.size());
+  for_each_match(graph, contents.root, globs, [&](std::size_t i, std::size_t glob) {
+    used[glob] = true;
+    if (glob < splits) {
+      axes[i] = placement.split[glob].axis;
+    } else {
+      spreads[i].way = Spread::Way::partial;
+    }
+  });
+  for (std::size_t glob = 0; glob < globs.size(); ++glob) {
+    if (used[glob]) continue;
+    report_unmatched(contents, glob < splits ? "--split" : "--partial", globs[glob], "no tensor",
+                     placement.allow_unmatched, warnings);
+  }
 
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const bool partial = spreads[i].way == Spread::Way::partial;

@@ -11,14 +11,64 @@ namespace ckpt {
 namespace {
 
 bool crosses_orientation(Framework from, Framework to) {
-  const auto torch_like = [](Framework each) {
-    return each == Framework::torch || each == Framework::torchscript || each == Framework::oneflow;
-  };
-  return (from == Framework::paddle && torch_like(to)) ||
-         (torch_like(from) && to == Framework::paddle);
+  return (from == Framework::paddle && is_torch_like(to)) ||
+         (is_torch_like(from) && to == Framework::paddle);
+}
+
+// Whose layout the weights have, as far as anything tells.
+Framework layout_of(const Contents& contents) {
+  if (contents.ported_to != Framework::none) return contents.ported_to;
+  const std::string* label = find_pair(contents.metadata, "format");
+  // "np" is also what plain NumPy arrays get.
+  const bool labelled = label != nullptr && is_paddle_label(*label) && *label != "np";
+  return labelled ? Framework::paddle : contents.framework;
+}
+
+// Loaders go by the label, which is the source's or else "pt". Empty if it fits the weights.
+std::string label_problem(const Contents& contents) {
+  const std::string* kept = find_pair(contents.metadata, "format");
+  const std::string label = kept != nullptr ? *kept : "pt";
+  if (contents.ported_to == Framework::torch && is_paddle_label(label)) {
+    return fmt::format(
+        "the weights are ported to torch, but keep the label format={}; --metadata format=pt "
+        "changes it",
+        label);
+  }
+  if (label != "pt" || layout_of(contents) != Framework::paddle) return {};
+  return fmt::format(
+      "Paddle's weights get torch's label, format=pt; use --metadata format=np for PaddleNLP, or "
+      "{}--metadata format=pt to keep it",
+      contents.ported_to == Framework::none ? "--preset paddle-to-torch for torch, or " : "");
+}
+
+// The keys that PyText looks up in a snapshot of this version, and would not find.
+std::vector<std::string> missing_snapshot_keys(const Contents& contents) {
+  const Graph& graph = contents.graph;
+  const auto has = [&](std::string_view key) { return graph.find(contents.root, key) != kAbsent; };
+  constexpr const char* kVersionKey = "pytext_serialization_version";
+  // Without these it is no longer meant as a snapshot.
+  if (!has(kVersionKey) && !(contents.format == "pytext" && has("config_json"))) return {};
+  const Value number = graph.find(contents.root, kVersionKey);
+  const std::int64_t version = graph.is(number, Kind::integer)               ? graph.integer(number)
+                               : has("tensorizers") || has("training_state") ? 3
+                                                                             : 1;
+  std::vector<std::string> keys = {"data_state", "config_json", "model_state"};
+  if (version >= 2) keys.insert(keys.end(), {kVersionKey, "tensorizers"});
+  if (version >= 3) keys.emplace_back("training_state");
+  std::erase_if(keys, has);
+  return keys;
 }
 
 }  // namespace
+
+bool is_paddle_label(std::string_view label) {
+  return label == "np" || label == "pd" || label == "paddle";
+}
+
+bool is_torch_like(Framework framework) {
+  return framework == Framework::torch || framework == Framework::torchscript ||
+         framework == Framework::oneflow;
+}
 
 std::string root_suggestion(const Contents& contents) {
   for (const std::string_view key : {"state_dict", "model", "model_state", "model_state_dict"}) {
@@ -30,12 +80,13 @@ std::string root_suggestion(const Contents& contents) {
   return {};
 }
 
-void warn_of_losses(const Contents& contents, const Format& format,
+void warn_of_losses(const Contents& contents, const Format& format, const SaveOptions& options,
                     std::vector<Warning>& warnings) {
   const Graph& graph = contents.graph;
   bool internal_names = false;
   bool optimizer_state = false;
   bool matrices = false;
+  bool weights = false;
   bool attributes = false;
   graph.for_each_reachable(contents.root, [&](Value value) {
     if (graph.is(value, Kind::dict) && graph.extras(value).attributes != kAbsent) {
@@ -47,6 +98,7 @@ void warn_of_losses(const Contents& contents, const Format& format,
     internal_names |= !tensor.internal_name.empty();
     optimizer_state |= tensor.optimizer_state;
     matrices |= tensor.view.shape.size() == 2;
+    weights |= tensor.view.shape.size() >= 2;
     attributes |= (tensor.attributes != kAbsent || tensor.subclass != kAbsent) &&
                   format.framework != Framework::torch;
   });
@@ -71,10 +123,27 @@ void warn_of_losses(const Contents& contents, const Format& format,
                     format.name));
   }
   if (matrices && !contents.orientation_chosen &&
-      crosses_orientation(contents.framework, format.framework)) {
+      crosses_orientation(layout_of(contents), format.framework)) {
     warn("orientation",
          "2-D weights keep their orientation; Paddle's Linear weights are transposed to torch's "
          "and OneFlow's (see --preset)");
+  }
+  if (crosses_orientation(contents.ported_to, format.framework)) {
+    warn("preset-direction",
+         fmt::format("the preset ports the weights to {}, but they are written as {}",
+                     contents.ported_to == Framework::paddle ? "Paddle" : "torch", format.name));
+  }
+  if (weights && format.name == "safetensors" && !options.metadata.contains("format")) {
+    if (std::string problem = label_problem(contents); !problem.empty())
+      warn("format-label", std::move(problem));
+  }
+  if (format.framework == Framework::torch) {
+    if (const auto keys = missing_snapshot_keys(contents); !keys.empty()) {
+      warn("snapshot-incomplete",
+           fmt::format("PyText needs {} to load this snapshot; --to pytext writes every key, with "
+                       "None for a part that is left out",
+                       quote_some(keys, keys.size())));
+    }
   }
   if (contents.program && contents.program->format != format.name) {
     warn("program-left-behind",

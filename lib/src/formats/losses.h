@@ -8,7 +8,14 @@
 namespace ckpt {
 
 /// Warns of the bookkeeping that `format` has no place for, and of other likely surprises.
-void warn_of_losses(const Contents& contents, const Format& format, std::vector<Warning>& warnings);
+void warn_of_losses(const Contents& contents, const Format& format, const SaveOptions& options,
+                    std::vector<Warning>& warnings);
+
+/// Whether Paddle's libraries give their safetensors this `format` in the metadata.
+bool is_paddle_label(std::string_view label);
+
+/// Whether the framework names and lays out its layers as torch does.
+bool is_torch_like(Framework framework);
 
 /// Points to `--root` if this looks like a training checkpoint; empty if it does not.
 std::string root_suggestion(const Contents& contents);

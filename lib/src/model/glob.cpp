@@ -57,14 +57,55 @@ bool glob_matches(std::string_view glob, std::string_view name) {
 }
 
 GlobSet::GlobSet(std::vector<std::string> globs)
-    : globs_(std::move(globs)), matched_(globs_.size()) {}
+    : globs_(std::move(globs)), matched_(globs_.size()) {
+  constexpr std::size_t kFew = 16;
+  for (std::size_t i = 0; i < globs_.size(); ++i)
+    globs_.size() <= kFew ? always_tried_.push_back(i) : index(i);
+}
+
+// Under the piece that the fewest others are under, and of those the longest.
+void GlobSet::index(std::size_t position) {
+  constexpr std::size_t kLongestPiece = 16;
+  const std::string_view glob = globs_[position];
+  std::string_view best;
+  std::size_t fewest = SIZE_MAX;
+  for (std::size_t start = 0, end = 0; start < glob.size(); start = end + 1) {
+    end = std::min(glob.find_first_of("*?", start), glob.size());
+    const std::size_t size = std::min(end - start, kLongestPiece);
+    for (std::size_t at = start; size > 0 && at + size <= end; ++at) {
+      const auto taken = by_piece_.find(glob.substr(at, size));
+      const std::size_t others = taken == by_piece_.end() ? 0 : taken->second.size();
+      if (others > fewest || (others == fewest && size <= best.size())) continue;
+      best = glob.substr(at, size);
+      fewest = others;
+    }
+  }
+  if (best.empty()) return always_tried_.push_back(position);
+  by_piece_[best].push_back(position);
+  piece_sizes_.insert(best.size());
+}
+
+void GlobSet::find_matches(std::string_view name, std::vector<std::size_t>& found) {
+  const auto try_each = [&](const std::vector<std::size_t>& positions) {
+    for (const std::size_t position : positions) {
+      if (!glob_matches(globs_[position], name)) continue;
+      matched_[position] = true;
+      found.push_back(position);
+    }
+  };
+  try_each(always_tried_);
+  for (const std::size_t size : piece_sizes_) {
+    for (std::size_t at = 0; at + size <= name.size(); ++at) {
+      const auto candidates = by_piece_.find(name.substr(at, size));
+      if (candidates != by_piece_.end()) try_each(candidates->second);
+    }
+  }
+}
 
 bool GlobSet::matches(std::string_view name) {
-  bool any = false;
-  for (std::size_t i = 0; i < globs_.size(); ++i) {
-    if (glob_matches(globs_[i], name)) matched_[i] = any = true;
-  }
-  return any;
+  std::vector<std::size_t> found;
+  find_matches(name, found);
+  return !found.empty();
 }
 
 std::vector<std::string> GlobSet::unmatched() const {
@@ -75,23 +116,50 @@ std::vector<std::string> GlobSet::unmatched() const {
   return globs;
 }
 
-std::vector<bool> match_tensors(const Graph& graph, Value root, std::string_view glob) {
-  std::vector<bool> matched;
-  int matched_around = 0;
+void for_each_match(const Graph& graph, Value root, std::vector<std::string> globs,
+                    const std::function<void(std::size_t, std::size_t)>& visit) {
+  if (globs.empty()) return;
+  GlobSet set(std::move(globs));
+  std::vector<std::size_t> around;
+  std::vector<std::size_t> levels;  // The size of `around` outside each open container.
+  std::vector<std::size_t> found;
+  std::size_t tensor = 0;
   walk(graph, root,
        {.leaf =
             [&](const std::string& name, Value value) {
-              if (graph.is(value, Kind::tensor)) {
-                matched.push_back(glob_matches(glob, name) || matched_around > 0);
-              }
+              if (!graph.is(value, Kind::tensor)) return;
+              found = around;
+              set.find_matches(name, found);
+              std::sort(found.begin(), found.end());
+              found.erase(std::unique(found.begin(), found.end()), found.end());
+              for (const std::size_t glob : found) visit(tensor, glob);
+              ++tensor;
             },
         .enter =
             [&](const std::string& name, Value /*container*/) {
-              if (glob_matches(glob, name) || matched_around > 0) ++matched_around;
+              levels.push_back(around.size());
+              set.find_matches(name, around);
               return true;
             },
-        .leave = [&] { matched_around -= matched_around > 0 ? 1 : 0; }});
-  return matched;
+        .leave =
+            [&] {
+              around.resize(levels.back());
+              levels.pop_back();
+            },
+        .tensors_only = true});
+}
+
+std::size_t edit_distance(std::string_view a, std::string_view b, std::size_t most) {
+  const auto [in_a, in_b] = std::mismatch(a.begin(), a.end(), b.begin(), b.end());
+  a = {in_a, a.end()};
+  b = {in_b, b.end()};
+  if (a.empty() || b.empty()) return std::min(a.size() + b.size(), most + 1);
+  if (most == 0) return 1;
+  const auto after = [&](std::size_t from_a, std::size_t from_b) {
+    return 1 + edit_distance(a.substr(from_a), b.substr(from_b), most - 1);
+  };
+  const bool swapped = a.size() > 1 && b.size() > 1 && a[0] == b[1] && a[1] == b[0];
+  return std::min({after(1, 0), after(0, 1), after(1, 1), swapped ? after(2, 2) : most + 1});
 }
 
 std::string nearest_names(const Graph& graph, Value root, std::string_view wanted) {

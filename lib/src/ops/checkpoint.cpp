@@ -4,6 +4,7 @@
 #include "model/glob.h"
 #include "model/text.h"
 #include "ops/rewrite.h"
+#include "ops/set_value.h"
 
 namespace ckpt {
 namespace {
@@ -24,6 +25,17 @@ void insert_at_top(Contents& contents, Value key, Value value) {
     fail_usage("two names clash: {} is given twice", quote(label));
   graph.insert(contents.root, key, value);
   contents.top_keys_of = graph.items(contents.root).data();
+}
+
+// False if the keys at the top rule it out, which spares a search of every name.
+bool may_have_name(const Contents& contents, std::string_view name) {
+  const std::span<const Value> items = contents.graph.items(contents.root);
+  if (contents.top_keys_of != items.data() || contents.top_keys.size() != items.size() / 2)
+    return true;
+  for (std::size_t end = name.find('.');; end = name.find('.', end + 1)) {
+    if (contents.top_keys.contains(std::string(name.substr(0, end)))) return true;
+    if (end == std::string_view::npos) return items.empty();
+  }
 }
 
 }  // namespace
@@ -94,17 +106,22 @@ void Checkpoint::merge(const Checkpoint& other) {
   }
 }
 
-void Checkpoint::set_json(std::string_view name, std::string_view json) {
-  Graph& graph = contents_->graph;
-  const Value value = in_user_file({}, [&] { return parse_json(graph, json); });
-  const Value old = find_named(graph, contents_->root, name);
-  if (old == kAbsent) return insert_at_top(*contents_, graph.add_text(name), value);
+void set_value(Contents& contents, std::string_view name, Value value) {
+  Graph& graph = contents.graph;
+  const Value old =
+      may_have_name(contents, name) ? find_named(graph, contents.root, name) : kAbsent;
+  if (old == kAbsent) return insert_at_top(contents, graph.add_text(name), value);
   if (!named_tensors(graph, old).empty())
     fail_usage("{} is or holds a tensor, and only plain values can be set", quote(name));
-  contents_->root =
-      rewrite(graph, contents_->root, [&](const std::string& each, Value current, bool, Marks&) {
+  contents.root =
+      rewrite(graph, contents.root, [&](const std::string& each, Value current, bool, Marks&) {
         return each == name ? value : current;
       });
+}
+
+void Checkpoint::set_json(std::string_view name, std::string_view json) {
+  set_value(*contents_, name,
+            in_user_file({}, [&] { return parse_users_json(contents_->graph, json); }));
 }
 
 Tensor Checkpoint::tensor(std::string_view name) const {

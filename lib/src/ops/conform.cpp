@@ -1,12 +1,15 @@
 // `--like`: the result must look like a reference, and takes over its order and Paddle names.
 #include <algorithm>
+#include <map>
 #include <unordered_map>
 
+#include "formats/paddle/names.h"
 #include "model/error.h"
 #include "model/flatten.h"
 #include "model/limits.h"
 #include "model/text.h"
 #include "ops/descriptions.h"
+#include "ops/layers.h"
 #include "ops/rewrite.h"
 #include "ops/steps.h"
 
@@ -57,6 +60,52 @@ std::size_t reorder(Graph& graph, Value value, const std::string& name, const Ra
 }
 
 }  // namespace
+
+// Paddle's tensors have two names, and the source may be keyed by the one that the reference is
+// not.
+void take_reference_names(Transformation& job) {
+  if (job.options.like == nullptr) return;
+  const Contents& reference = contents_of(*job.options.like);
+  const TensorsByName wanted(reference);
+  const TensorsByName own(job.contents);
+  std::multimap<std::string, std::string> structured;
+  for (const Named& tensor : named_tensors(reference.graph, reference.root)) {
+    const std::string& internal = reference.graph.tensor(tensor.value).internal_name;
+    if (!internal.empty() && !wanted.has(internal) && own.has(internal) && !own.has(tensor.name))
+      structured.emplace(internal, tensor.name);
+  }
+  Graph& graph = job.contents.graph;
+  const auto needs_internal = [&](const Named& tensor) {
+    const std::string& internal = graph.tensor(tensor.value).internal_name;
+    return !internal.empty() && !wanted.has(tensor.name) && wanted.has(internal);
+  };
+  const std::vector<Named> tensors = named_tensors(graph, job.contents.root);
+  if (structured.empty()) {
+    if (std::none_of(tensors.begin(), tensors.end(), needs_internal)) return;
+    for (const Named& tensor : tensors) {
+      const std::string& internal = graph.tensor(tensor.value).internal_name;
+      if (!internal.empty()) job.decisions.push_back({tensor.name, "rename", "to " + internal});
+    }
+    return use_paddle_names(job.contents, PaddleNames::internal);
+  }
+  std::vector<Named> entries;
+  for (const Named& entry : named_leaves(graph, job.contents.root)) {
+    const auto [first, last] = structured.equal_range(entry.name);
+    if (first == last || !graph.is(entry.value, Kind::tensor)) {
+      entries.push_back(entry);
+      continue;
+    }
+    // A recurrent or tied weight has several.
+    for (auto name = first; name != last; ++name) {
+      TensorNode& tensor = graph.tensor(
+          entries.emplace_back(Named{name->second, graph.add_copy(entry.value)}).value);
+      tensor.internal_name = entry.name;
+      tensor.structured_name.clear();
+      job.decisions.push_back({entry.name, "rename", "to " + name->second});
+    }
+  }
+  job.contents.root = add_flat_dict(graph, entries, job.contents.root, "--like");
+}
 
 void conform_to_reference(Transformation& job) {
   if (job.options.like == nullptr) return;

@@ -7,7 +7,7 @@
 #include "model/error.h"
 #include "model/expect.h"
 #include "model/text.h"
-#include "model/value_text.h"
+#include "ops/set_value.h"
 #include "sources/generated.h"
 
 namespace ckpt {
@@ -62,9 +62,10 @@ class Assembler {
   }
 
   void add_file(const std::string& path) {
-    Graph json;
+    // Into the checkpoint's own graph, where the plain values among the items stay.
+    Graph& json = contents_of(checkpoint_).graph;
     const Value root = in_user_file(path, [&] {
-      const Value parsed = parse_json(json, read_text_file(path));
+      const Value parsed = parse_users_json(json, read_text_file(path));
       if (!json.is(parsed, Kind::list) && !json.is(parsed, Kind::dict))
         fail_usage("the items are neither a list nor an object");
       return parsed;
@@ -92,7 +93,7 @@ class Assembler {
   void add_entry(const Graph& json, const std::string& name, Value entry, const std::string& path) {
     if (json.is(entry, Kind::string)) return add_named(name, std::string(json.text(entry)));
     if (const Value value = json.find(entry, "value"); value != kAbsent)
-      return checkpoint_.set_json(name, to_json(json, value));
+      return set_value(contents_of(checkpoint_), name, value);
     std::string source;
     std::optional<std::pair<DType, Shape>> type;
     in_user_file(path, [&] {
@@ -167,24 +168,6 @@ Checkpoint assemble(const Items& items, const OpenOptions& options) {
   }
   for (const std::string& file : items.files) assembler.add_file(file);
   return assembler.take();
-}
-
-void assign(Checkpoint& checkpoint, const std::string& assignment) {
-  const std::size_t equals = assignment.find('=');
-  if (equals == std::string::npos || equals == 0)
-    fail_usage("--set {} is not of the form NAME=JSON", quote(assignment));
-  const std::string name = assignment.substr(0, equals);
-  std::string text = assignment.substr(equals + 1);
-  Graph scratch;
-  if (text.starts_with('@')) {
-    const std::string path = text.substr(1);
-    text = read_text_file(path);
-    in_user_file(path, [&] { parse_json(scratch, text); });
-  } else if (!damage_in([&] { parse_json(scratch, text, RepeatedKeys::keep_all); }).empty()) {
-    if (!is_utf8(text)) fail_usage("the value of {} is not UTF-8", quote(name));
-    text = json_string(text);
-  }
-  checkpoint.set_json(name, text);
 }
 
 }  // namespace ckpt

@@ -9,25 +9,45 @@ namespace ckpt {
 namespace {
 
 // Paddle numbers each layer after its class: `linear_3.w_0`, and its optimizer's
-// `linear_3.w_0_moment1_0`.
-std::optional<Verdict> judge_by_internal_name(std::string_view name, std::string_view whose) {
-  const std::size_t field = name.rfind(".w_");
-  if (field == std::string_view::npos) return std::nullopt;
-  const std::string_view layer = last_part(name.substr(0, field));
+// `linear_3.w_0_moment1_0`. Empty for a name that the model's author chose.
+std::string_view layer_type(std::string_view internal_name) {
+  const std::size_t field = internal_name.rfind(".w_");
+  if (field == std::string_view::npos) return {};
+  const std::string_view layer = last_part(internal_name.substr(0, field));
   const std::size_t number = layer.rfind('_');
-  if (number == std::string_view::npos || !parse_integer(layer.substr(number + 1)))
-    return std::nullopt;
-  const std::string_view type = layer.substr(0, number);
+  if (number == std::string_view::npos || !parse_integer(layer.substr(number + 1))) return {};
+  return layer.substr(0, number);
+}
+
+bool is_linear(std::string_view type) {
+  return type == "linear" || type == "fc" || type.ends_with("_linear");
+}
+
+// As ERNIE's `word_embedding`, which its output layer shares.
+bool is_called_embedding(std::string_view internal_name) {
+  std::string stem = lowercase(internal_name.substr(0, internal_name.rfind(".w_")));
+  stem.erase(stem.find_last_not_of("_0123456789") + 1);
+  return stem.ends_with("embedding") || stem.ends_with("embeddings") || stem.ends_with("_emb") ||
+         stem == "emb" || stem.ends_with("embedding_table");
+}
+
+std::optional<Verdict> judge_by_internal_name(std::string_view name, std::string_view whose) {
+  const std::string_view type = layer_type(name);
   const auto verdict = [&](bool transpose, std::string_view what) {
     return Verdict{transpose,
                    fmt::format("{} internal name {} is that of {}", whose, printable(name), what)};
   };
-  if (type == "linear" || type == "fc" || type.ends_with("_linear"))
-    return verdict(true, "a Linear");
-  if (type.ends_with("embedding")) return verdict(false, "an Embedding");
+  if (is_linear(type)) return verdict(true, "a Linear");
+  if (is_called_embedding(name)) return verdict(false, "an Embedding");
   if (type.ends_with("_cell")) return verdict(false, "a recurrent cell");
   if (type.ends_with("_norm")) return verdict(false, "a normalisation");
   return std::nullopt;
+}
+
+// A static graph's tensors are keyed by it. Empty if there is none.
+std::string_view internal_name_of(const std::string& name, const TensorNode& tensor) {
+  if (!tensor.internal_name.empty()) return tensor.internal_name;
+  return name.find(".w_") != std::string::npos ? std::string_view(name) : std::string_view();
 }
 
 bool is_recurrent_weight(std::string_view field) {
@@ -46,32 +66,48 @@ bool may_be_weight(std::string_view field) {
 
 }  // namespace
 
-std::string_view last_part(std::string_view name) {
-  return name.substr(name.rfind('.') + 1);
-}
-
 LinearEvidence::LinearEvidence(const Contents& contents, const std::vector<Named>& tensors,
                                const Transforms& options)
-    : graph_(contents.graph), to_paddle_(options.preset == Preset::torch_to_paddle) {
-  for (const Named& tensor : tensors) own_.emplace(tensor.name, &graph_.tensor(tensor.value));
-  if (options.like != nullptr) {
-    const Contents& like = contents_of(*options.like);
-    for (const Named& tensor : named_tensors(like.graph, like.root))
-      reference_.emplace(tensor.name, &like.graph.tensor(tensor.value));
-  }
+    : graph_(contents.graph),
+      to_paddle_(options.preset == Preset::torch_to_paddle),
+      own_(contents),
+      reference_(options.like) {
   for (const Named& tensor : tensors) {
-    const Shape& shape = graph_.tensor(tensor.value).view.shape;
-    if (contrary_weight_.empty() && shape.size() == 2 && contradicts_bias(tensor.name, shape))
+    const TensorNode& node = graph_.tensor(tensor.value);
+    if (node.view.shape.size() != 2) continue;
+    if (contrary_weight_.empty() && contradicts_bias(tensor.name, node.view.shape))
       contrary_weight_ = tensor.name;
+    if (contrary_linear_.empty() && belies_internal_name(tensor.name, node))
+      contrary_linear_ = tensor.name;
   }
 }
 
 const TensorNode* LinearEvidence::bias_of(std::string_view name) const {
   const std::string_view field = last_part(name);
-  if (!field.ends_with("weight") && field != "w_0") return nullptr;
-  const auto found = own_.find(field == "w_0" ? without_suffix(name, field) + "b_0"
-                                              : without_suffix(name, "weight") + "bias");
-  return found == own_.end() ? nullptr : found->second;
+  const std::string layer = layer_of(name);
+  if (field == "w_0") return own_.find(layer + "b_0");
+  // What weight_norm and spectral_norm leave of the weight.
+  if (field == "weight_v" || field == "weight_orig") return own_.find(layer + "bias");
+  return field.ends_with("weight") ? own_.find(without_suffix(name, "weight") + "bias") : nullptr;
+}
+
+// `paddle.compat.nn.Linear` has a Linear's internal name and torch's layout, and GPT-2's `Conv1D`
+// has Paddle's layout in torch.
+bool LinearEvidence::belies_internal_name(const std::string& name, const TensorNode& tensor) const {
+  const Shape& shape = tensor.view.shape;
+  const TensorNode* paddles = to_paddle_ ? reference_.find(name) : &tensor;
+  if (paddles == nullptr || !is_linear(layer_type(internal_name_of(name, *paddles)))) return false;
+  return reference_.has(name) ? shape[0] != shape[1] && reference_.shape_of(name) == shape
+                              : contradicts_bias(name, shape);
+}
+
+Verdict LinearEvidence::unless_belied(Verdict by_internal_name, const std::string& name,
+                                      const Shape& shape) const {
+  if (by_internal_name.transpose != true || contrary_linear_.empty()) return by_internal_name;
+  if (shape[0] != shape[1] && bias_of(name) != nullptr) return judge_by_bias(name, shape);
+  return {std::nullopt, fmt::format("it is a Linear, but so is {}, which is already the other way "
+                                    "round",
+                                    quote(contrary_linear_))};
 }
 
 bool LinearEvidence::contradicts_bias(std::string_view name, const Shape& weight) const {
@@ -97,22 +133,28 @@ Verdict LinearEvidence::judge_by_bias(std::string_view name, const Shape& weight
           fmt::format("it has a bias of {}, as a Linear does", format_shape(bias->view.shape))};
 }
 
+std::optional<Verdict> LinearEvidence::judge_by_reference(const std::string& name,
+                                                          const Shape& shape) const {
+  const TensorNode* reference = reference_.find(name);
+  if (reference == nullptr) return std::nullopt;
+  const Shape& wanted = reference->view.shape;
+  const bool transposed = wanted == Shape{shape[1], shape[0]};
+  if (wanted == Shape{shape[0] * shape[1]} || (wanted == shape) != transposed)
+    return Verdict{transposed, fmt::format("the reference has the shape {}", format_shape(wanted))};
+  auto verdict = judge_by_internal_name(internal_name_of(name, *reference), "the reference's");
+  return verdict ? std::optional(unless_belied(std::move(*verdict), name, shape)) : std::nullopt;
+}
+
 Verdict LinearEvidence::judge(const Named& tensor) const {
   const TensorNode& node = graph_.tensor(tensor.value);
   const Shape& shape = node.view.shape;
-  if (const auto found = reference_.find(tensor.name); found != reference_.end()) {
-    const TensorNode& reference = *found->second;
-    if (shape[0] != shape[1] &&
-        (reference.view.shape == shape || reference.view.shape == Shape{shape[1], shape[0]})) {
-      return {reference.view.shape != shape,
-              fmt::format("the reference has the shape {}", format_shape(reference.view.shape))};
-    }
-    if (auto verdict = judge_by_internal_name(reference.internal_name, "the reference's"))
-      return *verdict;
-  }
-  if (auto verdict = judge_by_internal_name(
-          node.internal_name.empty() ? tensor.name : node.internal_name, "its"))
-    return *verdict;
+  if (!ported_projection(tensor.name, to_paddle_, own_, reference_).empty())
+    return {true, "it is an LSTM's projection"};
+  if (last_part(tensor.name) == "weight_g" && (shape[0] == 1 || shape[1] == 1))
+    return {false, "it is the gain of a weight_norm"};
+  if (auto verdict = judge_by_reference(tensor.name, shape)) return *verdict;
+  if (auto verdict = judge_by_internal_name(internal_name_of(tensor.name, node), "its"))
+    return unless_belied(std::move(*verdict), tensor.name, shape);
   if (is_recurrent_weight(last_part(tensor.name)))
     return {false, "recurrent weights lie the same way in both"};
   if (!may_be_weight(last_part(tensor.name))) return {false, "it is not named like a weight"};

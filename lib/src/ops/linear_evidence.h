@@ -3,12 +3,9 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
-#include "ckpt/transform.h"
-#include "model/contents.h"
-#include "model/names.h"
+#include "ops/layers.h"
 
 namespace ckpt {
 
@@ -29,21 +26,21 @@ class LinearEvidence {
   Verdict judge(const Named& tensor) const;
 
  private:
-  using ByName = std::unordered_map<std::string, const TensorNode*>;
-
   const TensorNode* bias_of(std::string_view name) const;
   std::int64_t outputs(const Shape& weight) const { return weight[to_paddle_ ? 0 : 1]; }
   bool contradicts_bias(std::string_view name, const Shape& weight) const;
+  bool belies_internal_name(const std::string& name, const TensorNode& tensor) const;
+  std::optional<Verdict> judge_by_reference(const std::string& name, const Shape& shape) const;
+  Verdict unless_belied(Verdict by_internal_name, const std::string& name,
+                        const Shape& shape) const;
   Verdict judge_by_bias(std::string_view name, const Shape& weight) const;
 
   const Graph& graph_;
   bool to_paddle_;
-  ByName own_;
-  ByName reference_;
+  TensorsByName own_;
+  TensorsByName reference_;
   std::string contrary_weight_;  // One that is already the other way round, as GPT-2's are.
+  std::string contrary_linear_;  // Likewise, although Paddle calls it a Linear.
 };
-
-/// The part of a name after its last dot.
-std::string_view last_part(std::string_view name);
 
 }  // namespace ckpt

@@ -49,21 +49,18 @@ void orient_weights(Transformation& job) {
   const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
   const auto chosen_by = [&](std::string_view flag, const std::vector<std::string>& globs) {
     std::vector<bool> chosen(tensors.size());
-    for (const std::string& glob : globs) {
-      const std::vector<bool> matched = match_tensors(contents.graph, contents.root, glob);
-      bool any = false;
-      for (std::size_t i = 0; i < tensors.size(); ++i) {
-        if (matched[i] && is_matrix(contents.graph.tensor(tensors[i].value)))
-          chosen[i] = any = true;
-      }
-      if (!any) job.report_unmatched(flag, glob, "no 2-D tensor");
+    std::vector<bool> used(globs.size());
+    for_each_match(contents.graph, contents.root, globs, [&](std::size_t i, std::size_t glob) {
+      if (is_matrix(contents.graph.tensor(tensors[i].value))) chosen[i] = used[glob] = true;
+    });
+    for (std::size_t glob = 0; glob < globs.size(); ++glob) {
+      if (!used[glob]) job.report_unmatched(flag, globs[glob], "no 2-D tensor");
     }
     return chosen;
   };
   const std::vector<bool> forced = chosen_by("--transpose", options.transpose);
   const std::vector<bool> forbidden = chosen_by("--no-transpose", options.no_transpose);
-  const bool porting =
-      options.preset == Preset::torch_to_paddle || options.preset == Preset::paddle_to_torch;
+  const bool porting = ports(options.preset);
   const LinearEvidence evidence(contents, tensors, options);
 
   std::vector<std::optional<TensorNode>> replacements(tensors.size());

@@ -138,6 +138,7 @@ class Save {
   // A damaged source must not become a clean-looking output.
   void finish_reading() {
     require_checksums(plan_.contents(), runtime_);
+    plan_.warn_of_data(runtime_);
     if (options_.manifest.empty()) return;
     const Manifest manifest = make_manifest(plan_.contents(), runtime_);
     if (manifest_) manifest_->stage(manifest);

@@ -100,10 +100,14 @@ void SavePlan::make(const std::string& name, const FolderView* neighbours, const
   require_trustworthy(*contents_);
   adapt(request);
   require_holdable(*contents_, format_);
-  warn_of_losses(*contents_, format_, report_.warnings);
+  warn_of_losses(*contents_, format_, options_, report_.warnings);
   count_tensors();
   files_ =
       sharded_ ? write_sharded(*contents_, format_, request) : format_.write(*contents_, request);
+}
+
+void SavePlan::warn_of_data(const Runtime& runtime) {
+  warn_of_zeroed(*contents_, runtime, report_.warnings);
 }
 
 void SavePlan::count_tensors() {

@@ -18,6 +18,9 @@ class SavePlan {
   /// Lays out the files, or throws why the format cannot hold the checkpoint.
   void make(const std::string& name, const FolderView* neighbours, const Runtime& runtime);
 
+  /// Adds the warnings that only reading all the data gives. Every rank of a crew must call it.
+  void warn_of_data(const Runtime& runtime);
+
   const Format& format() const { return format_; }
   bool is_sharded() const { return sharded_; }
   const Contents& contents() const { return *contents_; }

@@ -65,15 +65,15 @@ class DataChecks {
   void choose_nonzero() {
     if (options_.nonzero.empty()) return;
     const std::vector<Named> tensors = named_tensors(contents_.graph, contents_.root);
-    for (const std::string& glob : options_.nonzero) {
-      const std::vector<bool> matched = match_tensors(contents_.graph, contents_.root, glob);
-      bool any_matched = false;
-      for (std::size_t i = 0; i < tensors.size(); ++i) {
-        if (matched[i]) nonzero_.insert(tensors[i].name);
-        any_matched = any_matched || matched[i];
-      }
-      if (any_matched) continue;
-      report_unmatched(glob, unmatched_message(contents_, "--nonzero", glob, "no tensor"),
+    std::vector<bool> used(options_.nonzero.size());
+    for_each_match(contents_.graph, contents_.root, options_.nonzero,
+                   [&](std::size_t tensor, std::size_t glob) {
+                     nonzero_.insert(tensors[tensor].name);
+                     used[glob] = true;
+                   });
+    for (std::size_t glob = 0; glob < used.size(); ++glob) {
+      if (used[glob]) continue;
+      report_unmatched(contents_, "--nonzero", options_.nonzero[glob], "no tensor",
                        options_.allow_unmatched, report_.warnings);
     }
   }
@@ -144,6 +144,7 @@ VerifyReport verify(const Checkpoint& checkpoint, const VerifyOptions& options,
     report.checksummed = is_checksummed(contents);
     append_findings(report.findings, check_checksums(contents, Records::all, runtime));
     report_unfinished(contents, report);
+    warn_of_zeroed(contents, runtime, report.warnings);
     checks.finish();
   });
   return report;
@@ -175,6 +176,7 @@ VerifyReport verify(const Checkpoint& expected, const Checkpoint& actual,
       report.findings.push_back(std::move(finding));
     }
     report_unfinished(*contents, report);
+    warn_of_zeroed(*contents, runtime, report.warnings);
   }
   checks.finish();
   return report;

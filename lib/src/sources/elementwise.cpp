@@ -1,9 +1,11 @@
 #include "sources/elementwise.h"
 
 #include <algorithm>
+#include <atomic>
 #include <numeric>
 
 #include "kernels/cast.h"
+#include "kernels/measure.h"
 #include "model/bytes.h"
 #include "model/tensor.h"
 #include "model/text.h"
@@ -83,6 +85,13 @@ class Cast final : public ElementSource {
         to_(to),
         options_(std::move(options)) {}
 
+  std::optional<CastOutcome> outcome() const {
+    if (!options_.watched) return std::nullopt;
+    return gave_nonzero_   ? CastOutcome::nonzero
+           : took_nonzero_ ? CastOutcome::zeroed
+                           : CastOutcome::zeros;
+  }
+
  private:
   void read_elements(std::uint64_t first, std::size_t count, std::byte* out) const override {
     const std::size_t in_size = item_size(from_);
@@ -95,7 +104,27 @@ class Cast final : public ElementSource {
           !options_.allow_overflow) {
         fail_overflow(scratch.get());
       }
+      if (options_.watched && !gave_nonzero_) {
+        watch({scratch.get(), batch * in_size},
+              {out + done * element_size(), batch * element_size()});
+      }
     }
+  }
+
+  // Ordinary data settles it with its first elements, and is not looked at again.
+  void watch(std::span<const std::byte> in, std::span<const std::byte> out) const {
+    if (!is_zero(to_, out)) {
+      gave_nonzero_ = true;
+    } else if (!took_nonzero_ && !is_zero(from_, in)) {
+      took_nonzero_ = true;
+    }
+  }
+
+  static bool is_zero(DType dtype, std::span<const std::byte> data) {
+    const bool no_bits =
+        data[0] == std::byte{0} && std::memcmp(data.data(), data.data() + 1, data.size() - 1) == 0;
+    // Minus zero has a bit, and to float8_e8m0fnu no bits are a number.
+    return (no_bits && dtype != DType::float8_e8m0fnu) || all_zero(component_type(dtype), data);
   }
 
   [[noreturn]] void fail_overflow(const std::byte* in) const {
@@ -115,6 +144,8 @@ class Cast final : public ElementSource {
   DType from_;
   DType to_;
   CastOptions options_;
+  mutable std::atomic<bool> took_nonzero_ = false;
+  mutable std::atomic<bool> gave_nonzero_ = false;
 };
 
 // Whether the view holds each element of its span once, in whatever order.
@@ -154,6 +185,11 @@ Tensor cast_tensor(const Tensor& tensor, DType to, CastOptions options) {
               : dense_bytes(tensor);
   return {to, tensor.shape, beneath ? tensor.strides : c_strides(tensor.shape), 0,
           std::make_shared<Cast>(std::move(elements), tensor.dtype, to, std::move(options))};
+}
+
+std::optional<CastOutcome> cast_outcome(const Tensor& tensor) {
+  const auto* cast = dynamic_cast<const Cast*>(tensor.storage.get());
+  return cast != nullptr ? cast->outcome() : std::nullopt;
 }
 
 }  // namespace ckpt

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 
 #include "ckpt/tensor.h"
@@ -16,9 +18,20 @@ SourcePtr with_signs_applied(SourcePtr storage, DType dtype, bool conjugate, boo
 struct CastOptions {
   std::string name;  ///< For the error about an overflow.
   bool allow_overflow = false;
+  bool watched = false;  ///< For `cast_outcome`.
 };
 
 /// The tensor in another dtype. Reading it throws on a value that does not fit, unless allowed.
 Tensor cast_tensor(const Tensor& tensor, DType to, CastOptions options);
+
+/// What a cast has made of the elements read so far. Of two parts, the greater holds for both.
+enum class CastOutcome : std::uint8_t {
+  zeros,   ///< They were all zero before.
+  zeroed,  ///< They are all zero now.
+  nonzero,
+};
+
+/// Unset unless the tensor comes of a watched cast.
+std::optional<CastOutcome> cast_outcome(const Tensor& tensor);
 
 }  // namespace ckpt

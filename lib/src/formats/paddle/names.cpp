@@ -20,12 +20,12 @@ bool any_has(const Contents& contents, NameField field) {
   return found;
 }
 
+}  // namespace
+
 bool have_same_data(const Tensor& a, const Tensor& b) {
   return a.dtype == b.dtype && a.shape == b.shape &&
          (view_key(a) == view_key(b) || same_bytes(*dense_bytes(a), *dense_bytes(b)));
 }
-
-}  // namespace
 
 void use_paddle_names(Contents& contents, PaddleNames names) {
   if (names == PaddleNames::automatic) return;

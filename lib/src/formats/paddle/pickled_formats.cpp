@@ -104,18 +104,51 @@ std::optional<std::vector<Declaration>> fitting_program(const Contents& contents
   return std::nullopt;
 }
 
+std::vector<bool> chosen_as_state(const Contents& contents, const std::vector<std::string>& globs,
+                                  std::size_t tensors) {
+  std::vector<bool> chosen(tensors);
+  std::vector<bool> used(globs.size());
+  for_each_match(contents.graph, contents.root, globs,
+                 [&](std::size_t tensor, std::size_t glob) { chosen[tensor] = used[glob] = true; });
+  for (std::size_t i = 0; i < globs.size(); ++i) {
+    if (used[i]) continue;
+    fail_usage("--optimizer {} matches no tensor; {}", quote(globs[i]),
+               nearest_names(contents.graph, contents.root, globs[i]));
+  }
+  return chosen;
+}
+
+// Paddle's optimizers name a variable after its parameter, what it accumulates, and a counter.
+bool is_named_like_state(std::string_view name) {
+  const std::size_t last = name.rfind('_');
+  if (last == std::string_view::npos || !parse_integer(name.substr(last + 1))) return false;
+  const std::string_view stem = name.substr(0, last);
+  constexpr std::string_view kEndings[] = {
+      "_moment",      "_moment1",     "_moment2",          "_moment2_max",
+      "_pow_acc",     "_velocity",    "_momentum",         "_mean_square",
+      "_mean_grad",   "_inf_norm",    "_avg_squared_grad", "_avg_squared_update",
+      "_fp32_master", "learning_rate"};
+  return std::any_of(std::begin(kEndings), std::end(kEndings),
+                     [&](std::string_view ending) { return stem.ends_with(ending); });
+}
+
+void warn_of_misplaced_state(const Graph& graph, Value parameters, const WriteRequest& request) {
+  std::vector<std::string> names;
+  graph.for_each_entry(parameters, [&](Value key, Value) {
+    if (is_named_like_state(graph.text(key))) names.emplace_back(graph.text(key));
+  });
+  if (names.empty()) return;
+  request.warnings.push_back(
+      {"optimizer-state-misplaced", names[0],
+       fmt::format("{}: named like optimizer state, but written to the .pdparams, while Paddle "
+                   "resumes from the .pdopt; --optimizer GLOB, --like or --program puts it there",
+                   quote_some(names))});
+}
+
 OutputPlan write_static(const Contents& contents, const WriteRequest& request) {
   const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
-  std::vector<bool> chosen(tensors.size());
-  for (const std::string& glob : request.options.optimizer) {
-    const std::vector<bool> matched = match_tensors(contents.graph, contents.root, glob);
-    if (std::find(matched.begin(), matched.end(), true) == matched.end()) {
-      fail_usage("--optimizer {} matches no tensor; {}", quote(glob),
-                 nearest_names(contents.graph, contents.root, glob));
-    }
-    std::transform(matched.begin(), matched.end(), chosen.begin(), chosen.begin(),
-                   std::logical_or());
-  }
+  const std::vector<bool> chosen =
+      chosen_as_state(contents, request.options.optimizer, tensors.size());
   const auto declared = fitting_program(contents, request, tensors);
   std::set<std::string> declared_state;
   for (const Declaration& variable : declared.value_or(std::vector<Declaration>{})) {
@@ -138,6 +171,7 @@ OutputPlan write_static(const Contents& contents, const WriteRequest& request) {
         "a .pdparams path means that file alone, but there is optimizer state; name the prefix {}",
         quote(without_suffix(request.name, ".pdparams")));
   }
+  warn_of_misplaced_state(graph, parameters, request);
   OutputPlan plan;
   if (declared) plan_paddle_program(contents, request, request.name, kStatic, plan);
   // Paddle never joins slices in a .pdopt.
