@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "ckpt/io.h"
 
@@ -33,6 +34,8 @@ class SaveHandle {
   bool done() const;
   /// Returns once the output is durable, or throws why it is not.
   SaveReport wait() const;
+  /// Those of its report; none until it is done. This neither waits nor throws its failure.
+  std::vector<Warning> warnings() const;
 
  private:
   std::shared_ptr<State> state_;

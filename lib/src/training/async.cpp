@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "ckpt/ranks.h"
+#include "formats/oneflow/meta.h"
 #include "io/path.h"
 #include "training/saver.h"
 
@@ -16,6 +17,10 @@ std::uint64_t default_budget() {
 }
 
 struct ProcessSaver {
+  // Protobuf sets itself up on first use, under a lock of its own. A child that was forked while
+  // the saving thread held that lock would wait for it for ever.
+  ProcessSaver() { parse_meta(meta_text({})); }
+
   pid_t process = ::getpid();
   Saver saver{default_budget()};
 };
@@ -56,9 +61,8 @@ SaveOptions with_absolute_paths(SaveOptions options) {
   return options;
 }
 
-const Checkpoint& to_stage(const Checkpoint& checkpoint, const SaveOptions& options) {
-  static const auto* const nothing = new Checkpoint;
-  return is_destination(options) ? checkpoint : *nothing;
+Checkpoint to_stage(const Checkpoint& checkpoint, const SaveOptions& options) {
+  return is_destination(options) ? checkpoint : Checkpoint();
 }
 
 SaveHandle async_save(const Checkpoint& checkpoint, const std::string& path,

@@ -30,6 +30,12 @@ SaveReport SaveHandle::wait() const {
   return state_->report;
 }
 
+std::vector<Warning> SaveHandle::warnings() const {
+  require_own(*state_);
+  const std::lock_guard lock(state_->mutex);
+  return state_->report.warnings;
+}
+
 Saver::~Saver() {
   {
     const std::lock_guard lock(mutex_);
@@ -39,10 +45,10 @@ Saver::~Saver() {
   if (worker_.joinable()) worker_.join();
 }
 
-SaveHandle Saver::submit(const Checkpoint& checkpoint, Write write, bool after_others) {
+SaveHandle Saver::submit(Checkpoint checkpoint, Write write, bool after_others) {
   const std::lock_guard one_at_a_time(submitting_);
   after_others ? drain() : throw_unreported_failure();
-  Job job{checkpoint, std::move(write), std::make_shared<SaveHandle::State>()};
+  Job job{std::move(checkpoint), std::move(write), std::make_shared<SaveHandle::State>()};
   const SaveHandle handle(job.state);
   const bool staged = move_to_staging(job.checkpoint, pool_, {});
 

@@ -37,7 +37,7 @@ class Saver {
   /// Finishes the pending saves.
   ~Saver();
 
-  SaveHandle submit(const Checkpoint& checkpoint, Write write, bool after_others = false);
+  SaveHandle submit(Checkpoint checkpoint, Write write, bool after_others = false);
   void drain();
   void set_budget(std::uint64_t bytes) { pool_.set_budget(bytes); }
 
@@ -72,10 +72,9 @@ Saver& process_saver();
 void finish_saves_at_exit();
 
 /// So that a later change of the working folder does not move a pending save.
-
 SaveOptions with_absolute_paths(SaveOptions options);
 
 /// What is worth staging: nothing, on a rank that will not write.
-const Checkpoint& to_stage(const Checkpoint& checkpoint, const SaveOptions& options);
+Checkpoint to_stage(const Checkpoint& checkpoint, const SaveOptions& options);
 
 }  // namespace ckpt

@@ -32,11 +32,29 @@ class Snapshot {
  public:
   explicit Snapshot(Contents& contents) {
     std::set<const Tensor*> seen;
+    std::map<const Source*, std::size_t> numbers;
+    std::vector<Reach> reaches;
     contents.graph.for_each_reachable(contents.root, [&](Value value) {
       if (!contents.graph.is(value, Kind::tensor)) return;
       Tensor& view = contents.graph.tensor(value).view;
-      if (view.storage && seen.insert(&view).second) plan(view);
+      if (!view.storage || !seen.insert(&view).second) return;
+      const std::size_t source =
+          numbers.try_emplace(view.storage.get(), numbers.size()).first->second;
+      const std::uint64_t span = divide_up(spanned_elements(view) * bit_width(view.dtype), 8);
+      const std::uint64_t begin =
+          span == 0 ? 0 : static_cast<std::uint64_t>(view.offset) * item_size(view.dtype);
+      reaches.push_back({source, begin, begin + span, &view});
     });
+    std::sort(reaches.begin(), reaches.end(), [](const Reach& a, const Reach& b) {
+      return std::tie(a.source, a.begin, a.end) < std::tie(b.source, b.begin, b.end);
+    });
+    for (auto first = reaches.begin(), next = first; first != reaches.end(); first = next) {
+      std::uint64_t end = first->end;
+      for (++next; next != reaches.end() && next->source == first->source && next->begin < end;
+           ++next)
+        end = std::max(end, next->end);
+      plan({first, next}, end);
+    }
   }
 
   std::uint64_t size() const { return size_; }
@@ -77,35 +95,62 @@ class Snapshot {
     for (Piece& piece : pieces_) piece.staged = slice(area, piece.place, piece.size);
     for (const Use& use : uses_) {
       if (use.gathered) use.view->strides = c_strides(use.view->shape);
-      use.view->offset = 0;
+      use.view->offset = static_cast<std::int64_t>(use.offset / item_size(use.view->dtype));
       use.view->storage = pieces_[use.piece].staged;
     }
   }
 
  private:
+  /// The bytes of its storage from a view's first element to its last.
+  struct Reach {
+    std::size_t source;
+    std::uint64_t begin;
+    std::uint64_t end;
+    Tensor* view;
+  };
+
   struct Use {
     Tensor* view;
     std::size_t piece;
+    std::uint64_t offset;
     bool gathered;
   };
 
-  // A view is copied as it lies, strides and all, which is a plain copy. Only a host view that
-  // leaves out most of its span is gathered; on a device that would take a kernel.
-  void plan(Tensor& view) {
-    const auto* on_device = dynamic_cast<const DeviceMemory*>(view.storage.get());
+  // Views that overlap are copied once and as they lie, strides and all, which is a plain copy.
+  // Only host views that leave out most of their span are gathered; on a device that would take a
+  // kernel.
+  void plan(std::span<const Reach> overlapping, std::uint64_t end) {
+    const SourcePtr& storage = overlapping[0].view->storage;
+    const auto* on_device = dynamic_cast<const DeviceMemory*>(storage.get());
     if (on_device != nullptr) devices_ = &on_device->devices();
-    const std::uint64_t span = divide_up(spanned_elements(view) * bit_width(view.dtype), 8);
-    const std::uint64_t begin =
-        span == 0 ? 0 : static_cast<std::uint64_t>(view.offset) * item_size(view.dtype);
-    const bool gathered = on_device == nullptr && span > 2 * byte_size(view);
-    const auto [known, is_new] = by_range_.try_emplace(
-        {view.storage.get(), begin, span, gathered ? view_key(view) : ""}, pieces_.size());
-    if (is_new) {
-      pieces_.push_back(gathered ? Piece{dense_bytes(view), 0, byte_size(view), size_}
-                                 : Piece{view.storage, begin, span, size_});
-      size_ += round_up(pieces_.back().size, 64);
+    std::set<std::string> distinct;
+    std::uint64_t used = 0;
+    std::uint64_t widest = 1;
+    for (const Reach& each : overlapping) {
+      if (overlapping.size() == 1 || distinct.insert(view_key(*each.view)).second)
+        used += byte_size(*each.view);
+      widest = std::max<std::uint64_t>(widest, item_size(each.view->dtype));
     }
-    uses_.push_back({&view, known->second, gathered});
+    const std::uint64_t begin = overlapping[0].begin / widest * widest;
+    if (on_device == nullptr && end - begin > 2 * used) return gather(overlapping);
+    const std::size_t piece = add_piece(storage, begin, end - begin);
+    for (const Reach& each : overlapping)
+      uses_.push_back({each.view, piece, each.begin - begin, false});
+  }
+
+  void gather(std::span<const Reach> reaches) {
+    std::map<std::string, std::size_t> tied;
+    for (const Reach& each : reaches) {
+      const auto [known, is_new] = tied.try_emplace(view_key(*each.view));
+      if (is_new) known->second = add_piece(dense_bytes(*each.view), 0, byte_size(*each.view));
+      uses_.push_back({each.view, known->second, 0, true});
+    }
+  }
+
+  std::size_t add_piece(SourcePtr source, std::uint64_t begin, std::uint64_t size) {
+    pieces_.push_back({std::move(source), begin, size, size_});
+    size_ += round_up(size, 64);
+    return pieces_.size() - 1;
   }
 
   template <class Visit>
@@ -147,8 +192,6 @@ class Snapshot {
 
   std::vector<Piece> pieces_;
   std::vector<Use> uses_;
-  std::map<std::tuple<const Source*, std::uint64_t, std::uint64_t, std::string>, std::size_t>
-      by_range_;
   std::uint64_t size_ = 0;
   Devices* devices_ = nullptr;
 };
