@@ -11,99 +11,37 @@
 #include "model/text.h"
 #include "model/value_text.h"
 #include "ops/integrity.h"
+#include "ops/tree_terms.h"
 #include "sources/checksummed.h"
 
 namespace ckpt {
 namespace {
 
-Checksums records_of(const Tree::Array& array) {
-  Checksums records;
-  for (const SourcePtr& each : array.records) {
-    if (auto record = std::dynamic_pointer_cast<const ChecksummedSource>(each))
-      records.push_back(std::move(record));
-  }
-  return records;
-}
-
-class GraphFromTree {
- public:
-  explicit GraphFromTree(Graph& graph) : graph_(graph) {}
-
-  Value add(const Tree& tree) {
-    const DepthGuard guard(depth_);
-    return std::visit(*this, tree.value);
-  }
-
-  Value operator()(Tree::None /*none*/) { return graph_.add_none(); }
-  Value operator()(bool flag) { return graph_.add_bool(flag); }
-  Value operator()(std::int64_t number) { return graph_.add_integer(number); }
-  Value operator()(double number) { return graph_.add_real(number); }
-  Value operator()(const std::string& text) { return graph_.add_text(text); }
-  Value operator()(const Tree::Bytes& bytes) { return graph_.add_bytes(bytes.data); }
-  Value operator()(const Tree::List& list) { return container(Kind::list, list.items); }
-  Value operator()(const Tree::Tuple& tuple) { return container(Kind::tuple, tuple.items); }
-  Value operator()(const Tree::Set& set) { return container(Kind::set, set.items); }
-
-  Value operator()(const Tree::BigInteger& number) {
-    const auto bytes = big_integer_from_decimal(number.decimal);
-    if (!bytes) fail_usage("{} is not an integer", quote(number.decimal));
-    return graph_.add_big_integer(*bytes);
-  }
-
-  Value operator()(const Tree::Array& array) {
-    if (!array.unreadable.empty()) fail_unsupported("{}", array.unreadable);
-    in_user_file({}, [&] { check_view(array.tensor); });
-    Checksums records = records_of(array);
-    checksums.insert(checksums.end(), records.begin(), records.end());
-    return graph_.add_tensor({.view = array.tensor,
-                              .parameter = array.parameter,
-                              .requires_grad = array.parameter && !array.frozen,
-                              .internal_name = array.internal_name,
-                              .checksums = std::move(records)});
-  }
-
-  Value operator()(const Tree::Dict& dict) {
-    if (dict.keys.size() != dict.values.size())
-      fail_usage("a dict has {} keys and {} values", dict.keys.size(), dict.values.size());
-    const Value result =
-        graph_.add_container(Kind::dict, {}, dict.ordered ? Flavor::ordered : Flavor::plain);
-    for (std::size_t i = 0; i < dict.keys.size(); ++i) {
-      graph_.append(result, add(dict.keys[i]));
-      graph_.append(result, add(dict.values[i]));
-    }
-    for (const Tree& metadata : dict.metadata) {
-      const Value attributes = graph_.add_dict();
-      graph_.insert(attributes, "_metadata", add(metadata));
-      graph_.set_extras(result, {kAbsent, attributes});
-    }
-    return result;
-  }
-
-  Value operator()(const Tree::Object& object) {
-    fail_unsupported("an object of class {} cannot be saved from a tree", quote(object.class_name));
-  }
-
-  Checksums checksums;
-
- private:
-  Value container(Kind kind, const std::vector<Tree>& items) {
-    const Value result = graph_.add_container(kind);
-    for (const Tree& item : items) graph_.append(result, add(item));
-    return result;
-  }
-
-  Graph& graph_;
-  int depth_ = 0;
-};
+using Making = Tree::Making;
+using Origin = Tree::Origin;
 
 class TreeFromGraph {
  public:
-  explicit TreeFromGraph(const Graph& graph)
-      : graph_(graph), left_((graph.size() + limits::kNodeAllowance) * limits::kNamesPerNode) {}
+  TreeFromGraph(const Graph& graph, TreeDetail detail)
+      : graph_(graph),
+        exact_(detail == TreeDetail::exact),
+        left_((graph.size() + limits::kNodeAllowance) * limits::kNamesPerNode) {}
 
   Tree convert(Value value) {
     const DepthGuard guard(depth_);
     if (left_-- == 0) fail(ErrorKind::limit, "shared values expand to too many copies");
+    if (!exact_) return spell(value);
+    const bool has_identity = graph_.kind(value) > Kind::bytes;
+    Tree tree = !has_identity || met_.insert(value).second ? spell_exactly(value) : Tree{};
+    if (has_identity) tree.id = static_cast<std::uint32_t>(value);
+    tree.origin = counterpart<Origin>(kOrigins, graph_.origin(value));
+    return tree;
+  }
+
+  static Tree back_reference() { return {Tree::Object{"<cycle>", {}}}; }
+
+ private:
+  Tree spell(Value value) {
     switch (graph_.kind(value)) {
       case Kind::none: return {};
       case Kind::boolean: return {graph_.integer(value) != 0};
@@ -120,21 +58,87 @@ class TreeFromGraph {
     }
   }
 
-  static Tree back_reference() { return {Tree::Object{"<cycle>", {}}}; }
+  Tree spell_exactly(Value value) {
+    const auto made_by = [&](std::string_view module, std::string_view type, Tree content) {
+      std::vector<Tree> parts(kCallParts);
+      parts[0] = name(module, type);
+      parts[1].value.emplace<Tree::Tuple>().items.push_back(std::move(content));
+      return call(fmt::format("{}.{}", module, type), Making::reduce, std::move(parts));
+    };
+    switch (graph_.flavor(value)) {
+      case Flavor::bytearray: return made_by("builtins", "bytearray", spell(value));
+      case Flavor::frozen: return made_by("builtins", "frozenset", {Tree::List{items_of(value)}});
+      case Flavor::size:
+        return made_by(graph_.origin(value) == Framework::oneflow ? "oneflow" : "torch", "Size",
+                       {Tree::Tuple{items_of(value)}});
+      default: break;
+    }
+    switch (graph_.kind(value)) {
+      case Kind::symbol: return name(graph_.symbol_module(value), graph_.symbol_name(value));
+      case Kind::dict: return dict_or_call(value);
+      case Kind::object:
+        return call(class_name(graph_, value), counterpart<Making>(kCalls, graph_.flavor(value)),
+                    items_of(value));
+      default: return spell(value);
+    }
+  }
 
- private:
-  Tree::Array array(Value value) const {
+  static Tree name(std::string_view module, std::string_view rest) {
+    return {Tree::Object{fmt::format("{}.{}", module, rest),
+                         {},
+                         Making::name,
+                         {{std::string(module)}, {std::string(rest)}}}};
+  }
+
+  static Tree call(std::string class_name, Making making, std::vector<Tree> parts) {
+    return {Tree::Object{std::move(class_name), {}, making, std::move(parts)}};
+  }
+
+  std::vector<Tree> items_of(Value value) {
+    std::vector<Tree> items;
+    items.reserve(graph_.items(value).size());
+    for (const Value item : graph_.items(value))
+      items.push_back(item == kAbsent ? Tree{} : convert(item));
+    return items;
+  }
+
+  Tree dict_or_call(Value value) {
+    const auto [constructor, attributes] = graph_.extras(value);
+    if (constructor == kAbsent && (attributes == kAbsent || has_only_metadata(graph_, value)))
+      return {dict(value)};
+    std::vector<Tree> parts(kCallParts);
+    if (constructor == kAbsent) {
+      parts[0] = name("collections", "OrderedDict");
+      parts[1] = {Tree::Tuple{}};
+    } else {
+      parts = items_of(constructor);
+    }
+    if (attributes != kAbsent) parts[static_cast<std::size_t>(Part::state)] = convert(attributes);
+    parts[static_cast<std::size_t>(Part::dict_items)] = {entries_of(value)};
+    return call(
+        constructor == kAbsent ? "collections.OrderedDict" : class_name(graph_, constructor),
+        Making::reduce, std::move(parts));
+  }
+
+  Tree::Array array(Value value) {
     const TensorNode& node = graph_.tensor(value);
     const std::string unreadable =
         node.layout == Layout::dense ? ""
                                      : fmt::format("it is a {} tensor, which has no plain elements",
                                                    facts_of(graph_, value).layout);
-    return {node.view,
-            node.parameter,
-            node.internal_name,
-            unreadable,
-            node.parameter && !node.requires_grad,
-            {node.checksums.begin(), node.checksums.end()}};
+    Tree::Array array{node.view,
+                      node.parameter,
+                      node.internal_name,
+                      unreadable,
+                      node.parameter && !node.requires_grad,
+                      {node.checksums.begin(), node.checksums.end()}};
+    if (!exact_) return array;
+    array.requires_grad = node.requires_grad && !node.parameter;
+    array.bare = node.bare_array;
+    array.keep_strides = node.keep_strides;
+    if (node.subclass != kAbsent) array.subclass.push_back(convert(node.subclass));
+    if (node.attributes != kAbsent) array.attributes.push_back(convert(node.attributes));
+    return array;
   }
 
   // As in naming, a container with a cycle in it is opened once.
@@ -156,19 +160,24 @@ class TreeFromGraph {
           graph_.is(value, Kind::list)    ? tree.value.emplace<Tree::List>().items
           : graph_.is(value, Kind::tuple) ? tree.value.emplace<Tree::Tuple>().items
                                           : tree.value.emplace<Tree::Set>().items;
-      for (const Value item : graph_.items(value)) items.push_back(convert(item));
+      items = items_of(value);
     }
     if (cycles_ == cycles_before) enclosing_.erase(value);
     return tree;
   }
 
-  Tree::Dict dict(Value value) {
+  Tree::Dict entries_of(Value value) {
     Tree::Dict result;
-    result.ordered = graph_.flavor(value) == Flavor::ordered;
     graph_.for_each_entry(value, [&](Value key, Value item) {
       result.keys.push_back(convert(key));
       result.values.push_back(convert(item));
     });
+    return result;
+  }
+
+  Tree::Dict dict(Value value) {
+    Tree::Dict result = entries_of(value);
+    result.ordered = graph_.flavor(value) == Flavor::ordered;
     if (has_only_metadata(graph_, value))
       result.metadata.push_back(convert(graph_.find(graph_.extras(value).attributes, "_metadata")));
     return result;
@@ -184,36 +193,38 @@ class TreeFromGraph {
   }
 
   const Graph& graph_;
+  bool exact_;
   std::uint64_t left_;
   std::uint64_t cycles_ = 0;
   std::unordered_set<Value> enclosing_;
+  std::unordered_set<Value> met_;
   int depth_ = 0;
 };
 
 }  // namespace
 
-Checkpoint from_tree(const Tree& tree) {
-  Checkpoint checkpoint;
-  Contents& contents = contents_of(checkpoint);
-  GraphFromTree builder(contents.graph);
-  contents.root = builder.add(tree);
-  contents.checksums = std::move(builder.checksums);
-  return checkpoint;
+Checksums records_of(const Tree::Array& array) {
+  Checksums records;
+  for (const SourcePtr& each : array.records) {
+    if (auto record = std::dynamic_pointer_cast<const ChecksummedSource>(each))
+      records.push_back(std::move(record));
+  }
+  return records;
 }
 
-Tree to_tree(const Checkpoint& checkpoint) {
+Tree to_tree(const Checkpoint& checkpoint, TreeDetail detail) {
   const Contents& contents = contents_of(checkpoint);
   return in_file(contents.path, [&] {
     require_trustworthy(contents);
-    return TreeFromGraph(contents.graph).convert(contents.root);
+    return TreeFromGraph(contents.graph, detail).convert(contents.root);
   });
 }
 
-Tree::Dict to_flat_tree(const Checkpoint& checkpoint) {
+Tree::Dict to_flat_tree(const Checkpoint& checkpoint, TreeDetail detail) {
   const Contents& contents = contents_of(checkpoint);
   return in_file(contents.path, [&] {
     require_trustworthy(contents);
-    TreeFromGraph converter(contents.graph);
+    TreeFromGraph converter(contents.graph, detail);
     Tree::Dict flat;
     std::unordered_set<std::string> names;
     for_each_leaf(contents.graph, contents.root, [&](const std::string& name, Value value) {
