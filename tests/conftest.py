@@ -105,3 +105,18 @@ def run_in():
         subprocess.run([python, "-c", code], check=True, env=environment, stdout=sys.stderr)
 
     return run
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def paddle():
+    return pytest.importorskip("paddle")
+
+
+@pytest.fixture
+def flow():
+    return pytest.importorskip("oneflow")

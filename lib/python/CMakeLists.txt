@@ -3,7 +3,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS src/module.cpp src/streams.cpp src/trees.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS src/borrowed.cpp src/memory.cpp src/module.cpp
+                    src/names.cpp src/streams.cpp src/values.cpp)
 ckpt_enable_warnings(_core)
 target_link_libraries(_core PRIVATE ckpt::ckpt)
 install(TARGETS _core LIBRARY DESTINATION ckpt)

@@ -2,7 +2,8 @@
 
 from ckpt import _core
 from ckpt._errors import CheckpointWarning, Error
-from ckpt._loading import LazyTensor, Object, Reader, load, open
+from ckpt._loading import LazyTensor, Reader, load, open
+from ckpt._objects import Object
 from ckpt._run import Run, RunEntry
 from ckpt._saving import (
     SaveHandle,

@@ -1,8 +1,25 @@
+import enum
 from collections.abc import Callable
 from typing import Any
 
 Messages = list[tuple[str, str]]
 version: str
+
+class Origin(enum.Enum):
+    NONE = 0
+    NUMPY = 1
+    PADDLE = 2
+    ONEFLOW = 3
+    TORCH = 4
+    TORCHSCRIPT = 5
+    PYTHON = 6
+
+class Making(enum.Enum):
+    UNKNOWN = 0
+    NAME = 1
+    REDUCE = 2
+    NEW_OBJECT = 3
+    INSTANCE = 4
 
 class Options:
     format: str
@@ -27,15 +44,21 @@ class Report:
 
 class Handle:
     def done(self) -> bool: ...
+    def warnings(self) -> Messages: ...
     def wait(self) -> Report: ...
 
 class Borrowed:
-    def __init__(self, value: object, adapt: Callable[[Any], object], /) -> None: ...
+    def __init__(
+        self, value: object, adapt: Callable[[Any, Any, bool, str], object], /
+    ) -> None: ...
 
 class Array:
     dtype: str
     shape: list[int]
     internal_name: str
+    parameter: bool
+    requires_grad: bool
+    bare: bool
     place: tuple[int, int, list[int]]
     nbytes: int
     def read_into(self, out: Any, /) -> None: ...
@@ -43,9 +66,7 @@ class Array:
 class Checkpoint:
     format: str
     warnings: Messages
-    def values(
-        self, flat: bool, make_tensor: Callable[[Array], Any], make_object: Callable[..., Any], /
-    ) -> Any: ...
+    def values(self, flat: bool, maker: object, /) -> Any: ...
 
 class Retention:
     def __init__(self, last: int | None, best: list[tuple[int, str, bool]], /) -> None: ...

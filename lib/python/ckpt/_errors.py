@@ -1,5 +1,8 @@
+import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from ckpt._wording import reworded
 
 
 class Error(Exception):
@@ -14,8 +17,41 @@ class CheckpointWarning(UserWarning):
     """Something that was lost or passed over, though the call succeeded."""
 
 
-def warn_of(messages: Iterable[tuple[str, str]], stacklevel: int = 3) -> None:
+def from_library(message: str, cause: str, kind: str) -> Error:
+    """`message` is the path and name concerned, followed by `cause`."""
+    return Error(message.removesuffix(cause) + reworded(cause), kind)
+
+
+def about(names: Sequence[str], message: str) -> str:
+    """`message`, after the first few of the names that it concerns. The top has no name."""
+    shown = ", ".join(repr(n if len(n) <= 200 else n[:200] + "...") for n in names[:3] if n)
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return f"{shown}{more}: {message}" if shown else message
+
+
+def raise_at(name: str, error: BaseException) -> None:
+    """Raises `error` again with the name of the value that it is about, if it is about one."""
+    if isinstance(error, Error):
+        raise Error(about([name], str(error)), error.kind) from error.__cause__
+    if isinstance(error, Exception) and not isinstance(error, (MemoryError, ImportError, Warning)):
+        raise Error(about([name], f"{type(error).__name__}: {error}"), "unsupported") from error
+
+
+def _is_ours(module: str) -> bool:
+    return module.startswith("ckpt._") or module == "contextlib"
+
+
+def warn(message: str) -> None:
+    """Issues it from the line that called the package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_back and _is_ours(frame.f_globals.get("__name__", "")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, CheckpointWarning, stacklevel=level)
+
+
+def warn_of(messages: Iterable[tuple[str, str]]) -> None:
+    """Issues the library's warnings."""
     for kind, message in messages:
         # That one only suggests a command-line flag.
         if kind != "flattened":
-            warnings.warn(message, CheckpointWarning, stacklevel=stacklevel)
+            warn(reworded(message))

@@ -1,64 +1,137 @@
 """Gets at the memory of each framework's tensors, without copying it and without importing any."""
 
-import sys
-from collections.abc import Mapping
-from dataclasses import dataclass
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from ckpt._core import Origin
 from ckpt._errors import Error
+from ckpt._terms import Memory
+
+_NO_MEMORY = (
+    "this tensor has a shape, but not the memory for it; it may be freed, offloaded or sharded, "
+    "or only traced"
+)
+_UNINITIALIZED = "this tensor is not initialized yet"
 
 
-@dataclass
-class Memory:
-    exporter: object  # Anything with DLPack or the buffer protocol.
-    dtype: str | None = None  # None: the exporter's own.
-    stream: int = 0
-    parameter: bool = False
-    internal_name: str = ""
-    frozen: bool = False
-
-
+@functools.cache
 def _dtype_name(dtype: object) -> str:
     return str(dtype).rpartition(".")[2].lower()
 
 
-def _from_numpy(array: Any) -> Memory:
+def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """The elements from a view's start to its furthest."""
+    return 1 + sum((size - 1) * step for size, step in zip(shape, strides, strict=True) if step > 0)
+
+
+def from_numpy(array: Any) -> Memory:
     dtype = array.dtype
     if isinstance(array, np.ma.MaskedArray) or (
         dtype.kind not in "biufc" and dtype.type.__module__ != "ml_dtypes"
     ):
         raise Error(f"a {type(array).__name__} of dtype {dtype} cannot be saved", "unsupported")
+    array = np.asarray(array)
     if not dtype.isnative or any(step < 0 or step % dtype.itemsize for step in array.strides):
         array = array.astype(dtype.newbyteorder("="), order="C")
     # Neither protocol knows every dtype, but both know every size.
     return Memory(array.view(f"u{dtype.itemsize}") if dtype.itemsize <= 8 else array, dtype.name)
 
 
-def _from_torch(torch: Any, tensor: Any) -> Memory:
-    plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) or not hasattr(tensor, "to_local")
-    special = tensor.is_quantized or tensor.is_meta or tensor.is_nested
-    if special or not plain or tensor.layout != torch.strided:
-        raise Error("only dense, local tensors with data can be saved", "unsupported")
-    data = tensor.detach().resolve_conj().resolve_neg()
-    if not data.is_cuda:
+def torch_memory_of(tensor: Any) -> tuple[int, int]:
+    """The address and size of its storage. One that is missing, or only pretends, is (0, 0)."""
+    try:
+        storage = (
+            tensor.untyped_storage() if hasattr(tensor, "untyped_storage") else tensor.storage()
+        )
+        return storage.data_ptr(), storage.nbytes()
+    except (RuntimeError, ValueError):
+        return 0, 0
+
+
+def _lacks_memory(tensor: Any, memory: tuple[int, int]) -> bool:
+    if (count := tensor.numel()) == 0:
+        return False
+    address, size = memory
+    span = count if tensor.is_contiguous() else _span(tensor.shape, tensor.stride())
+    return not address or size < (tensor.storage_offset() + span) * tensor.element_size()
+
+
+def torch_problem(torch: Any, tensor: Any, memory: tuple[int, int]) -> str:
+    """Why its elements cannot be read; empty if they can, or if it wraps others."""
+    is_subclass = type(tensor) not in (torch.Tensor, torch.nn.Parameter)
+    if is_subclass and torch.nn.parameter.is_lazy(tensor):
+        return _UNINITIALIZED + "; run a batch through its module first"
+    if tensor.is_quantized:
+        return "a quantized tensor cannot be saved; dequantize() it, or save its int_repr()"
+    if tensor.is_nested:
+        return "a nested tensor cannot be saved; unbind() it"
+    if tensor.layout != torch.strided:
+        return f"a tensor of layout {tensor.layout} cannot be saved; use its to_dense()"
+    if tensor.is_meta:
+        return "a meta tensor has no data to save"
+    if is_subclass:
+        if hasattr(tensor, "to_local") or hasattr(tensor, "local_shards"):
+            return "this is one rank's piece of a tensor; gather it first"
+        if type(tensor).__module__.startswith("torch._subclasses."):
+            return f"a {type(tensor).__name__} has no data to save"
+        if is_wrapper(torch, tensor):
+            return ""
+    # XLA's tensors, for one, never show their memory.
+    shows_memory = tensor.is_cpu or tensor.is_cuda or tensor.device.type in ("xpu", "mps")
+    return _NO_MEMORY if shows_memory and _lacks_memory(tensor, memory) else ""
+
+
+def is_wrapper(torch: Any, tensor: Any) -> bool:
+    """Whether it stands for other tensors, which are its attributes."""
+    dispatches = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return dispatches and torch_memory_of(tensor)[0] == 0 and tensor.numel() > 0
+
+
+def from_torch(torch: Any, tensor: Any) -> Memory:
+    """Given one without a `torch_problem`."""
+    data = torch.Tensor.detach(tensor).resolve_conj().resolve_neg()
+    if not (on_gpu := data.is_cuda):
         data = data.cpu()
     same_size = {1: torch.uint8, 2: torch.int16}.get(data.element_size())
     data = data if same_size is None else data.view(same_size)
+    # A subclass, or a mode such as FakeTensorMode, may have answered with anything.
+    if type(data) is not torch.Tensor and _lacks_memory(data, torch_memory_of(data)):
+        raise Error(_NO_MEMORY, "unsupported")
     return Memory(
         torch.utils.dlpack.to_dlpack(data),
         _dtype_name(tensor.dtype),
-        torch.cuda.current_stream(data.device).cuda_stream if data.is_cuda else 0,
+        torch.cuda.current_stream(data.device).cuda_stream if on_gpu else 0,
         isinstance(tensor, torch.nn.Parameter),
-        frozen=not tensor.requires_grad,
+        requires_grad=tensor.requires_grad,
+        origin=Origin.TORCH,
     )
 
 
-def _from_paddle(paddle: Any, tensor: Any) -> Memory:
+def _paddle_problem(tensor: Any) -> str:
+    # In this order, since asking more of a cleared tensor crashes Paddle.
+    if not tensor.is_dense() and not tensor.is_dist():
+        sparse = tensor._is_initialized()
+        return "a sparse tensor cannot be saved; use its to_dense()" if sparse else _UNINITIALIZED
+    if 0 in tensor.shape or tensor.is_dist():
+        return ""
+    if not tensor._is_initialized():
+        return _UNINITIALIZED + ", or its memory was freed"
+    if not hasattr(tensor, "_holder_size"):  # Paddle 2 does not tell.
+        return ""
+    needed = tensor._offset() + _span(tensor.shape, tensor.strides) * tensor.element_size()
+    return _NO_MEMORY if tensor._holder_size() < needed else ""
+
+
+def from_paddle(paddle: Any, tensor: Any) -> Memory:
+    if problem := _paddle_problem(tensor):
+        raise Error(problem, "unsupported")
     on_gpu = tensor.place.is_gpu_place()
     data = tensor.detach() if on_gpu or tensor.place.is_cpu_place() else tensor.detach().cpu()
-    if any(step < 0 for step in data.strides):
+    # The releases without `__dlpack__` export every view as if it were contiguous.
+    if any(step < 0 for step in data.strides) or not hasattr(data, "__dlpack__"):
         data = data.contiguous()
     stream = 0
     if on_gpu:
@@ -67,50 +140,20 @@ def _from_paddle(paddle: Any, tensor: Any) -> Memory:
     capsule = paddle.utils.dlpack.to_dlpack(data)
     # Only parameters keep their names from run to run, and optimizers find their state by them.
     name = tensor.name if isinstance(tensor, paddle.base.framework.EagerParamBase) else ""
-    return Memory(
-        capsule, _dtype_name(tensor.dtype), stream, bool(name), name, tensor.stop_gradient
-    )
+    dtype = _dtype_name(tensor.dtype)
+    return Memory(capsule, dtype, stream, bool(name), name, not tensor.stop_gradient)
 
 
-def _from_oneflow(flow: Any, tensor: Any) -> Memory:
+def from_oneflow(flow: Any, tensor: Any) -> Memory:
+    if tensor.is_lazy:
+        raise Error("a tensor of a graph that is being built has no data to save", "unsupported")
     # OneFlow computes in the background, and this is the call that waits for it. On the CPU it
     # shares the memory, but it widens bfloat16.
     array = tensor.detach().numpy()
     if tensor.dtype == flow.bfloat16:
         memory = Memory(np.asarray(array.view("u4") >> 16).astype("u2"), "bfloat16")
     else:
-        memory = _from_numpy(array)
+        memory = from_numpy(array)
     memory.parameter = isinstance(tensor, flow.nn.Parameter)
-    memory.frozen = not tensor.requires_grad
+    memory.requires_grad = tensor.requires_grad
     return memory
-
-
-def adapt(value: Any) -> object:
-    """A `Memory`, or one of Python's own values, for a value that is neither."""
-    if isinstance(value, np.ndarray):
-        return _from_numpy(value)
-    if isinstance(value, np.generic):
-        is_number = value.dtype.kind in "biuf" and value.dtype.itemsize <= 8
-        return value.item() if is_number else _from_numpy(np.asarray(value))
-    for name, export in (
-        ("torch", _from_torch),
-        ("paddle", _from_paddle),
-        ("oneflow", _from_oneflow),
-    ):
-        framework = sys.modules.get(name)
-        if framework is not None and isinstance(value, framework.Tensor):
-            return export(framework, value)
-    if isinstance(value, bytearray):
-        return bytes(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    if hasattr(value, "__dlpack__"):
-        return Memory(value)
-    try:
-        return _from_numpy(np.asarray(memoryview(value)))
-    except TypeError:
-        raise Error(
-            f"a value of type {type(value).__qualname__} cannot be saved: only tensors, real "
-            "numbers, text, bytes and containers of them can (for a module, save its state_dict())",
-            "unsupported",
-        ) from None

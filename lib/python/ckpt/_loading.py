@@ -5,24 +5,19 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, NoReturn
 
 import numpy as np
 
 from ckpt import _core
-from ckpt._errors import Error, warn_of
+from ckpt._builtins import builtin_value
+from ckpt._errors import Error, about, warn, warn_of
+from ckpt._forking import no_fork
+from ckpt._objects import Object, loaded_object, remember_role
 from ckpt._saving import Path
+from ckpt._terms import Call, Role
 
 Framework = Literal["numpy", "torch", "paddle", "oneflow"]
-
-
-@dataclass(eq=False)
-class Object:
-    """An object of a class that was not imported: its name, and what the file holds of it."""
-
-    class_name: str
-    members: dict[str, Any]
 
 
 def _no_such_dtype(framework: str, dtype: str) -> Error:
@@ -76,25 +71,116 @@ def _to_oneflow(data: Any, array: _core.Array) -> Any:
 _CONVERTERS = {"numpy": _to_numpy, "torch": _to_torch, "paddle": _to_paddle, "oneflow": _to_oneflow}
 
 
+def _require_known(framework: str) -> None:
+    if framework not in _CONVERTERS:
+        raise Error(f"{framework!r} is not one of {', '.join(_CONVERTERS)}", "usage")
+
+
+def _read(array: _core.Array, framework: Framework) -> Any:
+    data = np.empty(array.nbytes, np.uint8)
+    with no_fork():
+        array.read_into(data)
+    # Neither has a tensor for the arrays of a NumPy generator's state.
+    if array.bare and array.dtype in ("uint32", "uint64") and framework in ("paddle", "oneflow"):
+        framework = "numpy"
+    return _CONVERTERS[framework](data, array)
+
+
+def _dress(tensor: Any, role: Role, attributes: Any, framework: str, losses: set[str]) -> Role:
+    """Gives it its attributes, and returns the role in which it is saved again."""
+    if isinstance(role.subclass, Object):
+        losses.add(f"tensors of class {role.subclass.class_name!r} are loaded as plain tensors")
+    if framework == "torch" and isinstance(attributes, dict):
+        vars(tensor).update(attributes)
+    elif attributes is not None:
+        losses.add("the Python attributes of tensors are left out")
+        # The class may need them.
+        role = role._replace(subclass=None)
+    if role.parameter or role.requires_grad or role.bare or role.subclass is not None:
+        remember_role(tensor, role)
+    return role
+
+
 class LazyTensor:
     """A tensor that is still in its file."""
 
-    def __init__(self, array: _core.Array, keep_alive: object = None) -> None:
+    def __init__(
+        self,
+        array: _core.Array,
+        keep_alive: object = None,
+        role: Role | None = None,
+        attributes: Any = None,
+    ) -> None:
         self._array = array
         self._keep_alive = keep_alive
+        self._role = role
+        self._attributes = attributes
         self.dtype = array.dtype
         self.shape = tuple(array.shape)
 
     def __repr__(self) -> str:
         return f"LazyTensor({self.dtype}, {list(self.shape)})"
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("it is still in its file; read() it first")
+
+    def __copy__(self) -> LazyTensor:
+        return LazyTensor(self._array, self._keep_alive, self._role, self._attributes)
+
     def read(self, framework: Framework = "numpy") -> Any:
         """Reads it, and checks its CRC if the file has one."""
-        if framework not in _CONVERTERS:
-            raise Error(f"{framework!r} is not one of {', '.join(_CONVERTERS)}", "usage")
-        data = np.empty(self._array.nbytes, np.uint8)
-        self._array.read_into(data)
-        return _CONVERTERS[framework](data, self._array)
+        _require_known(framework)
+        tensor = _read(self._array, framework)
+        losses: set[str] = set()
+        if self._role is not None:
+            _dress(tensor, self._role, self._attributes, framework, losses)
+        for loss in sorted(losses):
+            warn(loss)
+        return tensor
+
+
+class _Maker:
+    """Makes the values that `_core` cannot. Without a framework, tensors stay in their file."""
+
+    def __init__(self, framework: Framework | None, keep_alive: object) -> None:
+        self._framework = framework
+        self._keep_alive = keep_alive
+        self._tensors: dict[str, Any] = {}
+        self._roles: dict[int, Role] = {}
+        self.losses: set[str] = set()
+
+    def tensor(
+        self, array: _core.Array, origin: _core.Origin, subclass: Any, attributes: Any
+    ) -> Any:
+        role = Role(array.parameter, array.requires_grad, array.bare, origin, subclass)
+        if self._framework is None:
+            return LazyTensor(array, self._keep_alive, role, attributes)
+        view = repr((array.place, array.dtype, array.shape))
+        if view not in self._tensors:
+            self._tensors[view] = _read(array, self._framework)
+        tensor = self._tensors[view]
+        # A parameter and its entry in a state dict are one tensor here, which stays a parameter.
+        if id(tensor) in self._roles and self._roles[id(tensor)].parameter:
+            role = self._roles[id(tensor)]
+        self._roles[id(tensor)] = _dress(tensor, role, attributes, self._framework, self.losses)
+        return tensor
+
+    def left_out(self, name: str) -> None:
+        self.losses.add(
+            about([name], "this attribute has no plain elements, and is loaded as None")
+        )
+
+    def foreign(
+        self, class_name: str, making: _core.Making, parts: list[Any], origin: _core.Origin
+    ) -> Any:
+        if making is _core.Making.UNKNOWN and not parts:
+            return Object(class_name, {})
+        call = Call(class_name, making, tuple(parts), origin)
+        value = builtin_value(call, self._framework or "")
+        return loaded_object(call, self._roles) if value is None else value
+
+    def reference(self) -> Object:
+        return Object("<cycle>", {})
 
 
 def _open(
@@ -116,9 +202,7 @@ class Reader(Mapping[str, Any]):
 
     def __init__(self, checkpoint: _core.Checkpoint, keep_alive: object) -> None:
         self.format = checkpoint.format
-        self._values: dict[str, Any] = checkpoint.values(
-            True, lambda array: LazyTensor(array, keep_alive), Object
-        )
+        self._values: dict[str, Any] = checkpoint.values(True, _Maker(None, keep_alive))
 
     def __getitem__(self, name: str) -> Any:
         return self._values[name]
@@ -152,16 +236,14 @@ def load(
 ) -> Any:
     """Reads a checkpoint in any format into nested values with that framework's tensors.
 
-    Nothing in the file is run: an object of any other class comes back as an `Object`.
+    Nothing in the file is run: an object of any other class comes back as an `Object`,
+    which can be edited and saved again.
     """
-    checkpoint, _keep_alive = _open(source, format, allow_unfinished)
+    _require_known(framework)
+    checkpoint, keep_alive = _open(source, format, allow_unfinished)
     warn_of(checkpoint.warnings)
-    tensors: dict[str, Any] = {}
-
-    def read_once(array: _core.Array) -> Any:
-        view = repr((array.place, array.dtype, array.shape))
-        if view not in tensors:
-            tensors[view] = LazyTensor(array).read(framework)
-        return tensors[view]
-
-    return checkpoint.values(False, read_once, Object)
+    maker = _Maker(framework, keep_alive)
+    value = checkpoint.values(False, maker)
+    for loss in sorted(maker.losses):
+        warn(loss)
+    return value

@@ -1,4 +1,4 @@
-"""Sees to it that background saves are finished, however the process ends normally."""
+"""Sees to it that background saves are finished and heard, however the process ends normally."""
 
 import atexit
 import multiprocessing.util
@@ -6,9 +6,12 @@ import os
 import time
 
 from ckpt import _core
+from ckpt._errors import warn_of
 
 _newest: tuple[int, _core.Handle] | None = None  # With the process that started it.
+_unheard: dict[_core.Handle, bool] = {}  # Those whose warnings nobody has had, oldest first.
 _exiting = False
+os.register_at_fork(after_in_child=_unheard.clear)
 
 
 def wait_interruptibly(handle: _core.Handle) -> None:
@@ -24,14 +27,37 @@ def wait_for_all() -> None:
     _core.wait_for_saves()
 
 
+def forget(handle: _core.Handle) -> bool:
+    """Takes over the duty to issue its warnings. False if another has."""
+    return _unheard.pop(handle, False)
+
+
+def unheard() -> list[_core.Handle]:
+    return list(_unheard)
+
+
+def warn_of_finished(handles: list[_core.Handle]) -> None:
+    for handle in handles:
+        if handle.done() and forget(handle):
+            warn_of(handle.warnings())
+
+
+def finish_all() -> None:
+    try:
+        wait_for_all()
+    finally:
+        warn_of_finished(unheard())
+
+
 def note(handle: _core.Handle) -> None:
     global _newest
     if _newest is None or _newest[0] != os.getpid():
         # The workers of multiprocessing end without running atexit.
         multiprocessing.util.Finalize(None, _finish, exitpriority=100)
     _newest = (os.getpid(), handle)
+    _unheard[handle] = True
     if _exiting:
-        wait_for_all()
+        finish_all()
 
 
 # The library would finish them anyway, but saves to file objects need the interpreter for that.
@@ -39,4 +65,4 @@ def note(handle: _core.Handle) -> None:
 def _finish() -> None:
     global _exiting
     _exiting = True
-    wait_for_all()
+    finish_all()

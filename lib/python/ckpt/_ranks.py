@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 from ckpt._errors import Error
-from ckpt._exporting import adapt
 
 
 def framework_world() -> tuple[int, int] | None:
@@ -18,7 +17,7 @@ def framework_world() -> tuple[int, int] | None:
 
 def _gatherer(value: Any) -> Callable[[], Any] | None:
     """The collective call that makes a global tensor whole; None for any other value."""
-    torch, paddle, flow = (sys.modules.get(name) for name in ("torch", "paddle", "oneflow"))
+    torch, paddle, flow = map(sys.modules.get, ("torch", "paddle", "oneflow"))
     if torch is not None and isinstance(value, torch.Tensor) and hasattr(value, "full_tensor"):
         return lambda: value.detach().full_tensor()
     if paddle is not None and isinstance(value, paddle.Tensor) and value.is_dist():
@@ -29,19 +28,12 @@ def _gatherer(value: Any) -> Callable[[], Any] | None:
     return None
 
 
-def adapter(gathers: bool, is_destination: bool) -> Callable[[Any], object]:
-    """`adapt`, which with `gathers` takes global tensors too. Other ranks keep none of them."""
-
-    def adapt_global(value: Any) -> object:
-        gather = _gatherer(value)
-        if gather is None:
-            return adapt(value)
-        if not gathers:
-            raise Error(
-                "a tensor is spread over several ranks; save on every rank with global_dst_rank=0",
-                "unsupported",
-            )
-        whole = gather()
-        return adapt(whole) if is_destination else None
-
-    return adapt_global
+def gatherer(value: Any, may_gather: bool) -> Callable[[], Any] | None:
+    """As `_gatherer`, but refuses a global tensor unless every rank is saving."""
+    gather = _gatherer(value)
+    if gather is not None and not may_gather:
+        raise Error(
+            "this tensor is spread over several ranks; save on every rank with global_dst_rank=0",
+            "unsupported",
+        )
+    return gather

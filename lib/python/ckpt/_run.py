@@ -68,7 +68,8 @@ class Run:
         """
         commit, chosen = self._commit(id, final, metrics), core_options(options, force=False)
         _pending.wait_for_all()
-        return finished(self._run.save(borrowed(value, chosen), commit, chosen))
+        with borrowed(value, chosen) as checkpoint:
+            return finished(self._run.save(checkpoint, commit, chosen))
 
     def async_save(
         self,
@@ -84,7 +85,8 @@ class Run:
         commit, chosen = self._commit(id, final, metrics), core_options(options, force=False)
         if sync_other_task:
             _pending.wait_for_all()
-        return SaveHandle(self._run.async_save(borrowed(value, chosen), commit, chosen))
+        with borrowed(value, chosen) as checkpoint:
+            return SaveHandle(self._run.async_save(checkpoint, commit, chosen))
 
     def list(self) -> builtins.list[RunEntry]:
         """Oldest commit first, without the final snapshot."""

@@ -1,12 +1,14 @@
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, TypedDict
 
 from ckpt import _core, _pending
+from ckpt._describing import Describer
 from ckpt._errors import Error, warn_of
-from ckpt._ranks import adapter, framework_world
+from ckpt._ranks import framework_world
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -42,15 +44,22 @@ def core_options(given: SaveOptions, force: bool) -> _core.Options:
     return options
 
 
-def borrowed(value: Any, options: _core.Options) -> _core.Borrowed:
-    gathers = options.global_dst_rank is not None
-    return _core.Borrowed(value, adapter(gathers, options.is_destination()))
+@contextlib.contextmanager
+def borrowed(value: Any, options: _core.Options) -> Iterator[_core.Borrowed]:
+    """Warnings come after the save, which they must not stop where they are made errors."""
+    describer = Describer(options.global_dst_rank is not None, options.is_destination())
+    checkpoint = _core.Borrowed(value, describer)
+    describer.require_unmoved()
+    earlier = _pending.unheard()
+    yield checkpoint
+    describer.warn()
+    _pending.warn_of_finished(earlier)
 
 
 def finished(report: _core.Report) -> str:
     if report.failure:
         raise Error(f"the output did not read back equal: {report.failure}", "damaged")
-    warn_of(report.warnings, stacklevel=4)
+    warn_of(report.warnings)
     return os.fsdecode(report.path)
 
 
@@ -71,6 +80,7 @@ class SaveHandle:
     def wait(self) -> str:
         """Returns the path once the output is durable, or raises why it is not."""
         _pending.wait_interruptibly(self._handle)
+        _pending.forget(self._handle)
         return finished(self._handle.wait())
 
 
@@ -84,7 +94,8 @@ def save(value: Any, target: Path | IO[bytes], **options: Unpack[SaveOptions]) -
     """
     chosen = core_options(options, force=True)
     _pending.wait_for_all()
-    finished(_core.save(borrowed(value, chosen), _target(target), chosen))
+    with borrowed(value, chosen) as checkpoint:
+        finished(_core.save(checkpoint, _target(target), chosen))
 
 
 def async_save(
@@ -100,12 +111,13 @@ def async_save(
     """
     chosen = core_options(options, force=True)
     chosen.sync_other_task = sync_other_task
-    return SaveHandle(_core.async_save(borrowed(value, chosen), _target(target), chosen))
+    with borrowed(value, chosen) as checkpoint:
+        return SaveHandle(_core.async_save(checkpoint, _target(target), chosen))
 
 
 def clear_async_save_task_queue() -> None:
     """Waits for all pending saves, and raises the oldest failure that nobody has waited for."""
-    _pending.wait_for_all()
+    _pending.finish_all()
 
 
 def set_staging_budget(size: int) -> None:

@@ -6,11 +6,13 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "borrowed.h"
 #include "ckpt/ranks.h"
 #include "ckpt/run.h"
 #include "gil.h"
+#include "names.h"
 #include "streams.h"
-#include "trees.h"
+#include "values.h"
 
 namespace ckpt::python {
 namespace {
@@ -49,10 +51,29 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    const nb::object type = nb::module_::import_("ckpt._errors").attr("Error");
-    PyErr_SetObject(type.ptr(),
-                    type(to_str(error.what(), "replace"), to_string(error.kind())).ptr());
+    const nb::object raised =
+        nb::module_::import_("ckpt._errors")
+            .attr("from_library")(to_str(error.what(), "replace"), to_str(error.cause(), "replace"),
+                                  to_string(error.kind()));
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
+}
+
+void bind_terms(nb::module_& module) {
+  nb::enum_<Tree::Origin>(module, "Origin")
+      .value("NONE", Tree::Origin::none)
+      .value("NUMPY", Tree::Origin::numpy)
+      .value("PADDLE", Tree::Origin::paddle)
+      .value("ONEFLOW", Tree::Origin::oneflow)
+      .value("TORCH", Tree::Origin::torch)
+      .value("TORCHSCRIPT", Tree::Origin::torchscript)
+      .value("PYTHON", Tree::Origin::python);
+  nb::enum_<Tree::Making>(module, "Making")
+      .value("UNKNOWN", Tree::Making::unknown)
+      .value("NAME", Tree::Making::name)
+      .value("REDUCE", Tree::Making::reduce)
+      .value("NEW_OBJECT", Tree::Making::new_object)
+      .value("INSTANCE", Tree::Making::instance);
 }
 
 void bind_saving(nb::module_& module) {
@@ -87,6 +108,7 @@ void bind_saving(nb::module_& module) {
       });
   nb::class_<SaveHandle>(module, "Handle")
       .def("done", &SaveHandle::done)
+      .def("warnings", [](const SaveHandle& handle) { return messages_of(handle.warnings()); })
       .def("wait", &SaveHandle::wait, WithoutGil());
   nb::class_<Borrowed>(module, "Borrowed")
       .def(nb::init<nb::handle, nb::handle>(), nb::arg().none(), nb::arg());
@@ -110,6 +132,12 @@ void bind_loading(nb::module_& module) {
       .def_prop_ro("shape", [](const Tree::Array& array) { return array.tensor.shape; })
       .def_prop_ro("internal_name",
                    [](const Tree::Array& array) { return to_str(array.internal_name); })
+      .def_ro("parameter", &Tree::Array::parameter)
+      .def_prop_ro("requires_grad",
+                   [](const Tree::Array& array) {
+                     return array.parameter ? !array.frozen : array.requires_grad;
+                   })
+      .def_ro("bare", &Tree::Array::bare)
       .def_prop_ro("place",
                    [](const Tree::Array& array) {
                      return std::tuple(reinterpret_cast<std::uintptr_t>(array.tensor.storage.get()),
@@ -133,10 +161,10 @@ void bind_loading(nb::module_& module) {
       .def_prop_ro("format", &Checkpoint::format)
       .def_prop_ro("warnings",
                    [](const Checkpoint& checkpoint) { return messages_of(checkpoint.warnings()); })
-      .def("values", [](const Checkpoint& checkpoint, bool flat, nb::handle make_tensor,
-                        nb::handle make_object) {
-        return to_python(flat ? Tree{to_flat_tree(checkpoint)} : to_tree(checkpoint),
-                         {make_tensor, make_object});
+      .def("values", [](const Checkpoint& checkpoint, bool flat, nb::handle maker) {
+        constexpr TreeDetail kExact = TreeDetail::exact;
+        return to_python(
+            flat ? Tree{to_flat_tree(checkpoint, kExact)} : to_tree(checkpoint, kExact), maker);
       });
   module.def("open", [](const nb::bytes& path, const std::string& format, bool allow_unfinished) {
     OpenOptions options;
@@ -206,6 +234,7 @@ void bind_runs(nb::module_& module) {
 NB_MODULE(_core, module) {
   nanobind::register_exception_translator(ckpt::python::translate_error);
   module.attr("version") = ckpt::version();
+  ckpt::python::bind_terms(module);
   ckpt::python::bind_saving(module);
   ckpt::python::bind_loading(module);
   ckpt::python::bind_runs(module);
