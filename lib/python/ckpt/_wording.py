@@ -20,6 +20,7 @@ _SPELLINGS = [
     (r"--global-dst-rank", "global_dst_rank="),
     (r"--write-manifest" + _PLACEHOLDER, "manifest="),
     (r"--max-shard-size" + _PLACEHOLDER, "max_shard_size="),
+    (r"--metadata ([a-z]\w*)=(\w+)", r'metadata={"\1": "\2"}'),
     (r"--metadata" + _PLACEHOLDER, "metadata="),
     (r"--optimizer" + _PLACEHOLDER, "optimizer="),
     # Only saving has that keyword, and these are about reading.
