@@ -124,7 +124,7 @@ TEST_CASE("A permuted view is not read again for every small block") {
       INFO(format_shape(shape) << " in blocks of " << block);
       CHECK(wrong == 0);
       CHECK(counted->bytes_read + 4096 * counted->reads <
-            storage.size() * (block > 65536 ? 6 : 10));
+            storage.size() * (block > 65536 ? 6 : 14));
     }
   }
 }

@@ -209,7 +209,7 @@ class Strided final : public ElementSource {
     return std::exchange(spool_, nullptr);
   }
 
-  static constexpr double kTolerableCost = 6;
+  static constexpr double kTolerableCost = 5;
 
   Gather view_;
   mutable std::mutex mutex_;
