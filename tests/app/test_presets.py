@@ -81,12 +81,14 @@ def test_ordinary_layers_are_ported_in_silence(ckpt):
         ("c.weight_g:1x1x2 c.weight_v:4x3x2", "c.weight_g:2 c.weight_v:4x3x2"),
         ("s.bias:4 s.weight_orig:4x3 s.weight_v:3", "s.bias:4 s.weight_orig:3x4 s.weight_v:3"),
         (
-            "r.weight_ih_l0:8x3 r.weight_hr_l0:1x2",
-            "r.weight_ih_l0:8x3 r.0.cell.weight_ih:8x3 r.0.cell.weight_ho:2x1",
+            "r.weight_ih_l0:8x3 r.weight_hh_l0:8x1 r.weight_hr_l0:1x2",
+            "r.weight_ih_l0:8x3 r.0.cell.weight_ih:8x3 r.weight_hh_l0:8x1 r.0.cell.weight_hh:8x1 "
+            "r.0.cell.weight_ho:2x1",
         ),
         (
-            "bias_hh_l1:8 bias_hh_l1_reverse:8",
-            "bias_hh_l1:8 1.cell_fw.bias_hh:8 bias_hh_l1_reverse:8 1.cell_bw.bias_hh:8",
+            "weight_ih_l1_reverse:2x3 weight_hh_l1_reverse:2x2",
+            "weight_ih_l1_reverse:2x3 1.cell_bw.weight_ih:2x3 "
+            "weight_hh_l1_reverse:2x2 1.cell_bw.weight_hh:2x2",
         ),
     ],
 )

@@ -47,7 +47,8 @@ std::optional<Verdict> judge_by_internal_name(std::string_view name, std::string
 // A static graph's tensors are keyed by it. Empty if there is none.
 std::string_view internal_name_of(const std::string& name, const TensorNode& tensor) {
   if (!tensor.internal_name.empty()) return tensor.internal_name;
-  return name.find(".w_") != std::string::npos ? std::string_view(name) : std::string_view();
+  const bool internal = !layer_type(name).empty() || last_part(name).starts_with("w_0");
+  return internal ? std::string_view(name) : std::string_view();
 }
 
 bool is_recurrent_weight(std::string_view field) {

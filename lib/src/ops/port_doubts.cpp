@@ -86,7 +86,7 @@ class Doubts {
       return "a decoder layer's multihead_attn is not ported; Paddle calls it cross_attn, and has "
              "q_proj, k_proj and v_proj in it";
     }
-    if (field == "in_proj_weight" || field == "in_proj_bias")
+    if (field == "in_proj_weight")
       return "attention is not split; Paddle's MultiHeadAttention has q_proj, k_proj and v_proj";
     if (field == "q_proj_weight" || field == "k_proj_weight" || field == "v_proj_weight")
       return "attention is not renamed; Paddle's MultiHeadAttention has q_proj.weight and so on";
@@ -210,8 +210,10 @@ void warn_of_preset(Transformation& job) {
     const std::string_view doubt = doubts.about(tensor.name, contents.graph.tensor(tensor.value));
     if (!doubt.empty()) names_by_doubt[doubt].push_back(tensor.name);
   }
+  constexpr std::size_t kMostNames = 6;
   for (const auto& [doubt, names] : names_by_doubt)
-    contents.warn("not-ported", names[0], fmt::format("{}: {}", quote_some(names), doubt));
+    contents.warn("not-ported", names[0],
+                  fmt::format("{}: {}", quote_some(names, kMostNames), doubt));
 }
 
 }  // namespace ckpt

@@ -92,6 +92,11 @@ class NamePorter {
   void add_cell_name(const std::string& name, Value value) {
     const auto parts = to_paddle() ? RecurrentName::from_flat(name) : std::nullopt;
     if (!parts || parts->is_projection()) return;
+    // A layer that lacks one of these is not torch's own, or has been wrapped.
+    for (const char* field : {"weight_ih", "weight_hh"}) {
+      const RecurrentName gates{parts->layer, field, parts->level, parts->reverse};
+      if (reference_.empty() && !own_.has(gates.flat())) return;
+    }
     const std::string cell = parts->cell(own_);
     if (own_.has(cell) || !is_wanted(cell)) return;
     decide(cell, "add", "Paddle's second name for " + name);
