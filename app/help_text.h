@@ -43,6 +43,7 @@ Examples:
 
 constexpr const char* kVerify =
     R"(Transforms apply to EXPECTED, so the flags of a conversion verify its output.
+Given one folder, it checks every checkpoint in it, and names the files it did not.
 Exits with 1 on any difference, damage or unfinished save.
 
 Examples:
