@@ -20,6 +20,12 @@ std::string printable_lines(std::string_view text) {
   return out + printable(text);
 }
 
+void add_error(const Error& error, JsonDocument& document) {
+  document.raw(
+      "error",
+      JsonObject().text("kind", to_string(error.kind())).text("message", error.what()).str());
+}
+
 }  // namespace
 
 Console::Console(bool json, bool quiet) : json_(json), quiet_(quiet) {}
@@ -78,8 +84,13 @@ void Console::flush_notes() {
 }
 
 void Console::print_json(bool ok, const std::function<void(JsonDocument&)>& add_members) {
-  add_members(document_.emplace(out()));
-  end_json(ok);
+  JsonDocument& document = document_.emplace(out());
+  add_members(document);
+  // The process is about to die of that signal, which is no exit code of 0.
+  const bool cut_off = ok && interrupted();
+  if (cut_off)
+    add_error(Error(ErrorKind::io, "interrupted, but only after the work was done"), document);
+  end_json(ok && !cut_off);
 }
 
 void Console::end_json(bool ok) {
@@ -101,9 +112,7 @@ void Console::print_error(const Error& error) {
   // One that the error broke off is completed.
   JsonDocument& document = document_ ? *document_ : document_.emplace(out_);
   if (document.has_ended()) return;
-  document.raw(
-      "error",
-      JsonObject().text("kind", to_string(error.kind())).text("message", error.what()).str());
+  add_error(error, document);
   end_json(false);
 }
 

@@ -8,13 +8,25 @@ namespace {
 
 using TextPairs = std::vector<std::pair<std::string, std::string>>;
 
-// Metadata can take many megabytes, so no more copies are made of it than needed.
+// Metadata can take many megabytes, so it is escaped in pieces that end with a character.
+std::string_view first_piece(std::string_view text) {
+  std::size_t end = std::min<std::size_t>(text.size(), 4096);
+  while (end < text.size() && (text[end] & 0xC0) == 0x80) ++end;
+  return text.substr(0, end);
+}
+
 void add_pairs(std::string_view name, const TextPairs& pairs, JsonDocument& document) {
   document.stream(name, [&](const TextSink& sink) {
     sink("{");
     for (const auto& pair : pairs) {
-      sink((&pair == pairs.data() ? "" : ", ") + json_string(pair.first) + ": ");
-      sink(json_string(pair.second));
+      sink((&pair == pairs.data() ? "" : ", ") + json_string(pair.first) + ": \"");
+      for (std::string_view rest = pair.second; !rest.empty();) {
+        const std::string_view piece = first_piece(rest);
+        const std::string quoted = json_string(piece);
+        sink(std::string_view(quoted).substr(1, quoted.size() - 2));
+        rest.remove_prefix(piece.size());
+      }
+      sink("\"");
     }
     sink("}");
   });
@@ -82,10 +94,10 @@ void print_totals(const Checkpoint& checkpoint, const Summary& summary, const Te
                           format_size(summary.total_bytes),
                           summary.values > 0 ? "; " + counted(summary.values, "other value") : ""));
   for (const auto& [key, value] : summary.metadata) {
-    const std::string text = printable(value).insert(0, "metadata: " + printable(key) + "=");
-    const std::optional<std::size_t> width = out.width();
-    width ? out.write(shortened(text, *width)) : out.write(text);
-    out.line();
+    const std::string_view start = first_piece(value);
+    const std::string text =
+        fmt::format("metadata: {}={}{}", key, start, start.size() < value.size() ? "…" : "");
+    out.line(shortened(printable(text), out.width().value_or(SIZE_MAX)));
   }
   std::string classes;
   for (const std::string& name : summary.foreign_classes)

@@ -138,6 +138,8 @@ std::optional<Ranks::Loaded> Ranks::read(const std::string& path, const Load& lo
       });
   if (!checkpoint) return std::nullopt;
   std::vector<Decision> decisions = apply_transforms(*checkpoint, rest, like, console_);
+  // Only a plan and JSON show them, and there may be several for each tensor.
+  if (!arguments_.json && !arguments_.save.dry_run) decisions = std::vector<Decision>();
   return Loaded{std::move(*checkpoint), std::move(decisions)};
 }
 

@@ -98,6 +98,13 @@ def test_long_values_come_out_whole(ckpt):
     assert all(row.endswith("…") and len(row) < 100 for row in rows)
 
 
+def test_long_metadata_comes_out_whole(ckpt):
+    metadata = {"empty": "", "format": "pt", "tags": "a" + '名"' * 5000}
+    flags = [f"--metadata={key}={value}" for key, value in metadata.items()]
+    ckpt("save", "a.safetensors", "w=ones:f32:1", *flags)
+    assert ckpt.json("inspect", "a.safetensors")["metadata"] == metadata
+
+
 @pytest.mark.parametrize("flags", ["", "--json", "--show blob", "--show blob --json"])
 def test_a_large_value_keeps_the_bound(ckpt, flags):
     dump({"blob": bytes(range(14, 32)) * (MIB // 2)})
