@@ -89,7 +89,10 @@ class Suite {
 void require_junit_target(const std::string& path) {
   const std::string local = local_path(path);
   std::error_code error;
-  const std::filesystem::file_type type = std::filesystem::status(local, error).type();
+  std::filesystem::file_type type{};
+  do {
+    type = std::filesystem::status(local, error).type();
+  } while (error == std::errc::interrupted);
   if (type == std::filesystem::file_type::none)
     throw Error(ErrorKind::io, "cannot look at it: " + error.message(), path);
   if (type == std::filesystem::file_type::directory || local.ends_with('/'))
@@ -127,7 +130,8 @@ std::vector<Warning> write_junit(const std::string& path, const JunitRun& run) {
   if (!run.error.empty()) suite.abort(run.error);
   if (suite.empty()) suite.pass("(checkpoint)");
 
-  require_junit_target(path);  // Something else may have been put there by now.
+  // Something else may have been put there by now, which for /dev/stderr is no surprise.
+  if (!path.starts_with("/dev/")) require_junit_target(path);
   return save_text(path, suite.xml(run.suite));
 }
 

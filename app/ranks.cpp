@@ -7,6 +7,7 @@
 #include <set>
 
 #include "argument_values.h"
+#include "ckpt/files.h"
 #include "ckpt/text.h"
 #include "commands.h"
 #include "rank_paths.h"
@@ -120,10 +121,17 @@ std::optional<Checkpoint> Ranks::merged(const std::string& path, const Load& loa
     return own;
   };
   const Runtime runtime = console_.runtime(arguments_.threads);
-  if (job_ != nullptr) return job_->gather(selected(own_rank()), own_.placement, runtime);
+  if (job_ != nullptr) {
+    Checkpoint own;
+    open_together([&] { own = selected(own_rank()); }, job_->sharing(runtime));
+    return job_->gather(own, own_.placement, runtime);
+  }
   warn_of_next_rank(path);
   std::vector<Checkpoint> all;
-  for (unsigned rank = 0; rank < own_.count; ++rank) all.push_back(selected(rank));
+  open_together([&] {
+    all.clear();
+    for (unsigned rank = 0; rank < own_.count; ++rank) all.push_back(selected(rank));
+  });
   return merge_ranks(all, own_.placement, runtime);
 }
 
@@ -132,10 +140,17 @@ std::optional<Ranks::Loaded> Ranks::read(const std::string& path, const Load& lo
                                          const std::string& like) const {
   Transforms rest = transforms;
   const bool merges = job_ != nullptr ? is_gathered(path) : own_.count && has_rank(path);
-  std::optional<Checkpoint> checkpoint =
-      merges ? merged(path, load, take_selection(rest)) : load([&](const std::string& each) {
-        return has_rank(each) ? for_rank(each, own_rank()) : each;
-      });
+  std::optional<Checkpoint> checkpoint;
+  if (merges) {
+    checkpoint = merged(path, load, take_selection(rest));
+  } else {
+    const auto own_path = [&](const std::string& each) {
+      return has_rank(each) ? for_rank(each, own_rank()) : each;
+    };
+    // Unless they gather, all ranks come here, and must not each find another version.
+    const bool all_read = job_ != nullptr && !gathers_;
+    open_together([&] { checkpoint = load(own_path); }, all_read ? job_->sharing({}) : Runtime{});
+  }
   if (!checkpoint) return std::nullopt;
   std::vector<Decision> decisions = apply_transforms(*checkpoint, rest, like, console_);
   // Only a plan and JSON show them, and there may be several for each tensor.
@@ -173,6 +188,7 @@ SaveReport Ranks::write_every_rank(const Checkpoint& whole) const {
     }
     total.total_bytes += report.total_bytes;
     total.files.insert(total.files.end(), report.files.begin(), report.files.end());
+    total.removed.insert(total.removed.end(), report.removed.begin(), report.removed.end());
     total.findings.insert(total.findings.end(), report.findings.begin(), report.findings.end());
   }
   return std::move(total);

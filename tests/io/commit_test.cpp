@@ -33,7 +33,7 @@ struct Scene {
   std::string format;
   bool beside_other_file = false;
   std::uint64_t shard_size = 0;
-  bool special_renames = true;
+  Renames renames = Renames::all;
 
   SaveOptions options() const {
     SaveOptions options = to_format(format);
@@ -72,8 +72,11 @@ std::vector<Scene> scenes() {
     if (format.writable) all.push_back({format.name});
   }
   for (const auto* format : {"torch", "oneflow-external", "paddle-static"})
-    all.push_back({format, false, 0, false});
-  all.push_back({"safetensors", false, 20, false});
+    all.push_back({format, false, 0, Renames::without_flags});
+  all.push_back({"safetensors", false, 20, Renames::without_flags});
+  all.push_back({"safetensors", false, 20, Renames::new_folders});
+  all.push_back({"oneflow-dir", true, 0, Renames::new_folders});
+  all.push_back({"oneflow-dir", false, 0, Renames::files_only});
   return all;
 }
 
@@ -91,7 +94,7 @@ void for_each_step(
     bool disturbed = true;
     int step = 0;
     for (; disturbed; ++step) {
-      INFO(scene.format << ", step " << step);
+      INFO(scene.format << ", renames " << static_cast<int>(scene.renames) << ", step " << step);
       const Scratch scratch;
       const std::string target = scratch / "target";
       SaveOptions quick = scene.options();
@@ -102,7 +105,10 @@ void for_each_step(
       disturbed = disturbed_save(scene, target, step);
       REQUIRE((scene.is_in(target, false) || scene.is_in(target, true)));
 
-      save(scene.checkpoint(true), target, quick);
+      {
+        const FaultyFileSystem same_kind([](std::string_view) { return 0; }, scene.renames);
+        save(scene.checkpoint(true), target, quick);
+      }
       REQUIRE(scene.is_in(target, true));
       REQUIRE_FALSE((has_leftovers(scratch.path()) || has_leftovers(target)));
       if (scene.beside_other_file) REQUIRE(read_file(target + "/config.json") == "mine");
@@ -117,10 +123,12 @@ TEST_CASE("A save that is killed at any step leaves the old checkpoint or the ne
   for_each_step([](const Scene& scene, const std::string& target, int step) {
     const pid_t child = fork();
     if (child == 0) {
-      const FaultyFileSystem faults([&](std::string_view operation) {
-        if (step-- == 0) _exit(1);
-        return !scene.special_renames && operation == "special rename" ? EINVAL : 0;
-      });
+      const FaultyFileSystem faults(
+          [&](std::string_view) {
+            if (step-- == 0) _exit(1);
+            return 0;
+          },
+          scene.renames);
       save(scene.checkpoint(true), target, scene.options(), {.threads = 1});
       _exit(0);
     }
@@ -137,18 +145,22 @@ TEST_CASE("A save that fails at any step names the cause and leaves a whole chec
       std::string failed;
       std::string outcome;
       {
-        const FaultyFileSystem faults([&](std::string_view operation) {
-          if (!scene.special_renames && operation == "special rename") return EINVAL;
-          if (step-- != 0) return 0;
-          failed = operation;
-          return error_number;
-        });
+        const FaultyFileSystem faults(
+            [&](std::string_view operation) {
+              if (step-- != 0) return 0;
+              failed = operation;
+              return error_number;
+            },
+            scene.renames);
         outcome = error_from(
             [&] { save(scene.checkpoint(true), target, scene.options(), {.threads = 1}); });
       }
       INFO(failed);
+      // Only a folder that is moved file by file has to be removed before the commit is done.
+      const bool clears_up =
+          failed == "remove" && (scene.renames < Renames::new_folders || outcome == "no error");
       // Space is only reserved to fail early, and a short write is just continued.
-      if (failed.empty() || failed == "remove" || failed == "whole write" ||
+      if (failed.empty() || clears_up || failed == "whole write" ||
           (failed == "allocate" && error_number == EIO)) {
         CHECK(outcome == "no error");
       } else {
@@ -162,10 +174,8 @@ TEST_CASE("A save that fails at any step names the cause and leaves a whole chec
 
 TEST_CASE("A disk that fails for good at any step still leaves a whole checkpoint") {
   for_each_step([](const Scene& scene, const std::string& target, int step) {
-    const FaultyFileSystem faults([&](std::string_view operation) {
-      if (!scene.special_renames && operation == "special rename") return EINVAL;
-      return step-- > 0 ? 0 : EROFS;
-    });
+    const FaultyFileSystem faults([&](std::string_view) { return step-- > 0 ? 0 : EROFS; },
+                                  scene.renames);
     const std::string outcome =
         error_from([&] { save(scene.checkpoint(true), target, scene.options(), {.threads = 1}); });
     if (outcome != "no error") CHECK_HAS(outcome, "Read-only file system");

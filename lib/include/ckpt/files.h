@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ckpt/error.h"
+#include "ckpt/runtime.h"
 
 // The library's care for files, for what a program does around its checkpoints.
 namespace ckpt {
@@ -15,8 +16,9 @@ namespace ckpt {
 std::string local_path(const std::string& location);
 
 /// Runs `opening`, which opens checkpoints that belong together, such as the parts of several
-/// ranks. If one is replaced meanwhile it is run again, so it must have no other effect.
-void open_together(const std::function<void()>& opening);
+/// ranks. If one is replaced meanwhile it is run again, so it must have no other effect. If ranks
+/// share `runtime`, all call this, and what they open is of one version too.
+void open_together(const std::function<void()>& opening, const Runtime& runtime = {});
 
 /// Writes a report as a checkpoint is written: flushed, and whole or not at all. It replaces any
 /// file at `path`. A pipe or device is written to; so, with a warning, is a file that no rename can

@@ -28,28 +28,23 @@ bool may_be_old_pickle(std::string_view head, const Source& file) {
 }  // namespace
 
 Input::Input(const std::string& path, const OpenOptions& options)
-    : path_(path), name_(base_name(path)), options_(options) {
+    : path_(path),
+      name_(base_name(path)),
+      options_(options),
+      neighbours_(FolderView::of_checkpoint(parent_of(path))) {
   if (path.empty()) fail_usage("the path of a checkpoint is empty");
-  std::string located = path;
-  if (path != kStandardStream && !name_.empty()) {
-    const FolderView parent(parent_of(path));
-    parent.require_whole(name_);
-    located = parent.locate(name_);
-  }
+  const bool is_entry = path != kStandardStream && !name_.empty();
+  if (is_entry) neighbours_.require_whole(name_);
+  const std::string located = is_entry ? neighbours_.locate(name_) : path;
   const PathType type = path == kStandardStream ? PathType::other : path_type(located);
   if (type == PathType::folder) {
     folder_ = FolderView::of_checkpoint(without_trailing_slashes(path), located);
     folder_->require_whole("");
   } else if (type != PathType::missing) {
-    file_ = open_file(located == kStandardStream && path != located ? "./-" : located);
+    file_ = is_entry ? neighbours_.open(name_) : open_file(path);
     constexpr std::uint64_t kHead = 512;
     head_ = read_string(*file_, 0, std::min(kHead, file_->size()));
   }
-}
-
-const FolderView& Input::neighbours() const {
-  if (!neighbours_) neighbours_ = FolderView::of_checkpoint(parent_of(path_));
-  return *neighbours_;
 }
 
 void Input::fail_wrong_type(std::string_view wanted) const {

@@ -31,7 +31,7 @@ class Input {
   /// The sorted names in a folder.
   const std::vector<std::string>& entries();
   /// The folder around it.
-  const FolderView& neighbours() const;
+  const FolderView& neighbours() const { return neighbours_; }
 
   /// The first bytes of a file; empty for anything else.
   std::string_view head() const { return head_; }
@@ -50,7 +50,7 @@ class Input {
   std::string path_;
   std::string name_;
   const OpenOptions& options_;
-  mutable std::optional<FolderView> neighbours_;
+  FolderView neighbours_;
   SourcePtr file_;
   std::optional<FolderView> folder_;
   std::optional<std::vector<std::string>> entries_;

@@ -1,8 +1,12 @@
 #include "io/file_status.h"
 
+#include <climits>
+#include <cstdlib>
 #include <ctime>
+#include <filesystem>
 
 #include "io/file_system.h"
+#include "io/path.h"
 #include "model/error.h"
 
 namespace ckpt {
@@ -43,6 +47,15 @@ FileStatus status_of(const Descriptor& file) {
   if (retrying([&] { return ::fstat(file.number(), &status); }) != 0)
     fail_system("look at it", file.label(), errno);
   return status;
+}
+
+std::string real_path(const std::string& path) {
+  char real[PATH_MAX];
+  if (retrying([&] { return ::realpath(path.c_str(), real) != nullptr ? 0 : -1; }) == 0)
+    return real;
+  if ((errno != ENOENT && errno != ENOTDIR) || path == ".") fail_system("look at it", path, errno);
+  const std::filesystem::path above = real_path(parent_of(path));
+  return without_trailing_slashes((above / base_name(path)).lexically_normal().native());
 }
 
 bool is_real_folder(const std::string& path) {

@@ -17,6 +17,9 @@ std::optional<FileStatus> status_of(const std::string& path);
 std::optional<FileStatus> status_of_entry(const std::string& path);
 FileStatus status_of(const Descriptor& file);
 
+/// Absolute, and without links as far as it exists.
+std::string real_path(const std::string& path);
+
 /// Not a link to one.
 bool is_real_folder(const std::string& path);
 

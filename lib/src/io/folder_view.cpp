@@ -1,10 +1,11 @@
 #include "io/folder_view.h"
 
 #include <algorithm>
-#include <filesystem>
 
+#include "io/file_status.h"
 #include "io/input_file.h"
 #include "io/journal.h"
+#include "io/mounts.h"
 #include "io/path.h"
 #include "model/error.h"
 #include "model/text.h"
@@ -58,11 +59,11 @@ FolderView::FolderView(std::string path, std::string real_path)
 
 FolderView FolderView::of_checkpoint(std::string path, std::string real_path) {
   FolderView view(std::move(path), std::move(real_path));
+  // No journal reaches into a mount, and looking for one above it could wake an automounter.
+  if (is_mount_point(view.real_path_)) return view;
   const std::string parent = join_path(view.real_path_, "..");
   if (auto journal = Journal::load(parent)) {
-    std::error_code error;
-    const std::string name = std::filesystem::canonical(view.real_path_, error).filename();
-    if (error) fail_system("look at it", view.path_, error.value());
+    const std::string name = base_name(ckpt::real_path(view.real_path_));
     view.pending_.push_back(std::make_shared<Pending>(std::move(*journal), parent, name + '/'));
   }
   return view;

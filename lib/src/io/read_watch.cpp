@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "ckpt/files.h"
+#include "io/crew.h"
 #include "io/file_status.h"
 #include "io/folders.h"
 #include "io/journal.h"
@@ -67,6 +68,23 @@ std::exception_ptr watch(const std::function<void()>& opening, Sightings& sighti
   return failure;
 }
 
+// Each rank looks again once all have opened, so that there is a moment which all have seen.
+std::string change_for_any_rank(Crew& crew, const Sightings& sightings, const std::string& own) {
+  const auto exchange = [&](std::string_view step, const std::string& path) {
+    try {
+      return crew.exchange(step, path);
+    } catch (const Error&) {
+      return std::vector{path};  // A rank has failed, which the next shared step reports.
+    }
+  };
+  exchange("all have opened", {});
+  for (const std::string& path :
+       exchange("changes", own.empty() ? sightings.first_change() : own)) {
+    if (!path.empty()) return path;
+  }
+  return {};
+}
+
 }  // namespace
 
 void fail_changed(const std::string& path) {
@@ -91,15 +109,16 @@ void note_consumed() {
   if (current != nullptr) current->consumed = true;
 }
 
-void open_together(const std::function<void()>& opening) {
+void open_together(const std::function<void()>& opening, const Runtime& runtime) {
   if (current != nullptr) return opening();
   constexpr int kAttempts = 6;
   for (int attempt = 1;; ++attempt) {
     Sightings sightings;
     const std::exception_ptr failure = watch(opening, sightings);
     // Also after a failure: what looks like damage may be two halves of whole checkpoints.
-    const std::string changed = sightings.first_change();
+    std::string changed = sightings.first_change();
     if (changed.empty() && failure) std::rethrow_exception(failure);
+    if (runtime.crew != nullptr) changed = change_for_any_rank(*runtime.crew, sightings, changed);
     if (changed.empty()) return;
     if (attempt == kAttempts || sightings.consumed) fail_changed(changed);
     std::this_thread::sleep_for(std::chrono::milliseconds(2 << attempt));

@@ -1,6 +1,7 @@
 #include "io/staging.h"
 
 #include <fcntl.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -38,11 +39,12 @@ constexpr std::chrono::seconds kLongestRename = 2min;
 std::string own_machines_prefix() {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  utsname host{};
+  ::uname(&host);
   FileStatus processes{};
-  ::stat("/proc/self/ns/pid", &processes);
-  return fmt::format("{}{:08x}-", kStagingPrefix,
-                     crc32_of(bytes_of(fmt::format("{} {} {}", boot, processes.st_ino,
-                                                   boot.empty() ? ::gethostid() : 0))));
+  retrying([&] { return ::stat("/proc/self/ns/pid", &processes); });
+  const std::string machine = fmt::format("{} {} {}", host.nodename, boot, processes.st_ino);
+  return fmt::format("{}{:08x}-", kStagingPrefix, crc32_of(bytes_of(machine)));
 }
 
 std::string new_staging_name() {

@@ -1,7 +1,6 @@
 #include "io/write_path.h"
 
-#include <filesystem>
-
+#include "io/file_status.h"
 #include "io/folders.h"
 #include "io/journal.h"
 #include "io/path.h"
@@ -14,9 +13,8 @@ namespace {
 // Named by its SHA-256 or its Git hash, and shared by every snapshot that has those contents.
 bool is_cache_blob(const std::string& path) {
   const std::string name = base_name(path);
-  std::error_code missing;
   return (name.size() == 64 || name.size() == 40) && from_hex(name) && entry_exists(path) &&
-         std::filesystem::canonical(parent_of(path), missing).filename() == "blobs";
+         base_name(real_path(parent_of(path))) == "blobs";
 }
 
 }  // namespace

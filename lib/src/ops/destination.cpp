@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "formats/oneflow/variables.h"
 #include "formats/shards/shards.h"
@@ -53,14 +52,8 @@ bool can_be_renamed(const std::string& folder) {
 
 // Empty unless `path` lies below `folder`. Neither need exist.
 std::string path_below(const std::string& folder, const std::string& path) {
-  const auto resolved = [](const std::string& each) {
-    std::error_code error;
-    const auto real = std::filesystem::weakly_canonical(absolute_path(each), error);
-    if (error) fail_system("look at it", each, error.value());
-    return without_trailing_slashes(real.native());
-  };
-  const std::string prefix = join_path(resolved(folder), "");
-  const std::string whole = join_path(resolved(parent_of(path)), base_name(path));
+  const std::string prefix = join_path(real_path(folder), "");
+  const std::string whole = join_path(real_path(parent_of(path)), base_name(path));
   return whole.starts_with(prefix) ? whole.substr(prefix.size()) : "";
 }
 

@@ -1,5 +1,6 @@
 #include "ckpt/items.h"
 
+#include "ckpt/files.h"
 #include "codecs/json.h"
 #include "io/folders.h"
 #include "io/input_file.h"
@@ -42,7 +43,8 @@ class Assembler {
   Checkpoint take() { return std::move(checkpoint_); }
 
   static bool is_whole_checkpoint(const std::string& item) {
-    return item.find('=') == std::string::npos || exists(item);
+    const std::size_t equals = item.find('=');
+    return equals == std::string::npos || item.find("://") < equals || exists(item);
   }
 
   Checkpoint open_part(const std::string& path) const {
@@ -119,7 +121,7 @@ class Assembler {
   void add_named(const std::string& name, const std::string& source) {
     if (source.empty()) fail_usage("the item {} has nothing after its '='", quote(name));
     const std::vector<std::string_view> parts = split(source, ':');
-    if (exists(source) || (parts.size() == 1 && !is_generator(source)))
+    if (exists(local_path(source)) || (parts.size() == 1 && !is_generator(source)))
       return checkpoint_.add(name, open_part(source));
     if (parts.size() < 3) {
       fail_usage(
