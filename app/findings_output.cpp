@@ -2,9 +2,25 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <set>
 
 namespace ckpt::app {
+namespace {
+
+template <class File>
+void print_paths(std::string_view label, const std::vector<File>& files, const Terminal& out) {
+  if (files.empty()) return;
+  constexpr std::size_t kMost = 20;
+  std::string text = fmt::format("{}: ", label);
+  for (std::size_t i = 0; i < std::min(files.size(), kMost); ++i)
+    text += (i > 0 ? ", " : "") + printable(files[i].path);
+  if (files.size() > kMost)
+    text += fmt::format(" and {} more; --json lists them all", with_commas(files.size() - kMost));
+  out.wrapped(text);
+}
+
+}  // namespace
 
 void print_findings(const std::vector<Finding>& findings, const Terminal& out) {
   std::set<std::string_view> prefix_hints;
@@ -40,6 +56,24 @@ void add_findings(const std::vector<Finding>& findings, JsonDocument& document) 
     if (!finding.hint.empty()) object.text("hint", finding.hint);
     document.item(object);
   }
+}
+
+void print_whole(std::string_view label, const std::vector<CheckedFile>& files,
+                 const Terminal& out) {
+  std::vector<CheckedFile> whole = files;
+  std::erase_if(whole, [](const CheckedFile& file) { return !file.whole; });
+  print_paths(label, whole, out);
+}
+
+void print_unchecked(std::string_view label, const std::vector<UncheckedFile>& files,
+                     const Terminal& out) {
+  print_paths(label, files, out);
+}
+
+void add_unchecked(const std::vector<UncheckedFile>& files, JsonDocument& document) {
+  document.begin_list("unchecked");
+  for (const UncheckedFile& file : files)
+    document.item(JsonObject().text("path", file.path).text("reason", file.reason));
 }
 
 }  // namespace ckpt::app

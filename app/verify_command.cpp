@@ -1,8 +1,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "argument_values.h"
+#include "ckpt/files.h"
 #include "ckpt/inspect.h"
 #include "commands.h"
 #include "findings_output.h"
@@ -12,6 +14,22 @@
 
 namespace ckpt::app {
 namespace {
+
+bool selects(const Transforms& transforms) {
+  return transforms.root || transforms.state_dict || !transforms.include.empty() ||
+         !transforms.exclude.empty();
+}
+
+// Whether the command line asks for nothing that needs one checkpoint to work on.
+bool suits_many_checkpoints(const Arguments& arguments) {
+  const Transforms& steps = arguments.transforms;
+  const bool transforms =
+      selects(steps) || !steps.strip_prefix.empty() || !steps.add_prefix.empty() ||
+      !steps.rename.empty() || steps.preset != Preset::unset || !steps.transpose.empty() ||
+      !steps.no_transpose.empty() || !steps.casts.empty() || !steps.view_dtypes.empty();
+  return !transforms && arguments.like.empty() && !arguments.verify.actual &&
+         !arguments.verify.round_trip;
+}
 
 class Verification {
  public:
@@ -23,6 +41,85 @@ class Verification {
         runtime_(ranks.runtime()) {}
 
   void run() {
+    try {
+      check_what_was_named();
+    } catch (const Error& error) {
+      std::error_code ignored;
+      const bool may_hold_checkpoints =
+          error.kind() == ErrorKind::unsupported && !opened_ &&
+          std::filesystem::is_directory(local_path(arguments_.input), ignored);
+      if (!may_hold_checkpoints || !suits_many_checkpoints(arguments_)) throw;
+      return check_each_in_folder();
+    }
+    check_other_files();
+  }
+
+  bool ok() const { return report_.findings.empty(); }
+
+  JunitRun junit(std::string error) const {
+    return {
+        fmt::format("ckpt verify {}{}", arguments_.input, own_.actual ? " " + *own_.actual : ""),
+        tensor_names_, report_.findings, trips_, std::move(error)};
+  }
+
+  void add_members(JsonDocument& document) const {
+    if (!own_.actual && !format_.empty()) document.text("format", format_);
+    document.count("compared", report_.compared);
+    document.count("total_bytes", report_.total_bytes);
+    document.flag("checksummed", report_.checksummed);
+    add_findings(report_.findings, document);
+    document.begin_list("checked");
+    for (const CheckedFile& file : report_.checked)
+      document.item(JsonObject()
+                        .text("path", file.path)
+                        .text("format", file.format)
+                        .flag("checksummed", file.checksummed)
+                        .flag("whole", file.whole));
+    add_unchecked(report_.unchecked, document);
+    if (!own_.round_trip) return;
+    document.begin_list("roundtrips");
+    for (const RoundTrip& trip : trips_)
+      document.item(JsonObject()
+                        .text("format", trip.format)
+                        .text("status", trip.status)
+                        .text("reason", trip.reason));
+  }
+
+  void print(const Terminal& out) const {
+    print_findings(report_.findings, out);
+    Table table({{"ROUND TRIP"}, {"STATUS"}, {"REASON", false, true, Style::plain, true}});
+    for (const RoundTrip& trip : trips_)
+      table.add({trip.format, trip.status, printable(trip.reason)});
+    table.print(out);
+    print_whole(opened_ ? "also whole" : "whole", report_.checked, out);
+    print_unchecked(own_.actual ? "not compared" : "not checked", report_.unchecked, out);
+    const std::string extent =
+        fmt::format("{}, {}", counted(report_.compared, "name"), format_size(report_.total_bytes));
+    if (!ok()) {
+      out.line(fmt::format("{} {}{}", out.styled("FAILED:", Style::red),
+                           counted(report_.findings.size(), "finding"),
+                           report_.compared > 0 ? " in " + extent : ""));
+    } else if (own_.actual) {
+      out.line(fmt::format("{} equal{} ({})", out.styled("OK:", Style::green),
+                           own_.options.tolerance ? " within the tolerance" : ", bit for bit",
+                           extent));
+    } else if (!opened_) {
+      out.line(fmt::format("{} {} holds {} ({}); {}", out.styled("OK:", Style::green),
+                           printable(arguments_.input),
+                           counted(report_.checked.size(), "whole checkpoint"), extent,
+                           report_.checksummed ? "the checksums match"
+                                               : "not all of the data has a checksum to check"));
+    } else {
+      out.line(fmt::format("{} {} ({}) is whole ({}); {}", out.styled("OK:", Style::green),
+                           printable(arguments_.input), format_, extent,
+                           !own_.options.manifest.empty() ? "it matches the manifest"
+                           : report_.checksummed          ? "its checksums match"
+                                                          : "its data has no checksum to check"));
+    }
+  }
+
+ private:
+  void check_what_was_named() {
     if (arguments_.input == "-" && own_.actual == "-")
       fail_usage("only one of the two checkpoints can come from standard input");
     // A rank that serves its share is done after that, and may not have the other path at all.
@@ -46,62 +143,41 @@ class Verification {
     if (own_.round_trip) run_round_trips(*expected, *own_.round_trip);
   }
 
-  bool ok() const { return report_.findings.empty(); }
-
-  JunitRun junit(std::string error) const {
-    return {
-        fmt::format("ckpt verify {}{}", arguments_.input, own_.actual ? " " + *own_.actual : ""),
-        tensor_names_, report_.findings, trips_, std::move(error)};
+  // The rest is the leader's work alone.
+  void check_each_in_folder() {
+    if (!ranks_.leads()) return;
+    const CleanInterruption interruption;
+    report_ = verify_folder(arguments_.input, arguments_.open, own_.options,
+                            console_.runtime(arguments_.threads));
+    console_.warn(report_.warnings);
   }
 
-  void add_members(JsonDocument& document) const {
-    if (!own_.actual && !format_.empty()) document.text("format", format_);
-    document.count("compared", report_.compared);
-    document.count("total_bytes", report_.total_bytes);
-    document.flag("checksummed", report_.checksummed);
-    add_findings(report_.findings, document);
-    if (!own_.round_trip) return;
-    document.begin_list("roundtrips");
-    for (const RoundTrip& trip : trips_)
-      document.item(JsonObject()
-                        .text("format", trip.format)
-                        .text("status", trip.status)
-                        .text("reason", trip.reason));
-  }
-
-  void print(const Terminal& out) const {
-    print_findings(report_.findings, out);
-    Table table({{"ROUND TRIP"}, {"STATUS"}, {"REASON", false, true, Style::plain, true}});
-    for (const RoundTrip& trip : trips_)
-      table.add({trip.format, trip.status, printable(trip.reason)});
-    table.print(out);
-    const std::string extent =
-        fmt::format("{}, {}", counted(report_.compared, "name"), format_size(report_.total_bytes));
-    if (!ok()) {
-      out.line(fmt::format("{} {}{}", out.styled("FAILED:", Style::red),
-                           counted(report_.findings.size(), "finding"),
-                           report_.compared > 0 ? " in " + extent : ""));
-    } else if (own_.actual) {
-      out.line(fmt::format("{} equal{} ({})", out.styled("OK:", Style::green),
-                           own_.options.tolerance ? " within the tolerance" : ", bit for bit",
-                           extent));
+  void check_other_files() {
+    if (!ranks_.leads()) return;
+    const CleanInterruption interruption;
+    report_.warnings.clear();
+    if (own_.actual) {
+      other_files_.leave_out(report_);
     } else {
-      out.line(fmt::format("{} {} ({}) is whole ({}); {}", out.styled("OK:", Style::green),
-                           printable(arguments_.input), format_, extent,
-                           !own_.options.manifest.empty() ? "it matches the manifest"
-                           : report_.checksummed          ? "its checksums match"
-                                                          : "its data has no checksum to check"));
+      // Whoever selects tensors for --finite does not mean those of other files.
+      other_files_.verify(own_.options.finite && !selects(arguments_.transforms), report_,
+                          console_.runtime(arguments_.threads));
     }
+    console_.warn(report_.warnings);
   }
 
- private:
   // Damage is what this command looks for, so it is a finding and not trouble.
   std::optional<Checkpoint> read(const std::string& path, const std::string& format,
                                  const Transforms& transforms, const std::string& like) {
     OpenOptions options = arguments_.open;
     options.format = format;
     try {
-      auto loaded = ranks_.read(path, opening(path, options), transforms, like);
+      const Ranks::Load load = [&](const auto& for_rank) {
+        Checkpoint checkpoint = other_files_.open(for_rank(path), options);
+        opened_ = true;
+        return checkpoint;
+      };
+      auto loaded = ranks_.read(path, load, transforms, like);
       return loaded ? std::optional(std::move(loaded->checkpoint)) : std::nullopt;
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged) throw;
@@ -150,6 +226,8 @@ class Verification {
   const Ranks& ranks_;
   Console& console_;
   Runtime runtime_;
+  OtherFiles other_files_;
+  bool opened_ = false;
   std::string format_;
   std::vector<std::string> tensor_names_;
   VerifyReport report_;
@@ -166,10 +244,10 @@ Exit run_verify(const Arguments& arguments, const Ranks& ranks, Console& console
     verification.run();
   } catch (const Error& error) {
     // Otherwise CI would show the report of an earlier run.
-    if (!junit.empty()) write_junit(junit, verification.junit(error.what()));
+    if (!junit.empty()) console.warn(write_junit(junit, verification.junit(error.what())));
     throw;
   }
-  if (!junit.empty()) write_junit(junit, verification.junit({}));
+  if (!junit.empty()) console.warn(write_junit(junit, verification.junit({})));
   if (console.json()) {
     console.print_json(verification.ok(),
                        [&](JsonDocument& document) { verification.add_members(document); });

@@ -24,12 +24,28 @@ struct VerifyOptions {
   bool allow_unmatched = false;
 };
 
+/// A checkpoint that was checked on its own, because it lies in the folder that was named.
+struct CheckedFile {
+  std::string path;
+  std::string format;
+  bool checksummed = false;
+  bool whole = true;
+};
+
+/// A file or folder that a verdict does not cover.
+struct UncheckedFile {
+  std::string path;
+  std::string reason;
+};
+
 struct VerifyReport {
   std::uint64_t compared = 0;  ///< Tensors and plain values.
   std::uint64_t total_bytes = 0;
   bool checksummed = false;       ///< Whether the data had checksums to check.
   std::vector<Finding> findings;  ///< Worst first.
   std::vector<Warning> warnings;
+  std::vector<CheckedFile> checked = {};
+  std::vector<UncheckedFile> unchecked = {};
 };
 
 /// Reads every byte and checks all that the format records. Damage is a finding, not an exception.
@@ -39,6 +55,28 @@ VerifyReport verify(const Checkpoint& checkpoint, const VerifyOptions& options =
 /// Lists every difference between two checkpoints. The other checks apply to `actual`.
 VerifyReport verify(const Checkpoint& expected, const Checkpoint& actual,
                     const VerifyOptions& options = {}, const Runtime& runtime = {});
+
+/// Checks every checkpoint in and below a folder, such as an optimizer's state beside the weights.
+/// `options` apply to the one that `open` finds there, and `finite` to all. A folder that is not
+/// itself a checkpoint takes no option but `finite`, and is an error unless it holds weights.
+VerifyReport verify_folder(const std::string& path, const OpenOptions& open_options = {},
+                           const VerifyOptions& options = {}, const Runtime& runtime = {});
+
+/// What lies in a folder besides the checkpoint that is read from it. This is for a caller that
+/// transforms or compares that checkpoint, and so cannot use `verify_folder`.
+class OtherFiles {
+ public:
+  /// As `ckpt::open`. It also notes the other files, even if the checkpoint is damaged.
+  Checkpoint open(const std::string& path, const OpenOptions& options = {});
+  /// Checks the checkpoints among them, and adds the rest to `report.unchecked`.
+  void verify(bool finite, VerifyReport& report, const Runtime& runtime = {}) const;
+  /// Adds them all to `report.unchecked`, with a warning if there are checkpoints among them.
+  void leave_out(VerifyReport& report) const;
+
+ private:
+  std::vector<std::string> paths_;
+  bool allow_unfinished_ = false;
+};
 
 struct RoundTripOptions {
   /// Empty: every format that can hold the checkpoint. A named one that cannot is an error.

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "ckpt/verify.h"
+
+// The verdict on a folder: the checkpoint that `open` finds there, and every other file in it.
+namespace ckpt {
+
+enum class Reading {
+  index,  ///< Each checkpoint is only opened, which finds what is cut short or unfinished.
+  all,
+};
+
+/// `verify_folder`, which also takes a file or a prefix.
+VerifyReport check_path(const std::string& path, const OpenOptions& open_options,
+                        const VerifyOptions& options, Reading reading, const Runtime& runtime);
+
+}  // namespace ckpt
