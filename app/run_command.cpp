@@ -2,7 +2,9 @@
 
 #include <filesystem>
 
+#include "ckpt/files.h"
 #include "commands.h"
+#include "findings_output.h"
 #include "interruption.h"
 #include "table.h"
 
@@ -22,8 +24,9 @@ JsonObject entry_json(const RunEntry& entry) {
 }
 
 Exit list(const Run& run, const std::string& folder, Console& console) {
-  if (!std::filesystem::exists(folder))
-    throw Error(ErrorKind::io, "cannot open: No such file or directory", folder);
+  if (std::error_code why;
+      !std::filesystem::exists(std::filesystem::status(local_path(folder), why)))
+    throw Error(ErrorKind::io, "cannot open: " + why.message(), folder);
   std::vector<RunEntry> entries = run.list();
   const std::optional<RunEntry> last = run.final_snapshot();
   if (console.json()) {
@@ -50,24 +53,31 @@ Exit list(const Run& run, const std::string& folder, Console& console) {
 }
 
 // The bare path, for a script to take.
-Exit print_path(const std::optional<RunEntry>& entry, Console& console) {
+Exit print_path(const std::optional<RunEntry>& entry, bool verified, Console& console) {
   if (console.json()) {
     console.print_json(entry.has_value(), [&](JsonDocument& document) {
       document.raw("path", entry ? json_string(entry->path) : "null");
       document.raw("checkpoint", entry ? entry_json(*entry).str() : "null");
+      if (entry && verified) add_unchecked(entry->unchecked, document);
     });
   } else if (entry) {
-    console.out().line(entry->path);
+    const Terminal& out = console.out();
+    if (!console.quiet()) print_unchecked("not checked", entry->unchecked, Terminal(stderr));
+    out.line(entry->path);
   }
   return entry ? Exit::success : Exit::check_failed;
 }
 
-Exit prune(const Run& run, const RunArguments& own, Console& console) {
-  const CleanInterruption interruption;
-  const PruneReport report = run.prune(own.commit.keep, own.dry_run);
+Exit prune(const Run& run, const Arguments& arguments, Console& console) {
+  const RunArguments& own = arguments.run;
+  const PruneReport report = [&] {
+    const CleanInterruption interruption;
+    return run.prune(own.commit.keep, own.dry_run, console.runtime(arguments.threads));
+  }();
+  const bool finished = !interrupted();
   console.warn(report.warnings);
   if (console.json()) {
-    console.print_json(true, [&](JsonDocument& document) {
+    console.print_json(finished, [&](JsonDocument& document) {
       document.flag("dry_run", own.dry_run);
       document.raw("pruned", json_list(report.removed, [](const RunEntry& entry) {
                      return json_string(entry.path);
@@ -78,7 +88,7 @@ Exit prune(const Run& run, const RunArguments& own, Console& console) {
       console.out().line((own.dry_run ? "would remove " : "removed ") + printable(entry.path));
     if (report.removed.empty()) console.out().line("nothing to prune");
   }
-  return Exit::success;
+  return finished ? Exit::success : Exit::trouble;
 }
 
 }  // namespace
@@ -87,13 +97,14 @@ Exit run_folder_command(const Arguments& arguments, Console& console) {
   const RunArguments& own = arguments.run;
   const Run run(own.folder);
   if (arguments.command == Command::run_list) return list(run, own.folder, console);
-  if (arguments.command == Command::run_prune) return prune(run, own, console);
-  if (arguments.command == Command::run_final) return print_path(run.final_snapshot(), console);
+  if (arguments.command == Command::run_prune) return prune(run, arguments, console);
+  if (arguments.command == Command::run_final)
+    return print_path(run.final_snapshot(), false, console);
   std::vector<Warning> passed_over;
   const std::optional<RunEntry> latest =
       run.latest(own.verify, &passed_over, console.runtime(arguments.threads));
   console.warn(passed_over);
-  return print_path(latest, console);
+  return print_path(latest, own.verify, console);
 }
 
 }  // namespace ckpt::app

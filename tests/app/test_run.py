@@ -56,3 +56,16 @@ def test_a_device_that_is_absent_is_a_clear_error(ckpt):
     command = ["verify", "a.pt", "--roundtrip", "all", "--device"]
     assert "there is no" in ckpt.error(*command, "cuda:999")
     assert "is not a device" in ckpt.error(*command, "gpu")
+
+
+def test_a_dry_run_of_a_save_lists_what_it_would_prune(ckpt):
+    def save(step, loss):
+        return "save", "--run", "job", "--id", step, "a=ones:f32:2", "--metric", f"loss={loss}"
+
+    for step, loss in [(1, 2), (2, 3)]:
+        ckpt(*save(step, loss))
+    rule = ["--keep-best", "1:loss:min"]
+    assert ckpt.json(*save(3, 9), *rule, "--dry-run")["pruned"] == ["job/checkpoint-2"]
+    assert "would remove job/checkpoint-1" in ckpt(*save(3, 1), *rule, "--dry-run").stdout
+    assert sorted(os.listdir("job")) == [".ckpt-run", "checkpoint-1", "checkpoint-2"]
+    assert ckpt.json(*save(3, 1), *rule)["pruned"] == ["job/checkpoint-1", "job/checkpoint-2"]

@@ -8,6 +8,7 @@
 
 #include "ckpt/async.h"
 #include "ckpt/io.h"
+#include "ckpt/verify.h"
 
 namespace ckpt {
 
@@ -36,6 +37,8 @@ struct RunEntry {
   std::string format = {};     ///< Empty if another program wrote it.
   std::uint64_t sequence = 0;  ///< Counts the run's commits from 1; 0 if another program wrote it.
   std::map<std::string, double> metrics = {};
+  /// From `latest(true)`: the files in its folder that were not checked.
+  std::vector<UncheckedFile> unchecked = {};
 };
 
 struct PruneReport {
@@ -60,14 +63,16 @@ class Run {
   /// Oldest commit first, after those of other programs, and without the final snapshot.
   std::vector<RunEntry> list() const;
   /// The newest checkpoint that opens; with `verify`, that also matches its manifest to the byte.
-  /// Each one that is passed over adds a warning.
+  /// That goes for every checkpoint file in its folder. Each one passed over adds a warning.
   std::optional<RunEntry> latest(bool verify = false, std::vector<Warning>* warnings = nullptr,
                                  const Runtime& runtime = {}) const;
   std::optional<RunEntry> final_snapshot() const;
 
   /// An empty `keep` means the run's previous one. Only what this library wrote is ever removed,
-  /// and never the checkpoint that `latest(true)` gives.
-  PruneReport prune(const Retention& keep = {}, bool dry_run = false) const;
+  /// and never the newest or the best that are whole. If it is cancelled after it has removed
+  /// something, it returns what it did, with a warning.
+  PruneReport prune(const Retention& keep = {}, bool dry_run = false,
+                    const Runtime& runtime = {}) const;
 
  private:
   std::string folder_;

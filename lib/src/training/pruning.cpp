@@ -2,92 +2,158 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <set>
 
-#include "ckpt/verify.h"
-#include "formats/oneflow/variables.h"
-#include "formats/registry.h"
-#include "formats/shards/shards.h"
-#include "io/path.h"
-#include "io/transaction.h"
+#include "io/staging.h"
+#include "io/workers.h"
 #include "model/error.h"
 #include "model/text.h"
+#include "training/flaws.h"
+#include "training/ownership.h"
+#include "training/run_state.h"
 
 namespace ckpt {
 namespace {
 
-// Unset if a rule names a metric that no checkpoint has: a slip there must not cost the best one.
-std::optional<std::set<std::uint64_t>> sequences_to_keep(const std::vector<RunRecord>& checkpoints,
-                                                         const Retention& keep,
-                                                         PruneReport& report) {
-  std::set<std::uint64_t> kept;
-  for (auto newest = checkpoints.rbegin();
-       newest != checkpoints.rend() && kept.size() < keep.last.value_or(1); ++newest)
-    kept.insert(newest->sequence);
-  for (const KeepBest& rule : keep.best) {
-    std::vector<std::pair<double, std::uint64_t>> ranking;
-    bool recorded = false;
-    for (const RunRecord& record : checkpoints) {
-      const auto figure = record.metrics.find(rule.metric);
-      if (figure == record.metrics.end()) continue;
-      recorded = true;
-      if (!std::isnan(figure->second))
-        ranking.emplace_back(rule.highest ? -figure->second : figure->second, record.sequence);
+/// Checkpoints in the order of a rule, the most wanted first.
+using Ranking = std::vector<const RunRecord*>;
+
+// Unset if no checkpoint has the metric.
+std::optional<Ranking> ranking_by(const KeepBest& rule, const std::vector<RunRecord>& checkpoints) {
+  Ranking ranking;
+  for (const RunRecord& record : checkpoints) {
+    if (record.metrics.contains(rule.metric)) ranking.push_back(&record);
+  }
+  if (ranking.empty() && !checkpoints.empty()) return std::nullopt;
+  const auto figure = [&](const RunRecord* record) { return record->metrics.at(rule.metric); };
+  std::erase_if(ranking, [&](const RunRecord* record) { return std::isnan(figure(record)); });
+  std::stable_sort(ranking.begin(), ranking.end(), [&](const RunRecord* a, const RunRecord* b) {
+    return rule.highest ? figure(a) > figure(b) : figure(a) < figure(b);
+  });
+  return ranking;
+}
+
+/// Chooses what goes. It remembers what it has verified, so that a second choice is quick.
+class Chooser {
+ public:
+  Chooser(const std::string& folder, const Pruning& pruning, const Runtime& runtime)
+      : folder_(folder), pruning_(pruning), runtime_(runtime) {}
+
+  /// Oldest first.
+  std::vector<RunRecord> choose(RunState& state, std::vector<Warning>& warnings) {
+    state.set_retention(pruning_.keep);
+    const Retention& keep = state.retention();
+    std::vector<RunRecord> checkpoints = checkpoints_of(state);
+    std::set<std::uint64_t> kept;
+    Ranking newest;
+    for (auto record = checkpoints.rbegin(); record != checkpoints.rend(); ++record) {
+      newest.push_back(&*record);
+      if (kept.size() < keep.last.value_or(1)) kept.insert(record->sequence);
     }
-    if (!recorded && !checkpoints.empty()) {
+    std::vector<Ranking> rankings;
+    for (const KeepBest& rule : keep.best) {
+      std::optional<Ranking> ranking = ranking_by(rule, checkpoints);
+      // A slip there must not cost the best one.
+      if (!ranking) {
+        warnings.push_back({"unknown-metric", rule.metric,
+                            fmt::format("no checkpoint has the metric {}, so nothing is pruned",
+                                        quote(rule.metric))});
+        return {};
+      }
+      for (std::size_t i = 0; i < std::min<std::uint64_t>(rule.count, ranking->size()); ++i)
+        kept.insert((*ranking)[i]->sequence);
+      rankings.push_back(std::move(*ranking));
+    }
+
+    // Any of those may have rotted since it was saved, and then the next one takes its place.
+    std::set<std::uint64_t> told;
+    const auto keep_whole = [&](const Ranking& ranking, std::uint64_t count) {
+      for (auto record = ranking.begin(); record != ranking.end() && count > 0; ++record) {
+        const std::string& flaw = flaw_of(**record, state);
+        if (flaw.empty()) {
+          kept.insert((*record)->sequence);
+          --count;
+        } else if (told.insert((*record)->sequence).second) {
+          const std::string path = entry_of(folder_, **record).path;
+          warnings.push_back(
+              {"passed-over", path, fmt::format("{} is passed over: {}", quote(path), flaw)});
+        }
+      }
+    };
+    const auto is_kept = [&](const RunRecord* record) { return kept.contains(record->sequence); };
+    keep_whole(newest, 1);
+    for (std::size_t i = 0; i < rankings.size(); ++i) {
+      // Reading the best is worth its time only if one that could replace them is about to go.
+      if (!std::all_of(rankings[i].begin(), rankings[i].end(), is_kept))
+        keep_whole(rankings[i], keep.best[i].count);
+    }
+    std::erase_if(checkpoints, [&](const RunRecord& record) { return is_kept(&record); });
+    return checkpoints;
+  }
+
+ private:
+  std::vector<RunRecord> checkpoints_of(const RunState& state) {
+    std::vector<RunRecord> records = state.records();
+    if (pruning_.saved != nullptr) {
+      RunRecord saved = *pruning_.saved;
+      if (pruning_.dry_run) {
+        saved.sequence = records.empty() ? 1 : records.back().sequence + 1;
+        std::erase_if(records, [&](const RunRecord& record) { return record.name == saved.name; });
+        records.push_back(saved);
+      }
+      flaws_[saved.sequence].clear();
+    }
+    std::erase_if(records, [](const RunRecord& record) { return record.id.empty(); });
+    return records;
+  }
+
+  const std::string& flaw_of(const RunRecord& record, const RunState& state) {
+    if (const auto known = flaws_.find(record.sequence); known != flaws_.end())
+      return known->second;
+    Examination found = examine(entry_of(folder_, record), Reading::all,
+                                state.manifest_of(record.sequence), runtime_);
+    return flaws_.emplace(record.sequence, std::move(found.flaw)).first->second;
+  }
+
+  const std::string& folder_;
+  const Pruning& pruning_;
+  const Runtime& runtime_;
+  std::map<std::uint64_t, std::string> flaws_;  // By sequence; empty for one that is whole.
+};
+
+bool is_cancelled(const Runtime& runtime) {
+  return runtime.cancelled != nullptr && runtime.cancelled->load();
+}
+
+PruneReport prune_in(const std::string& folder, RunState& state, Chooser& chooser, bool dry_run,
+                     const Runtime& runtime) {
+  PruneReport report;
+  const std::vector<RunRecord> chosen = chooser.choose(state, report.warnings);
+  std::vector<RunRecord> going = state.half_removed();
+  const std::size_t begun = going.size();
+  going.insert(going.end(), chosen.begin(), chosen.end());
+  for (std::size_t i = 0; i < going.size() && !is_cancelled(runtime); ++i) {
+    const RunRecord& record = going[i];
+    try {
+      if (i >= begun) require_ours(folder, record, state.manifest_of(record.sequence), runtime);
+      throw_if_cancelled(runtime);
+      if (!dry_run) state.remove(record);
+      report.removed.push_back(entry_of(folder, record));
+    } catch (const Error& error) {
+      if (is_cancelled(runtime)) break;
       report.warnings.push_back(
-          {"unknown-metric", rule.metric,
-           fmt::format("no checkpoint has the metric {}, so nothing is pruned",
-                       quote(rule.metric))});
-      return std::nullopt;
+          {"not-pruned", record.name,
+           fmt::format("{} is not pruned: {}", quote(record.name), error.cause())});
     }
-    std::sort(ranking.begin(), ranking.end());
-    for (std::size_t i = 0; i < std::min<std::uint64_t>(rule.count, ranking.size()); ++i)
-      kept.insert(ranking[i].second);
   }
-  return kept;
-}
-
-// A copy of what we wrote is ours, and so is what has been damaged. A whole checkpoint with other
-// content is somebody else's.
-bool is_still_ours(const std::string& folder, const RunRecord& record,
-                   const std::string& manifest) {
-  const std::string witness = join_path(folder, record.witness);
-  const bool same_ends = fingerprint_of(witness) == record.fingerprint;
-  if (same_ends && inode_of(witness) == record.inode) return true;
-  try {
-    const Checkpoint checkpoint = open(join_path(folder, record.name));
-    VerifyOptions recorded;
-    recorded.manifest = manifest;
-    return (same_ends && !manifest.empty() && verify(checkpoint, recorded).findings.empty()) ||
-           !verify(checkpoint).findings.empty();
-  } catch (const Error& error) {
-    return error.kind() == ErrorKind::damaged;
-  }
-}
-
-// The entries of the run folder that make up the checkpoint. Throws if they hold anything else.
-std::vector<std::string> entries_of(const std::string& folder, const RunRecord& record,
-                                    const std::string& manifest) {
-  const std::string path = join_path(folder, record.name);
-  const Format& format = format_named(record.format);
-  if (!is_still_ours(folder, record, manifest))
-    fail_usage("something else has been written in its place");
-  if (path_type(path) == PathType::folder) {
-    const FolderView view(path);
-    const std::vector<std::string> own =
-        format.model_file.empty() ? oneflow_entries(view) : sharded_entries(view, format);
-    if (own.size() != view.names().size())
-      fail_usage("it holds files that are not part of the checkpoint");
-  }
-  return record.entries;
+  if (dry_run || report.removed.empty()) throw_if_cancelled(runtime);
+  if (is_cancelled(runtime) && report.removed.size() < going.size())
+    report.warnings.push_back({"interrupted", folder, "pruning was interrupted before its end"});
+  return report;
 }
 
 }  // namespace
-
-RunEntry entry_of(const std::string& folder, const RunRecord& record) {
-  return {record.id, join_path(folder, record.name), record.format, record.sequence,
-          record.metrics};
-}
 
 void require_valid(const Retention& keep) {
   const bool keeps_none = std::any_of(keep.best.begin(), keep.best.end(),
@@ -96,31 +162,30 @@ void require_valid(const Retention& keep) {
     fail_usage("the number of checkpoints to keep must be at least 1");
 }
 
-PruneReport prune_run(const std::string& folder, RunState& state, const Pruning& pruning) {
-  const bool dry_run = pruning.dry_run;
-  state.set_retention(pruning.keep);
-  const Retention& keep = state.retention();
-  std::vector<RunRecord> checkpoints = state.records();
-  std::erase_if(checkpoints, [](const RunRecord& record) { return record.id.empty(); });
-  PruneReport report;
-  const auto kept = sequences_to_keep(checkpoints, keep, report);
-  if (!kept) return report;
-  for (const RunRecord& record : checkpoints) {
-    if (kept->contains(record.sequence) || record.sequence == pruning.resumable) continue;
-    try {
-      const std::vector<std::string> entries =
-          entries_of(folder, record, state.manifest_of(record.sequence));
-      // As one change, so that a kill never leaves half a checkpoint to resume from.
-      if (!dry_run) Transaction(folder, pruning.flush).commit({{}, entries, true});
-      if (!dry_run) state.forget(record);
-      report.removed.push_back(entry_of(folder, record));
-    } catch (const Error& error) {
-      report.warnings.push_back(
-          {"not-pruned", record.name,
-           fmt::format("{} is not pruned: {}", quote(record.name), error.cause())});
-    }
+PruneReport prune_run(const std::string& folder, const Pruning& pruning, const Runtime& runtime) {
+  Chooser chooser(folder, pruning, runtime);
+  {
+    // Verifying can take minutes, so it is done ahead, while other processes may go on saving.
+    RunState state(folder, RunState::Access::read, runtime);
+    state.unlock();
+    if (pruning.dry_run) return prune_in(folder, state, chooser, true, runtime);
+    std::vector<Warning> said_later;
+    chooser.choose(state, said_later);
   }
-  if (!dry_run) state.write_index();
+  std::vector<Warning> warnings;
+  try {
+    // What killed saves left may be what fills the disk.
+    if (pruning.saved == nullptr) sweep(folder, runtime);
+  } catch (const Error& error) {
+    warnings.push_back(
+        {"not-pruned", "",
+         fmt::format("what a killed save left is not cleared up: {}", error.what())});
+  }
+  RunState state(folder, RunState::Access::write, runtime, pruning.flush);
+  PruneReport report = prune_in(folder, state, chooser, false, runtime);
+  state.write_index();
+  warnings.insert(warnings.end(), state.warnings().begin(), state.warnings().end());
+  report.warnings.insert(report.warnings.end(), warnings.begin(), warnings.end());
   return report;
 }
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "training/run_state.h"
+#include "training/run_record.h"
 
 namespace ckpt {
 
@@ -10,15 +10,13 @@ void require_valid(const Retention& keep);
 
 struct Pruning {
   Retention keep;
-  std::uint64_t resumable =
-      0;  ///< The sequence of the newest checkpoint that is known to be whole.
+  /// The commit that was just made, and so is whole; in a dry run, the one that would be.
+  const RunRecord* saved = nullptr;
   bool dry_run = false;
   bool flush = true;
 };
 
 /// Removes the recorded checkpoints that are not to be kept, and updates the index.
-PruneReport prune_run(const std::string& folder, RunState& state, const Pruning& pruning);
-
-RunEntry entry_of(const std::string& folder, const RunRecord& record);
+PruneReport prune_run(const std::string& folder, const Pruning& pruning, const Runtime& runtime);
 
 }  // namespace ckpt

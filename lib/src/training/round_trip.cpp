@@ -1,4 +1,5 @@
 #include "ckpt/async.h"
+#include "ckpt/files.h"
 #include "ckpt/verify.h"
 #include "formats/registry.h"
 #include "io/folders.h"
@@ -45,14 +46,15 @@ std::vector<RoundTrip> round_trip(const Checkpoint& checkpoint, const RoundTripO
   for (const Format& format : all_formats()) {
     if (options.formats.empty() && format.write != nullptr) chosen.push_back(&format);
   }
-  const std::string work_dir = options.work_dir.empty() ? temporary_folder() : options.work_dir;
+  const std::string work_dir =
+      options.work_dir.empty() ? temporary_folder() : local_path(options.work_dir);
   std::optional<Checkpoint> on_device;
   if (!options.device.empty()) {
     // First, so that a wrong name gets the same error with and without CUDA.
     const int device = parse_device(options.device);
     on_device = copied_to_device(checkpoint, device);
   }
-  sweep(work_dir);
+  sweep(work_dir, runtime);
   std::vector<RoundTrip> trips;
   for (const Format* format : chosen) {
     const StagingFolder folder(work_dir);

@@ -2,16 +2,19 @@
 
 #include <algorithm>
 
+#include "ckpt/files.h"
 #include "ckpt/ranks.h"
-#include "ckpt/verify.h"
 #include "formats/registry.h"
 #include "io/folders.h"
+#include "io/input_file.h"
 #include "io/path.h"
 #include "model/error.h"
 #include "model/text.h"
 #include "ops/save.h"
+#include "training/flaws.h"
 #include "training/foreign_runs.h"
 #include "training/pruning.h"
+#include "training/run_state.h"
 #include "training/saver.h"
 
 namespace ckpt {
@@ -46,37 +49,45 @@ void describe_output(const std::string& folder, const StagedOutput& output, RunR
   for (const WrittenFile& file : output.files) entries.emplace(split(relative(file.path), '/')[0]);
   record.entries.assign(entries.begin(), entries.end());
   record.witness = relative(output.largest_file_committed);
-  record.fingerprint = fingerprint_of(output.largest_file);
+  const SourcePtr witness = open_file(output.largest_file);
+  record.fingerprint = fingerprint_of(*witness);
+  record.starts = starts_of(*witness);
   record.inode = inode_of(output.largest_file);
 }
 
-// Why it cannot be resumed from; empty if it can.
-std::string flaw_of(const RunEntry& entry, bool thoroughly, const std::string& manifest,
-                    const Runtime& runtime) {
+void add_pruning(const std::string& folder, const Pruning& pruning, const Runtime& runtime,
+                 SaveReport& report) {
+  // The save has succeeded, whatever becomes of this.
   try {
-    OpenOptions options;
-    options.format = entry.format;
-    const Checkpoint checkpoint = open(entry.path, options);
-    if (!contents_of(checkpoint).unfinished.empty()) return "it is unfinished";
-    if (!thoroughly) return {};
-    if (entry.sequence > 0 && manifest.empty()) return "its manifest is missing";
-    VerifyOptions checks;
-    checks.manifest = manifest;
-    for (const Finding& finding : verify(checkpoint, checks, runtime).findings) {
-      if (finding.kind != "empty")
-        return fmt::format("{}: {}", quote(finding.name), finding.message);
+    const PruneReport pruned = prune_run(folder, pruning, runtime);
+    for (const RunEntry& entry : pruned.removed) report.pruned.push_back(entry.path);
+    for (const Warning& warning : pruned.warnings) {
+      const auto is_same = [&](const Warning& each) { return each.message == warning.message; };
+      if (std::none_of(report.warnings.begin(), report.warnings.end(), is_same))
+        report.warnings.push_back(warning);
     }
-    return {};
   } catch (const Error& error) {
-    // Failing to read is no proof of damage, and falling back would lose training unnoticed.
-    if (error.kind() == ErrorKind::io && path_type(error.file()) != PathType::missing) throw;
-    return error.file() == manifest ? "its manifest is damaged: " + error.cause() : error.cause();
+    report.warnings.push_back(
+        {"not-pruned", "", fmt::format("nothing is pruned: {}", error.what())});
   }
+}
+
+std::vector<RunEntry> entries_in(const std::string& folder, const RunState& state) {
+  std::set<std::string> recorded;
+  for (const RunRecord& record : state.records()) recorded.insert(join_path(folder, record.name));
+  for (const RunRecord& record : state.half_removed())
+    recorded.insert(join_path(folder, record.name));
+  std::vector<RunEntry> entries = checkpoints_by_name(folder);
+  std::erase_if(entries, [&](const RunEntry& entry) { return recorded.contains(entry.path); });
+  for (const RunRecord& record : state.records()) {
+    if (!record.id.empty()) entries.push_back(entry_of(folder, record));
+  }
+  return entries;
 }
 
 }  // namespace
 
-Run::Run(std::string folder) : folder_(without_trailing_slashes(folder)) {
+Run::Run(std::string folder) : folder_(without_trailing_slashes(local_path(folder))) {
   if (folder.empty() || folder == kStandardStream) fail_usage("a run needs the path of a folder");
   if (path_type(folder_) != PathType::missing && path_type(folder_) != PathType::folder) {
     throw Error(ErrorKind::usage, "a run is a folder, and this is not one", std::move(folder));
@@ -89,7 +100,7 @@ SaveReport Run::save(const Checkpoint& checkpoint, const RunCommit& commit,
   if (runtime.crew != nullptr) fail_usage("ranks cannot share a save into a run");
   SaveOptions chosen = options;
   {
-    const RunState state(folder_, RunState::Access::read);
+    const RunState state(folder_, RunState::Access::read, runtime);
     if (chosen.format.empty())
       chosen.format = !state.records().empty()    ? state.records().back().format
                       : chosen.max_shard_size > 0 ? "safetensors"
@@ -110,22 +121,28 @@ SaveReport Run::save(const Checkpoint& checkpoint, const RunCommit& commit,
   // The lock is taken only once the data is on disk, and makes the order of renames that of
   // sequences.
   std::optional<RunState> state;
-  SaveReport report = save_and_notify(
-      checkpoint, join_path(folder_, record.name), chosen, runtime,
-      [&](const StagedOutput& output) {
-        const Manifest manifest = make_manifest(output.contents, runtime);
-        describe_output(folder_, output, record);
-        state.emplace(folder_, RunState::Access::write, chosen.sync).set_retention(commit.keep);
-        state->prepare(record, manifest);
-      });
-  if (!state) return report;
-  state->confirm(record);
-  state->write_index();
-  if (is_empty(commit.keep)) return report;
-  const PruneReport pruned =
-      prune_run(folder_, *state, {commit.keep, record.sequence, false, chosen.sync});
-  for (const RunEntry& entry : pruned.removed) report.pruned.push_back(entry.path);
-  report.warnings.insert(report.warnings.end(), pruned.warnings.begin(), pruned.warnings.end());
+  Manifest manifest;
+  SaveReport report =
+      save_and_notify(checkpoint, join_path(folder_, record.name), chosen, runtime,
+                      [&](const StagedOutput& output) {
+                        manifest = make_manifest(output.contents, runtime);
+                        describe_output(folder_, output, record);
+                        state.emplace(folder_, RunState::Access::write, runtime, chosen.sync)
+                            .set_retention(commit.keep);
+                        state->prepare(record, manifest);
+                      });
+  if (state) {
+    state->confirm(record, manifest);
+    state->write_index();
+    report.warnings.insert(report.warnings.end(), state->warnings().begin(),
+                           state->warnings().end());
+    state.reset();
+    manifest = {};
+  } else if (!chosen.dry_run || !report.written) {
+    return report;
+  }
+  if (!is_empty(commit.keep))
+    add_pruning(folder_, {commit.keep, &record, chosen.dry_run, chosen.sync}, runtime, report);
   return report;
 }
 
@@ -138,15 +155,7 @@ SaveHandle Run::async_save(const Checkpoint& checkpoint, const RunCommit& commit
 }
 
 std::vector<RunEntry> Run::list() const {
-  const RunState state(folder_, RunState::Access::read);
-  std::set<std::string> recorded;
-  for (const RunRecord& record : state.records()) recorded.insert(join_path(folder_, record.name));
-  std::vector<RunEntry> entries = checkpoints_by_name(folder_);
-  std::erase_if(entries, [&](const RunEntry& entry) { return recorded.contains(entry.path); });
-  for (const RunRecord& record : state.records()) {
-    if (!record.id.empty()) entries.push_back(entry_of(folder_, record));
-  }
-  return entries;
+  return entries_in(folder_, RunState(folder_, RunState::Access::read));
 }
 
 std::optional<RunEntry> Run::latest(bool verify, std::vector<Warning>* warnings,
@@ -154,19 +163,26 @@ std::optional<RunEntry> Run::latest(bool verify, std::vector<Warning>* warnings,
   // Listed anew after each miss: another process may have saved and pruned in the meantime.
   std::set<std::pair<std::string, std::uint64_t>> passed_over;
   while (true) {
-    std::vector<RunEntry> entries = list();
+    RunState state(folder_, RunState::Access::read, runtime);
+    std::vector<RunEntry> entries = entries_in(folder_, state);
+    state.unlock();
     std::erase_if(entries, [&](const RunEntry& entry) {
       return passed_over.contains({entry.path, entry.sequence});
     });
     if (entries.empty()) return std::nullopt;
-    const RunEntry& newest = entries.back();
-    const std::string manifest =
-        RunState(folder_, RunState::Access::read).manifest_of(newest.sequence);
-    const std::string flaw = flaw_of(newest, verify, manifest, runtime);
-    if (flaw.empty()) return newest;
+    RunEntry newest = entries.back();
+    Examination found = examine(newest, verify ? Reading::all : Reading::index,
+                                state.manifest_of(newest.sequence), runtime);
+    if (found.flaw.empty()) {
+      if (!verify) return newest;
+      if (warnings != nullptr)
+        warnings->insert(warnings->end(), found.warnings.begin(), found.warnings.end());
+      newest.unchecked = std::move(found.unchecked);
+      return newest;
+    }
     if (warnings != nullptr)
       warnings->push_back({"passed-over", newest.path,
-                           fmt::format("{} is passed over: {}", quote(newest.path), flaw)});
+                           fmt::format("{} is passed over: {}", quote(newest.path), found.flaw)});
     passed_over.emplace(newest.path, newest.sequence);
   }
 }
@@ -179,21 +195,15 @@ std::optional<RunEntry> Run::final_snapshot() const {
                                           : final_snapshot_by_name(folder_);
 }
 
-PruneReport Run::prune(const Retention& keep, bool dry_run) const {
+PruneReport Run::prune(const Retention& keep, bool dry_run, const Runtime& runtime) const {
   require_valid(keep);
   if (path_type(folder_) == PathType::missing) fail_system("open", folder_, ENOENT);
-  if (is_empty(keep) && is_empty(RunState(folder_, RunState::Access::read).retention())) {
+  if (is_empty(keep) && is_empty(RunState(folder_, RunState::Access::read, runtime).retention())) {
     throw Error(ErrorKind::usage,
                 "this run has no earlier rule to prune by; use --keep-last or --keep-best",
                 folder_);
   }
-  // The newest may have rotted since it was saved, and then an older one is all there is.
-  std::vector<Warning> passed_over;
-  const std::uint64_t resumable = latest(true, &passed_over).value_or(RunEntry{}).sequence;
-  RunState state(folder_, dry_run ? RunState::Access::read : RunState::Access::write);
-  PruneReport report = prune_run(folder_, state, {keep, resumable, dry_run});
-  report.warnings.insert(report.warnings.end(), passed_over.begin(), passed_over.end());
-  return report;
+  return prune_run(folder_, {keep, nullptr, dry_run}, runtime);
 }
 
 }  // namespace ckpt

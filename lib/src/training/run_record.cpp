@@ -1,20 +1,23 @@
 #include "training/run_record.h"
 
-#include <sys/stat.h>
 #include <xxhash.h>
 
 #include <algorithm>
 #include <cmath>
 
+#include "io/file_status.h"
 #include "io/folders.h"
 #include "io/input_file.h"
 #include "io/path.h"
+#include "model/error.h"
 #include "model/expect.h"
 #include "model/limits.h"
 #include "model/text.h"
 
 namespace ckpt {
 namespace {
+
+constexpr std::uint64_t kLongestSample = 64 * kKiB;
 
 double metric_from(const Graph& json, Value value) {
   if (json.is(value, Kind::real)) return json.real(value);
@@ -30,20 +33,27 @@ std::uint64_t count_from(const Graph& json, Value object, std::string_view key) 
   return static_cast<std::uint64_t>(number);
 }
 
+std::string json_strings(std::vector<std::string> texts) {
+  for (std::string& text : texts) text = json_string(text);
+  return join(texts, ", ");
+}
+
 }  // namespace
+
+std::uint64_t RunRecord::witness_size() const {
+  return static_cast<std::uint64_t>(parse_integer(split(fingerprint, ':')[0]).value_or(0));
+}
 
 std::string RunRecord::to_json() const {
   std::vector<std::string> figures;
   figures.reserve(metrics.size());
   for (const auto& [metric, value] : metrics)
     figures.push_back(json_string(metric) + ": " + json_number(value));
-  std::vector<std::string> quoted(entries.size());
-  std::transform(entries.begin(), entries.end(), quoted.begin(), json_string);
   return fmt::format(
-      R"({{"sequence": {}, "id": {}, "name": {}, "format": {}, "metrics": {{{}}}, "entries": [{}], "witness": {}, "fingerprint": "{}", "inode": {}, "keep": {}}})",
+      R"({{"sequence": {}, "id": {}, "name": {}, "format": {}, "metrics": {{{}}}, "entries": [{}], "witness": {}, "fingerprint": "{}", "inode": {}, "keep": {}, "starts": [{}]}})",
       sequence, json_string(id), json_string(name), json_string(format), join(figures, ", "),
-      join(quoted, ", "), json_string(witness), fingerprint, static_cast<std::int64_t>(inode),
-      retention_json(keep));
+      json_strings(entries), json_string(witness), fingerprint, static_cast<std::int64_t>(inode),
+      retention_json(keep), json_strings(starts));
 }
 
 RunRecord RunRecord::from_json(const Graph& json, Value object) {
@@ -63,6 +73,10 @@ RunRecord RunRecord::from_json(const Graph& json, Value object) {
   for (const Value entry : expect_sequence(json, json.find(object, "entries"), "entries"))
     record.entries.emplace_back(json.text(entry));
   record.keep = retention_from_json(json, json.find(object, "keep"));
+  if (const Value starts = json.find(object, "starts"); starts != kAbsent) {
+    for (const Value start : expect_sequence(json, starts, "starts"))
+      record.starts.emplace_back(json.text(start));
+  }
   // Pruning goes by these.
   const auto is_own = [&](const std::string& entry) {
     return entry.starts_with(record.name) && file_name_problem(entry).empty();
@@ -100,18 +114,46 @@ Retention retention_from_json(const Graph& json, Value object) {
   return keep;
 }
 
+RunEntry entry_of(const std::string& folder, const RunRecord& record) {
+  return {record.id, join_path(folder, record.name), record.format, record.sequence,
+          record.metrics};
+}
+
+std::string fingerprint_of(const Source& file) {
+  const std::uint64_t sample = std::min(file.size(), kLongestSample);
+  const std::string ends =
+      read_string(file, 0, sample) + read_string(file, file.size() - sample, sample);
+  return fmt::format("{}:{:016x}", file.size(), XXH3_64bits(ends.data(), ends.size()));
+}
+
 std::string fingerprint_of(const std::string& path) {
   if (path_type(path) != PathType::file) return {};
-  const SourcePtr file = open_file(path);
-  const std::uint64_t sample = std::min(file->size(), 64 * kKiB);
-  const std::string ends =
-      read_string(*file, 0, sample) + read_string(*file, file->size() - sample, sample);
-  return fmt::format("{}:{:016x}", file->size(), XXH3_64bits(ends.data(), ends.size()));
+  try {
+    return fingerprint_of(*open_file(path));
+  } catch (const Error&) {
+    if (path_type(path) != PathType::missing) throw;
+    return {};
+  }
+}
+
+std::vector<std::string> starts_of(const Source& file) {
+  const std::string head = read_string(file, 0, std::min(file.size(), kLongestSample));
+  std::vector<std::string> starts;
+  for (std::size_t length = 16; length <= head.size(); length *= 16)
+    starts.push_back(fmt::format("{:016x}", XXH3_64bits(head.data(), length)));
+  return starts;
 }
 
 std::uint64_t inode_of(const std::string& path) {
-  struct stat status {};
-  return ::stat(path.c_str(), &status) == 0 ? status.st_ino : 0;
+  const std::optional<FileStatus> status = status_of(path);
+  return status ? status->st_ino : 0;
+}
+
+std::optional<std::chrono::nanoseconds> time_written(const std::string& path) {
+  const std::optional<FileStatus> status = status_of(path);
+  if (!status) return std::nullopt;
+  return std::chrono::seconds(status->st_mtim.tv_sec) +
+         std::chrono::nanoseconds(status->st_mtim.tv_nsec);
 }
 
 }  // namespace ckpt

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "ckpt/run.h"
@@ -22,7 +24,10 @@ struct RunRecord {
   std::string fingerprint;
   std::uint64_t inode = 0;  ///< Of the witness: tells whether an interrupted commit took place.
   Retention keep = {};      ///< The run's rule at the time, so that it outlives the index.
+  /// `starts_of` the witness. Empty in the records of earlier releases.
+  std::vector<std::string> starts = {};
 
+  std::uint64_t witness_size() const;
   std::string to_json() const;
   static RunRecord from_json(const Graph& json, Value object);
 };
@@ -30,9 +35,17 @@ struct RunRecord {
 std::string retention_json(const Retention& keep);
 Retention retention_from_json(const Graph& json, Value object);
 
-/// The size of a file, and a hash of its two ends. Empty if it is not there.
+RunEntry entry_of(const std::string& folder, const RunRecord& record);
+
+/// The size of a file, and a hash of its two ends.
+std::string fingerprint_of(const Source& file);
+/// Empty if it is not there.
 std::string fingerprint_of(const std::string& path);
+/// Hashes of ever longer beginnings of a file, by which it is known after it was cut short.
+std::vector<std::string> starts_of(const Source& file);
 /// 0 if it is not there.
 std::uint64_t inode_of(const std::string& path);
+/// Unset if it is not there.
+std::optional<std::chrono::nanoseconds> time_written(const std::string& path);
 
 }  // namespace ckpt
