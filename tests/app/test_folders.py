@@ -114,6 +114,22 @@ def test_a_checkpoints_own_files_are_neither_checked_twice_nor_left_out(ckpt, fi
     ckpt("verify", "shards", "--allow-unfinished")
 
 
+def test_a_checkpoint_among_oneflow_variables_is_checked(ckpt):
+    ckpt("save", "job/", *WEIGHTS)
+    for place in ("job/optimizer.pt", "job/a/optimizer.pt", "job/state/optimizer.pt"):
+        Path(place).parent.mkdir(exist_ok=True)
+        Path(place).touch()
+        assert place in ckpt.json("verify", "job", code=1)["findings"][0]["message"]
+        os.remove(place)
+
+
+def test_a_subfolder_is_whole_only_with_all_its_files(ckpt):
+    ckpt("save", "job/text_encoder/model.safetensors", *WEIGHTS)
+    Path("job/text_encoder/pytorch_model.bin").touch()
+    [entry] = ckpt.json("verify", "job", code=1)["checked"]
+    assert (entry["path"], entry["whole"]) == ("job/text_encoder", False)
+
+
 def test_a_second_set_of_shards_is_checked_through_its_index(ckpt):
     for kind in ("safetensors", "torch"):
         ckpt("save", "job", *WEIGHTS, "--max-shard-size", "2100B", "--to", kind)

@@ -12,86 +12,19 @@
 #include "ckpt/files.h"
 #include "codecs/json.h"
 #include "formats/oneflow/formats.h"
-#include "formats/oneflow/variables.h"
 #include "io/input_file.h"
-#include "io/journal.h"
-#include "io/opened_files.h"
 #include "io/path.h"
 #include "io/workers.h"
 #include "model/error.h"
 #include "model/text.h"
 #include "ops/file_kinds.h"
 #include "ops/findings.h"
+#include "ops/opening.h"
 
 namespace ckpt {
 namespace {
 
 using Paths = std::vector<std::string>;
-
-std::string normal(const std::string& path) {
-  return std::filesystem::path(path).lexically_normal().string();
-}
-
-// Where it is now, if the journal of a killed save has yet to move it.
-std::string located(const std::string& path) {
-  const std::string name = base_name(path);
-  return name.empty() ? path : FolderView(parent_of(path)).locate(name);
-}
-
-bool is_folder(const std::string& path) {
-  return path != kStandardStream && path_type(located(path)) == PathType::folder;
-}
-
-/// An attempt to open a path, and the files that its reader took in.
-struct Opening {
-  Opening(const std::string& path, const OpenOptions& options) {
-    OpenedFiles opened;
-    try {
-      checkpoint = open(path, options);
-    } catch (const Error& failure) {
-      error = failure;
-    }
-    for (const std::string& file : opened.paths()) {
-      if (base_name(file) != kJournalName) taken.insert(normal(file));
-    }
-    if (!checkpoint || !is_folder(path)) return;
-    // A reader may look into a file just to say that it leaves it out.
-    const FolderView folder(located(path));
-    for (const Warning& warning : checkpoint->warnings())
-      taken.erase(normal(folder.locate(warning.name)));
-  }
-
-  bool failed_as(ErrorKind kind) const { return error && error->kind() == kind; }
-  /// No format claimed the folder, though there may be checkpoints in it.
-  bool found_nothing() const { return failed_as(ErrorKind::unsupported) && taken.empty(); }
-
-  std::optional<Checkpoint> checkpoint;
-  std::optional<Error> error;
-  std::set<std::string> taken;
-};
-
-void add_untaken(const std::string& path, const std::string& real_path,
-                 const std::set<std::string>& taken, Paths& paths) {
-  const std::string key = normal(real_path);
-  if (taken.contains(key) || base_name(path) == kSnapshotDone) return;
-  const auto below = taken.lower_bound(key + '/');
-  if (below == taken.end() || !below->starts_with(key + '/')) {
-    paths.push_back(path == kStandardStream ? "./-" : path);
-    return;
-  }
-  for (const std::string& name : list_folder(real_path))
-    add_untaken(join_path(path, name), join_path(real_path, name), taken, paths);
-}
-
-// The files of a folder that are not among `taken`. A subfolder with none of those is one entry.
-Paths untaken_in(const std::string& path, const std::set<std::string>& taken) {
-  Paths paths;
-  if (!is_folder(path)) return paths;
-  const FolderView folder(located(path));
-  for (const std::string& name : folder.names())
-    add_untaken(join_path(folder.path(), name), folder.locate(name), taken, paths);
-  return paths;
-}
 
 // OneFlow's reader claims any folder with a file called `out` in or below it, as logs have.
 bool only_resembles_oneflow(const std::string& path) {
@@ -159,14 +92,14 @@ class Survey {
     }
     for (const std::string& path : paths) {
       throw_if_cancelled(runtime_);
-      if (!taken_.contains(normal(located(path)))) visit_entry(path);
+      if (!taken_.contains(normal_path(located(path)))) visit_entry(path);
     }
   }
 
   void finish() {
     for (Skipped& each : skipped_) {
       // A program is passed by until the weights beside it take it in.
-      if (taken_.contains(normal(each.file.path))) continue;
+      if (taken_.contains(normal_path(each.file.path))) continue;
       if (each.matters) {
         report_.warnings.push_back(
             {"not-checked", each.file.path,
@@ -216,7 +149,9 @@ class Survey {
     if (!visited_.insert(real).second) return;
     if (holds_just_files(real_path, {"out", "meta"}))
       return skip(path, "it is a variable that was not read as part of a checkpoint");
-    if (only_resembles_oneflow(path)) return visit(untaken_in(path, {}), true);
+    if (only_resembles_oneflow(path)) return visit(entries_in(path), true);
+    const std::size_t entry = report_.checked.size();
+    const std::size_t findings = report_.findings.size();
     Paths others;
     bool alone = false;
     {
@@ -224,7 +159,7 @@ class Survey {
       if (opening.failed_as(ErrorKind::io)) throw Error(*opening.error);
       const bool judged = opening.checkpoint || opening.failed_as(ErrorKind::damaged);
       alone = opening.found_nothing();
-      others = untaken_in(path, judged ? opening.taken : std::set<std::string>());
+      others = judged ? opening.other_files() : entries_in(path);
       if (opening.checkpoint) {
         judge(path, *opening.checkpoint);
       } else if (judged) {
@@ -233,7 +168,10 @@ class Survey {
         skip(path, opening.error->cause(), true);
       }
     }
+    const bool listed = report_.checked.size() > entry;
     visit(std::move(others), alone);
+    // Its name stands for all that is in it.
+    if (listed) report_.checked[entry].whole = report_.findings.size() == findings;
   }
 
   void visit_file(const std::string& path, const std::string& name) {
@@ -328,7 +266,7 @@ VerifyReport check_path(const std::string& path, const OpenOptions& open_options
   Opening opening(path, open_options);
   const bool needs_one = !open_options.format.empty() || !options.nonzero.empty() ||
                          !options.manifest.empty() || !options.write_manifest.empty();
-  const bool alone = opening.found_nothing() && !needs_one && is_folder(path);
+  const bool alone = opening.found_nothing() && !needs_one && is_located_folder(path);
   if (opening.error && !alone && !opening.failed_as(ErrorKind::damaged))
     throw Error(*opening.error);
 
@@ -337,7 +275,7 @@ VerifyReport check_path(const std::string& path, const OpenOptions& open_options
   if (opening.failed_as(ErrorKind::damaged)) report.findings.push_back(finding_of(*opening.error));
   opening.checkpoint.reset();
   Survey survey(open_options.allow_unfinished, options.finite, reading, report, runtime);
-  survey.visit(untaken_in(path, opening.taken), alone);
+  survey.visit(opening.other_files(), alone);
   survey.finish();
   if (!alone) return report;
 
@@ -362,11 +300,10 @@ VerifyReport verify_folder(const std::string& path, const OpenOptions& open_opti
 }
 
 Checkpoint OtherFiles::open(const std::string& path, const OpenOptions& options) {
-  const std::string local = local_path(path);
-  Opening opening(local, options);
+  Opening opening(local_path(path), options);
   allow_unfinished_ = options.allow_unfinished;
   if (opening.checkpoint || opening.failed_as(ErrorKind::damaged)) {
-    for (std::string& other : untaken_in(local, opening.taken)) paths_.push_back(std::move(other));
+    for (std::string& other : opening.other_files()) paths_.push_back(std::move(other));
   }
   if (!opening.checkpoint) throw Error(*opening.error);
   return std::move(*opening.checkpoint);
