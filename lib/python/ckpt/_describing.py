@@ -191,8 +191,9 @@ class Describer:
         if isinstance(value, (dict, list, tuple, set, frozenset)):
             # Some dicts show their entries as attributes too.
             shown = {*value} if isinstance(value, dict) else ()
-            own = vars(value) if kind.__dictoffset__ else ()
-            lost = [key for key in own if key not in shown and not str(key).startswith("_")]
+            own = vars(value) if kind.__dictoffset__ else {}
+            public = [key for key, each in own.items() if each is not None and str(key)[:1] != "_"]
+            lost = [key for key in public if key not in shown]
             self._note_attributes(lost, name)
             if isinstance(value, collections.Counter):
                 return _container(kind, Parts(collections.Counter, entries=dict(value)))

@@ -29,9 +29,9 @@ def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
 
 def from_numpy(array: Any) -> Memory:
     dtype = array.dtype
-    if isinstance(array, np.ma.MaskedArray) or (
-        dtype.kind not in "biufc" and dtype.type.__module__ != "ml_dtypes"
-    ):
+    is_number = dtype.kind in "biufc" or dtype.type.__module__ == "ml_dtypes"
+    is_long_double = dtype.type in (np.longdouble, np.clongdouble)
+    if isinstance(array, np.ma.MaskedArray) or not is_number or is_long_double:
         raise Error(f"a {type(array).__name__} of dtype {dtype} cannot be saved", "unsupported")
     array = np.asarray(array)
     if not dtype.isnative or any(step < 0 or step % dtype.itemsize for step in array.strides):

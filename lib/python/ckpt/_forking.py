@@ -5,23 +5,23 @@ A read holds locks of its open checkpoint, which a child that inherits them coul
 
 from __future__ import annotations
 
-import contextlib
 import os
 import threading
-from collections.abc import Iterator
+from typing import Any
+
+from ckpt import _core
 
 _gate = threading.Lock()
 _reads: set[threading.Lock] = set()
 
 
-@contextlib.contextmanager
-def no_fork() -> Iterator[None]:
+def read_into(array: _core.Array, data: Any) -> None:
     read = threading.Lock()
     with read:
         with _gate:
             _reads.add(read)
         try:
-            yield
+            array.read_into(data)
         finally:
             _reads.discard(read)
 

@@ -12,7 +12,7 @@ import numpy as np
 from ckpt import _core
 from ckpt._builtins import builtin_value
 from ckpt._errors import Error, about, warn, warn_of
-from ckpt._forking import no_fork
+from ckpt._forking import read_into
 from ckpt._objects import Object, loaded_object, remember_role
 from ckpt._saving import Path
 from ckpt._terms import Call, Role
@@ -78,8 +78,7 @@ def _require_known(framework: str) -> None:
 
 def _read(array: _core.Array, framework: Framework) -> Any:
     data = np.empty(array.nbytes, np.uint8)
-    with no_fork():
-        array.read_into(data)
+    read_into(array, data)
     # Neither has a tensor for the arrays of a NumPy generator's state.
     if array.bare and array.dtype in ("uint32", "uint64") and framework in ("paddle", "oneflow"):
         framework = "numpy"

@@ -126,6 +126,7 @@ class TreeFromPython {
 
   std::vector<Tree> convert_items(nb::handle value, Place place) {
     std::vector<Tree> items;
+    if (has_builtin_type(value)) items.reserve(nb::len(value));
     for (const nb::handle item : value)
       items.push_back(path_.below({}, items.size(), [&] { return convert(item, place); }));
     return items;
