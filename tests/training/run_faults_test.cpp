@@ -192,6 +192,19 @@ TEST_CASE("A checkpoint that cannot be removed stays in the run", "[training]") 
   CHECK(ids_of(run) == "1 3");
 }
 
+TEST_CASE("Pruning says nothing of a checkpoint that another process took first", "[training]") {
+  for (const std::string taken : {"checkpoint-1", "checkpoint-2"}) {
+    const Scratch scratch;
+    const Run run = filled(scratch.path(), "torch");
+    const FaultsByPath faults([&](std::string_view operation, const std::string& path) {
+      if (operation == "open" && path.ends_with(taken)) std::filesystem::remove(path);
+      return 0;
+    });
+    CHECK(run.prune({1, {{1, "loss"}}}).warnings.empty());
+    CHECK(run.list().size() == 2);
+  }
+}
+
 TEST_CASE("Pruning stops when it is cancelled and says what it did", "[training]") {
   const Scratch scratch;
   const Run run = filled(scratch.path(), "torch");

@@ -5,6 +5,8 @@
 #include <map>
 #include <set>
 
+#include "io/folders.h"
+#include "io/path.h"
 #include "io/staging.h"
 #include "io/workers.h"
 #include "model/error.h"
@@ -32,6 +34,13 @@ std::optional<Ranking> ranking_by(const KeepBest& rule, const std::vector<RunRec
     return rule.highest ? figure(a) > figure(b) : figure(a) < figure(b);
   });
   return ranking;
+}
+
+// Another process has pruned it meanwhile.
+bool is_gone(const std::string& folder, const RunRecord& record) {
+  return std::none_of(record.entries.begin(), record.entries.end(), [&](const std::string& entry) {
+    return entry_exists(join_path(folder, entry));
+  });
 }
 
 /// Chooses what goes. It remembers what it has verified, so that a second choice is quick.
@@ -74,7 +83,7 @@ class Chooser {
         if (flaw.empty()) {
           kept.insert((*record)->sequence);
           --count;
-        } else if (told.insert((*record)->sequence).second) {
+        } else if (!is_gone(folder_, **record) && told.insert((*record)->sequence).second) {
           const std::string path = entry_of(folder_, **record).path;
           warnings.push_back(
               {"passed-over", path, fmt::format("{} is passed over: {}", quote(path), flaw)});
@@ -126,6 +135,18 @@ bool is_cancelled(const Runtime& runtime) {
   return runtime.cancelled != nullptr && runtime.cancelled->load();
 }
 
+// Throws if what is there is not ours.
+bool is_there_to_remove(const std::string& folder, const RunRecord& record, const RunState& state,
+                        const Runtime& runtime) {
+  try {
+    require_ours(folder, record, state.manifest_of(record.sequence), runtime);
+    return true;
+  } catch (const Error&) {
+    if (is_gone(folder, record)) return false;
+    throw;
+  }
+}
+
 PruneReport prune_in(const std::string& folder, RunState& state, Chooser& chooser, bool dry_run,
                      const Runtime& runtime) {
   PruneReport report;
@@ -136,7 +157,7 @@ PruneReport prune_in(const std::string& folder, RunState& state, Chooser& choose
   for (std::size_t i = 0; i < going.size() && !is_cancelled(runtime); ++i) {
     const RunRecord& record = going[i];
     try {
-      if (i >= begun) require_ours(folder, record, state.manifest_of(record.sequence), runtime);
+      if (i >= begun && !is_there_to_remove(folder, record, state, runtime)) continue;
       throw_if_cancelled(runtime);
       if (!dry_run) state.remove(record);
       report.removed.push_back(entry_of(folder, record));
