@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <filesystem>
 #include <vector>
 
 #include "ckpt/files.h"
@@ -33,17 +32,10 @@ void read_unchanged(const Descriptor& file, const FileVersion& version, const st
   fail_changed(file.label());
 }
 
-// As it is, if the working folder has no path.
-std::string anchored(const std::string& path) {
-  std::error_code error;
-  return path.starts_with('/') ? path
-                               : join_path(std::filesystem::current_path(error).native(), path);
-}
-
 class NamedFile final : public PlacedSource {
  public:
   NamedFile(const std::string& path, Descriptor opened, const FileVersion& version)
-      : path_(anchored(path)),
+      : path_(path.starts_with('/') ? path : join_path(working_folder(), path)),
         given_size_(path.size()),
         version_(version),
         descriptor_(std::move(opened), note_opened(path, version)) {}

@@ -45,10 +45,6 @@ std::optional<Permissions> Permissions::of(const std::string& path) {
                      S_ISDIR(status->st_mode) ? list_of(path, kDefaultList) : ""};
 }
 
-bool Permissions::is_folders() const {
-  return S_ISDIR(mode);
-}
-
 bool Permissions::is_private() const {
   return (mode & S_IROTH) == 0;
 }

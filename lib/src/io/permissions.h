@@ -18,7 +18,7 @@ struct Permissions {
   /// Unset if nothing is there. Follows symbolic links.
   static std::optional<Permissions> of(const std::string& path);
 
-  bool is_folders() const;
+  bool operator==(const Permissions&) const = default;
   /// Whether somebody is kept from reading.
   bool is_private() const;
   /// Leaves out what this process or file system is not permitted to set.

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <deque>
 #include <exception>
+#include <filesystem>
 #include <set>
 #include <thread>
 
@@ -13,6 +14,8 @@
 #include "io/folders.h"
 #include "io/journal.h"
 #include "io/path.h"
+#include "io/workers.h"
+#include "model/bytes.h"
 #include "model/error.h"
 
 namespace ckpt {
@@ -32,6 +35,20 @@ struct Sightings {
   std::set<std::pair<std::string, bool>> missing;
   std::set<std::pair<std::string, std::size_t>> listed;
   bool consumed = false;
+  std::string working_folder;
+
+  std::size_t first_changed_file() const {
+    constexpr std::size_t kFilesPerTask = 1024;
+    std::vector<char> is_changed(opened.size());
+    parallel_for({}, divide_up(opened.size(), kFilesPerTask), [&](std::size_t task, unsigned) {
+      const std::size_t end = std::min((task + 1) * kFilesPerTask, opened.size());
+      for (std::size_t i = task * kFilesPerTask; i < end; ++i) {
+        const auto status = status_of(opened[i].first);
+        is_changed[i] = static_cast<char>(!status || !opened[i].second.is_found_in(*status));
+      }
+    });
+    return static_cast<std::size_t>(std::ranges::find(is_changed, 1) - is_changed.begin());
+  }
 
   /// A path that is no longer as it was found; empty if there is none.
   std::string first_change() const {
@@ -40,10 +57,8 @@ struct Sightings {
     for (const auto& [path, follows_links] : missing) {
       if (path.ends_with(kJournalName) && status_of_entry(path)) return parent_of(path);
     }
-    for (const auto& [path, version] : opened) {
-      const auto status = status_of(path);
-      if (!status || !version.is_found_in(*status)) return path;
-    }
+    if (const std::size_t first = first_changed_file(); first < opened.size())
+      return opened[first].first;
     for (const auto& [path, follows_links] : missing) {
       if (follows_links ? status_of(path) : status_of_entry(path)) return path;
     }
@@ -103,6 +118,14 @@ void note_missing(const std::string& path, bool follows_links) {
 
 void note_listed(const std::string& folder, const std::vector<std::string>& names) {
   if (current != nullptr) current->listed.emplace(folder, digest_of(names));
+}
+
+std::string working_folder() {
+  if (current != nullptr && !current->working_folder.empty()) return current->working_folder;
+  std::error_code has_no_path;
+  std::string folder = std::filesystem::current_path(has_no_path);
+  if (current != nullptr) current->working_folder = folder;
+  return folder;
 }
 
 void note_consumed() {

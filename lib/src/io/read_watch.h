@@ -23,4 +23,7 @@ void note_listed(const std::string& folder, const std::vector<std::string>& name
 /// A pipe was read, which cannot be done twice.
 void note_consumed();
 
+/// Empty if it has no path. The system is asked once for all the files of a checkpoint.
+std::string working_folder();
+
 }  // namespace ckpt

@@ -78,7 +78,7 @@ Destination::Destination(const std::string& path, const Format& format, const Sa
     if (is_folder_) sweep(path_, *clearing_up);
   }
   if (is_folder_) {
-    survey();
+    at_first_ = survey();
     return;
   }
   if (path.ends_with('/') || path_type(path) == PathType::folder) {
@@ -136,13 +136,12 @@ Destination::Survey Destination::survey() const {
   return found;
 }
 
-Change Destination::change_inside(const OutputPlan& plan) const {
+Change Destination::change_inside(const OutputPlan& plan, const Survey& found) const {
   Change change{top_level_entries(plan), {}, options_.force};
   if (!is_folder_) {
     for (const std::string& name : change.installs) refuse_file(name);
     return change;
   }
-  const Survey found = survey();
   std::vector<std::string> installs = change.installs;
   std::sort(installs.begin(), installs.end());
   for (const std::string& name : found.foreign) {
@@ -155,11 +154,12 @@ Change Destination::change_inside(const OutputPlan& plan) const {
 }
 
 void Destination::admit(const OutputPlan& plan, SaveReport& report) {
-  const Change change = change_inside(plan);
+  const Survey found = std::move(at_first_);
+  const Change change = change_inside(plan, found);
   for (const auto* names : {&change.installs, &change.removals}) {
     if (std::ranges::find(*names, manifest_entry_) != names->end()) fail_manifest_in_the_way();
   }
-  swaps_folder_ = can_swap_folder(plan);
+  swaps_folder_ = can_swap_folder(plan, found);
   home_ = swaps_folder_ ? parent_of(path_) : base_;
   inheritance_ = Inheritance(base_, change);
   for (const std::string& name : change.removals) report.removed.push_back(join_path(base_, name));
@@ -174,11 +174,10 @@ void Destination::admit(const OutputPlan& plan, SaveReport& report) {
   }
 }
 
-bool Destination::can_swap_folder(const OutputPlan& plan) const {
+bool Destination::can_swap_folder(const OutputPlan& plan, const Survey& found) const {
   // The manifest's own staging folder would be swapped away.
   if (!is_folder_ || !manifest_entry_.empty()) return false;
   if (path_type(path_) == PathType::missing) return true;
-  const Survey found = survey();
   const bool one_rename_inside =
       plan.size() == 1 && (found.own.empty() || found.own == std::vector{plan[0].path});
   return found.foreign.empty() && !one_rename_inside && !has_hidden_files(path_) &&
@@ -212,8 +211,9 @@ void Destination::keep_permissions(const OutputPlan& plan, const std::string& st
 }
 
 Change Destination::change(const OutputPlan& plan) const {
-  Change change = swaps_folder_ ? Change{{name_}, {}, options_.force} : change_inside(plan);
-  if (const Survey found = swaps_folder_ ? survey() : Survey{}; !found.foreign.empty()) {
+  const Survey found = is_folder_ ? survey() : Survey{};
+  Change change = swaps_folder_ ? Change{{name_}, {}, options_.force} : change_inside(plan, found);
+  if (swaps_folder_ && !found.foreign.empty()) {
     fail(ErrorKind::io, "{} appeared in the folder during the save; nothing was replaced",
          quote_some(found.foreign));
   }

@@ -54,8 +54,8 @@ class Destination {
   void refuse_file(const std::string& name) const;
   std::optional<FolderView> old_folder() const;
   Survey survey() const;
-  bool can_swap_folder(const OutputPlan& plan) const;
-  Change change_inside(const OutputPlan& plan) const;
+  bool can_swap_folder(const OutputPlan& plan, const Survey& found) const;
+  Change change_inside(const OutputPlan& plan, const Survey& found) const;
 
   const Format& format_;
   const SaveOptions& options_;
@@ -66,6 +66,7 @@ class Destination {
   std::string base_;            // The folder that the paths of the plan start from.
   std::string manifest_entry_;  // The entry there that is or holds the manifest; may be empty.
   std::optional<FolderView> neighbours_;
+  Survey at_first_;  // Until `admit`.
   bool swaps_folder_ = false;
   std::string home_;
   Inheritance inheritance_;

@@ -106,8 +106,7 @@ void warn_of_shadows(const FolderView& folder, const std::string& written,
     const std::string path = join_path(folder.path(), file);
     warnings.push_back(
         {"shadowed", path,
-         fmt::format("from this folder, {} will load {} instead of the new {}; remove the old "
-                     "weights, or give the new ones their name",
+         fmt::format("from this folder, {} will load the old {} instead of the new {}",
                      join(names, " and "), quote(path), quote(written))});
   }
 }
