@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ckpt/files.h"
 #include "formats/oneflow/variables.h"
 #include "formats/shards/shards.h"
 #include "io/file_status.h"
@@ -115,7 +116,24 @@ std::optional<FolderView> Destination::old_folder() const {
   return FolderView::of_checkpoint(path_, located);
 }
 
+// Seen in the middle of another save, a checkpoint's own entries can look foreign. So anything but
+// plain files beside it is looked at again, in the slower way that sees one version.
 Destination::Survey Destination::survey() const {
+  Survey found;
+  try {
+    found = survey_once();
+    if (std::ranges::all_of(found.foreign, [&](const std::string& name) {
+          return path_type(join_path(path_, name)) == PathType::file;
+        }))
+      return found;
+  } catch (const Error&) {
+    found = {};
+  }
+  open_together([&] { found = survey_once(); });
+  return found;
+}
+
+Destination::Survey Destination::survey_once() const {
   const std::optional<FolderView> old = old_folder();
   if (!old) return {};
   const FolderView& folder = *old;

@@ -54,6 +54,7 @@ class Destination {
   void refuse_file(const std::string& name) const;
   std::optional<FolderView> old_folder() const;
   Survey survey() const;
+  Survey survey_once() const;
   bool can_swap_folder(const OutputPlan& plan, const Survey& found) const;
   Change change_inside(const OutputPlan& plan, const Survey& found) const;
 
