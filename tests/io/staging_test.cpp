@@ -7,7 +7,8 @@
 
 #include <filesystem>
 
-#include "io/folders.h"
+#include "ckpt/files.h"
+#include "io/folder_view.h"
 #include "io/journal.h"
 #include "model/text.h"
 #include "ops/save.h"
@@ -124,6 +125,20 @@ TEST_CASE("A killed commit whose staging folder has lost a file is taken back") 
     sweep(target);
     CHECK(differences(old_weights(), open(target)).empty());
   }
+}
+
+TEST_CASE("A file that leaves the staging folder as a reader finds it is not taken for absent") {
+  const Scratch scratch;
+  const std::string target = scratch / "target";
+  kill_during_commit(target, 1);
+  const std::string name = Journal::load(target).value().installs[0];
+  PathType type = PathType::missing;
+  open_together([&] {
+    const std::string located = FolderView(target).locate(name);
+    std::filesystem::rename(located, target + "/" + name);  // As its owner would.
+    type = path_type(located);
+  });
+  CHECK(type == PathType::file);
 }
 
 TEST_CASE("Without locks a killed save is known by its process or else by its age") {

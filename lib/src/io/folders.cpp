@@ -50,9 +50,9 @@ PathType path_type(const std::string& path) {
 }
 
 bool entry_exists(const std::string& path) {
-  if (status_of_entry(path)) return true;
-  note_missing(path, false);
-  return false;
+  const bool exists = status_of_entry(path).has_value();
+  exists ? note_present(path) : note_missing(path, false);
+  return exists;
 }
 
 std::string follow_links(std::string path, bool (*off_limits)(const std::string&)) {

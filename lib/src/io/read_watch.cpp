@@ -32,6 +32,7 @@ std::size_t digest_of(const std::vector<std::string>& names) {
 /// What one attempt found on disk.
 struct Sightings {
   std::deque<std::pair<std::string, FileVersion>> opened;
+  std::set<std::string> present;
   std::set<std::pair<std::string, bool>> missing;
   std::set<std::pair<std::string, std::size_t>> listed;
   bool consumed = false;
@@ -50,22 +51,30 @@ struct Sightings {
     return static_cast<std::size_t>(std::ranges::find(is_changed, 1) - is_changed.begin());
   }
 
-  /// A path that is no longer as it was found; empty if there is none.
-  std::string first_change() const {
-    if (opened.empty() && consumed) return {};
-    // Journals first: if one is under way, the files may all be as they were, and yet a mixture.
+  std::string folder_with_new_journal() const {
     for (const auto& [path, follows_links] : missing) {
       if (path.ends_with(kJournalName) && status_of_entry(path)) return parent_of(path);
     }
+    return {};
+  }
+
+  /// A path that is no longer as it was found; empty if there is none.
+  std::string first_change() const {
+    if (opened.empty() && consumed) return {};
+    // While a journal is under way, the files may all be as they were, and yet a mixture.
+    if (std::string folder = folder_with_new_journal(); !folder.empty()) return folder;
     if (const std::size_t first = first_changed_file(); first < opened.size())
       return opened[first].first;
     for (const auto& [path, follows_links] : missing) {
       if (follows_links ? status_of(path) : status_of_entry(path)) return path;
     }
+    for (const std::string& path : present) {
+      if (!status_of_entry(path)) return path;
+    }
     for (const auto& [folder, digest] : listed) {
       if (!status_of(folder) || digest_of(list_folder(folder)) != digest) return folder;
     }
-    return {};
+    return folder_with_new_journal();
   }
 };
 
@@ -110,6 +119,10 @@ std::size_t note_opened(const std::string& path, const FileVersion& version) {
   if (current == nullptr) return 0;
   current->opened.emplace_back(path, version);
   return current->opened.size() - 1;
+}
+
+void note_present(const std::string& entry) {
+  if (current != nullptr) current->present.insert(entry);
 }
 
 void note_missing(const std::string& path, bool follows_links) {

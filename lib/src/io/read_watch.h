@@ -18,6 +18,7 @@ constexpr std::string_view kChangedWhileRead = "it changed while it was read";
 
 /// Returns how many files were opened before this one.
 std::size_t note_opened(const std::string& path, const FileVersion& version);
+void note_present(const std::string& entry);
 void note_missing(const std::string& path, bool follows_links);
 void note_listed(const std::string& folder, const std::vector<std::string>& names);
 /// A pipe was read, which cannot be done twice.

@@ -117,13 +117,13 @@ std::optional<FolderView> Destination::old_folder() const {
 }
 
 // Seen in the middle of another save, a checkpoint's own entries can look foreign. So anything but
-// plain files beside it is looked at again, in the slower way that sees one version.
+// plain files that were there before is looked at again, in the slower way that sees one version.
 Destination::Survey Destination::survey() const {
   Survey found;
   try {
     found = survey_once();
     if (std::ranges::all_of(found.foreign, [&](const std::string& name) {
-          return path_type(join_path(path_, name)) == PathType::file;
+          return !swaps_folder_ && path_type(join_path(path_, name)) == PathType::file;
         }))
       return found;
   } catch (const Error&) {
