@@ -187,6 +187,15 @@ TEST_CASE("A checkpoint that never holds still is an error") {
   CHECK_FAILS(open(scratch / "target"), kChangedWhileRead);
 }
 
+TEST_CASE("Other files that come and go in its folder do not stop a read") {
+  const Scratch scratch;
+  save(edition(0), scratch / "target", forced("oneflow-dir"));
+  int logs = 0;
+  const WatchedFileSystem watched(
+      [&] { write_file(scratch / ("target/log" + std::to_string(++logs)), ""); });
+  CHECK(names_in(open(scratch / "target")) == "a b c");
+}
+
 TEST_CASE("Every way of reading notices a file that was overwritten in place") {
   const Scratch scratch;
   const std::string path = scratch / "a.safetensors";

@@ -37,6 +37,7 @@ struct Sightings {
   std::set<std::pair<std::string, std::size_t>> listed;
   bool consumed = false;
   std::string working_folder;
+  bool ignores_listings = false;
 
   std::size_t first_changed_file() const {
     constexpr std::size_t kFilesPerTask = 1024;
@@ -58,6 +59,18 @@ struct Sightings {
     return {};
   }
 
+  bool is_one_file() const {
+    const auto is_journal = [](const auto& each) { return each.first.ends_with(kJournalName); };
+    return listed.empty() && std::ranges::all_of(missing, is_journal) &&
+           std::ssize(opened) - std::ranges::count_if(opened, is_journal) == 1;
+  }
+
+  /// Whether these are the files that `earlier` found, and they have been in place ever since.
+  bool confirms(const Sightings& earlier) const {
+    return !opened.empty() && opened.size() == earlier.opened.size() &&
+           earlier.first_changed_file() == opened.size();
+  }
+
   /// A path that is no longer as it was found; empty if there is none.
   std::string first_change() const {
     if (opened.empty() && consumed) return {};
@@ -72,6 +85,7 @@ struct Sightings {
       if (!status_of_entry(path)) return path;
     }
     for (const auto& [folder, digest] : listed) {
+      if (ignores_listings) break;
       if (!status_of(folder) || digest_of(list_folder(folder)) != digest) return folder;
     }
     return folder_with_new_journal();
@@ -148,15 +162,20 @@ void note_consumed() {
 void open_together(const std::function<void()>& opening, const Runtime& runtime) {
   if (current != nullptr) return opening();
   constexpr int kAttempts = 6;
+  Sightings earlier;
   for (int attempt = 1;; ++attempt) {
     Sightings sightings;
     const std::exception_ptr failure = watch(opening, sightings);
+    if (!failure && runtime.crew == nullptr && sightings.is_one_file()) return;
+    // Then no save has come in between, and other programs' files are what comes and goes.
+    sightings.ignores_listings = sightings.confirms(earlier);
     // Also after a failure: what looks like damage may be two halves of whole checkpoints.
     std::string changed = sightings.first_change();
     if (changed.empty() && failure) std::rethrow_exception(failure);
     if (runtime.crew != nullptr) changed = change_for_any_rank(*runtime.crew, sightings, changed);
     if (changed.empty()) return;
     if (attempt == kAttempts || sightings.consumed) fail_changed(changed);
+    earlier = std::move(sightings);
     std::this_thread::sleep_for(std::chrono::milliseconds(2 << attempt));
   }
 }

@@ -116,20 +116,16 @@ std::optional<FolderView> Destination::old_folder() const {
   return FolderView::of_checkpoint(path_, located);
 }
 
-// Seen in the middle of another save, a checkpoint's own entries can look foreign. So anything but
-// plain files that were there before is looked at again, in the slower way that sees one version.
+// Seen in the middle of another save, a checkpoint's own entries can look foreign. So a look that
+// finds anything else is repeated in the slower way that sees one version, if the folder allows.
 Destination::Survey Destination::survey() const {
   Survey found;
   try {
     found = survey_once();
-    if (std::ranges::all_of(found.foreign, [&](const std::string& name) {
-          return !swaps_folder_ && path_type(join_path(path_, name)) == PathType::file;
-        }))
-      return found;
+    if (!found.foreign.empty()) open_together([&] { found = survey_once(); });
   } catch (const Error&) {
-    found = {};
+    return survey_once();
   }
-  open_together([&] { found = survey_once(); });
   return found;
 }
 
