@@ -136,11 +136,17 @@ TEST_CASE("Random value graphs survive any two formats or are refused") {
                         .container(0);
     const Scratch scratch;
     std::optional<Checkpoint> current = source;
+    bool flattened = false;
     for (const auto* stem : {"first", "second"}) {
       const Format& format = *pick_from(formats);
       current = through(*current, format, scratch / stem, static_cast<int>(pick(2, 4)));
       if (!current) return;
-      const std::string found = differences(source, *current);
+      std::vector<Finding> findings = verify(source, *current).findings;
+      // A format that has only names turns integer keys into text, and says so.
+      if (flattened)
+        std::erase_if(findings, [](const Finding& each) { return each.name.ends_with("#key"); });
+      flattened = format.abilities.structure < Structure::plain_values;
+      const std::string found = kinds_in(findings);
       require(found.empty(),
               fmt::format("after {}: {} in {}", format.name, found, json_of(source)));
     }

@@ -92,4 +92,19 @@ TEST_CASE("Version 1 of each of our own formats still reads") {
   CHECK(values_in<float>(half_committed.tensor("moment")) == std::vector<float>{1, 1});
 }
 
+TEST_CASE("A manifest with values and a journal with paths still read") {
+  const std::string folder = "fixtures/ckpt-v2/";
+  VerifyOptions options;
+  options.manifest = folder + "manifest.json";
+  Checkpoint nested = open(folder + "nested.pkl");
+  const VerifyReport report = verify(nested, options);
+  CHECK((report.findings.empty() && report.warnings.empty()));
+  nested.set_json("epoch", "4");
+  CHECK(kinds_in(verify(nested, options).findings) == "checksum epoch");
+  // The data of `a` has been renamed, and that of `b` is still the old one.
+  const Checkpoint half_committed = open(folder + "journal");
+  CHECK(values_in<float>(half_committed.tensor("a")) == std::vector<float>{1, 1});
+  CHECK(values_in<float>(half_committed.tensor("b")) == std::vector<float>{1, 1});
+}
+
 }  // namespace ckpt::test

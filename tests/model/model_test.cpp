@@ -21,9 +21,13 @@ TEST_CASE("Keys that are not strings are named by number or class or position") 
 
 TEST_CASE("Shared nodes that expand without bound are refused") {
   Graph graph;
-  Value level = graph.add_none();
-  for (int i = 0; i < 60; ++i) level = graph.add_container(Kind::list, std::vector{level, level});
-  CHECK_FAILS(named_tensors(graph, level), "limit: values that refer to each other expand");
+  const auto doubled = [&](Value level) {
+    for (int i = 0; i < 60; ++i) level = graph.add_container(Kind::list, std::vector{level, level});
+    return level;
+  };
+  const Value tensors = doubled(graph.add_tensor({.view = floats({}, {1})}));
+  CHECK_FAILS(named_tensors(graph, tensors), "limit: values that refer to each other expand");
+  CHECK(named_tensors(graph, doubled(graph.add_none())).empty());
 }
 
 TEST_CASE("Globs match whole names") {

@@ -156,6 +156,9 @@ NpyHeader read_npy_header(const Source& file) {
     fail(ErrorKind::limit, "an npy header of {} is over the limit of 1 MiB", format_size(size));
   }
   const std::string text = read_string(file, offset, size);
+  // NumPy reads on, with every element a byte out of place.
+  if (text.ends_with('\r') && read_string(file, offset + size, 1) == "\n")
+    fail_damaged("its line ends were changed to CRLF, as by a transfer in text mode");
   NpyHeader header = HeaderParser(major == 3 ? text : latin1_to_utf8(text)).parse();
   header.data_offset = offset + size;
   return header;

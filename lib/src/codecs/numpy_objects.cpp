@@ -47,7 +47,9 @@ PickledDType read_dtype(const Graph& graph, Value value) {
     result.dtype = dtype_of_numpy_code(result.code);
   } else if (graph.is(type, Kind::symbol) && graph.symbol_module(type) == "ml_dtypes") {
     result.dtype = dtype_named(graph.symbol_name(type));
-    if (result.dtype && family(*result.dtype) != Family::floating) result.dtype.reset();
+    // The narrower ones take a byte each there, and are packed here.
+    if (result.dtype && (family(*result.dtype) != Family::floating || bit_width(*result.dtype) < 8))
+      result.dtype.reset();
   }
   return result;
 }
@@ -57,18 +59,104 @@ Value add_array(Graph& graph, const ArrayHeader& header, Value data) {
   return graph.add_tensor({.view = array_tensor(header, std::move(bytes)), .bare_array = true});
 }
 
-// The state is ([version,] shape, dtype, Fortran order, data).
-Value from_reconstruct(Graph& graph, Value object) {
-  const std::span<const Value> arguments = arguments_of(graph, object);
-  if (arguments.empty() || !graph.is_symbol(arguments[0], "numpy", "ndarray")) return kAbsent;
-  const auto state =
-      expect_sequence(graph, graph.part(object, Part::state), "an array's state", 4).last(4);
-  const PickledDType type = read_dtype(graph, state[1]);
+// Shape, dtype, Fortran order and data, which follow the version in an array's state.
+constexpr std::size_t kArrayFields = 4;
+
+Value from_fields(Graph& graph, std::span<const Value> fields) {
+  const PickledDType type = read_dtype(graph, fields[1]);
   if (!type.dtype) return kAbsent;
   return add_array(graph,
-                   {*type.dtype, type.big_endian, expect_flag(graph, state[2], "an array's order"),
-                    expect_shape(graph, state[0], "an array's shape")},
-                   state[3]);
+                   {*type.dtype, type.big_endian, expect_flag(graph, fields[2], "an array's order"),
+                    expect_shape(graph, fields[0], "an array's shape")},
+                   fields[3]);
+}
+
+/// Finds an array's fields in the state of a subclass, which may have put its own around them.
+class SubclassState {
+ public:
+  explicit SubclassState(Graph& graph) : graph_(graph) {}
+
+  std::span<const Value> fields() const { return fields_; }
+
+  /// A copy of the tuple with a marker in place of the fields; `kAbsent` if it has none.
+  Value without_fields(Value tuple, int levels = 2) {
+    if (!graph_.is(tuple, Kind::tuple)) return kAbsent;
+    const std::span<const Value> items = graph_.items(tuple);
+    for (std::size_t at = 0; at < items.size(); ++at) {
+      const bool here = are_fields(items.subspan(at));
+      if (here) fields_ = items.subspan(at, kArrayFields);
+      const Value part = here         ? graph_.add_container(Kind::tuple, {}, Flavor::array_state)
+                         : levels > 1 ? without_fields(items[at], levels - 1)
+                                      : kAbsent;
+      if (part == kAbsent) continue;
+      const Value copy = graph_.add_container(Kind::tuple, items.first(at));
+      graph_.append(copy, part);
+      for (const Value item : items.subspan(at + (here ? kArrayFields : 1)))
+        graph_.append(copy, item);
+      return copy;
+    }
+    return kAbsent;
+  }
+
+ private:
+  bool are_fields(std::span<const Value> items) const {
+    return items.size() >= kArrayFields && graph_.is(items[0], Kind::tuple) &&
+           is_call(graph_, items[1], "numpy", "dtype") &&
+           (graph_.is(items[3], Kind::bytes) || graph_.is(items[3], Kind::string));
+  }
+
+  Graph& graph_;
+  std::span<const Value> fields_;
+};
+
+// An array that is more than an `ndarray`. The call stays with it, to write it back as it was.
+Value from_subclass(Graph& graph, Value object, Part holder) {
+  SubclassState state(graph);
+  const Value rest = state.without_fields(graph.part(object, holder));
+  if (rest == kAbsent) return kAbsent;
+  // A mask is in the order of the data, and only C order is written.
+  if (is_masked_array_call(graph, object) &&
+      expect_flag(graph, state.fields()[2], "an array's order"))
+    return kAbsent;
+  const Value array = from_fields(graph, state.fields());
+  if (array == kAbsent) return kAbsent;
+  const Value call = graph.add_copy(object);
+  graph.set_part(call, holder, rest);
+  graph.tensor(array).array_call = call;
+  return array;
+}
+
+bool makes_plain_array(const Graph& graph, std::span<const Value> arguments) {
+  return !arguments.empty() && graph.is_symbol(arguments[0], "numpy", "ndarray");
+}
+
+Value from_state(Graph& graph, Value state) {
+  return from_fields(
+      graph, expect_sequence(graph, state, "an array's state", kArrayFields).last(kArrayFields));
+}
+
+Value from_reconstruct(Graph& graph, Value object) {
+  return makes_plain_array(graph, arguments_of(graph, object))
+             ? from_state(graph, graph.part(object, Part::state))
+             : from_subclass(graph, object, Part::state);
+}
+
+// Those of dill and JAX, which take (NumPy's function, its arguments, the state, attributes).
+bool is_wrapping_call(const Graph& graph, Value value) {
+  if (!graph.is(value, Kind::object)) return false;
+  const std::span<const Value> arguments = arguments_of(graph, value);
+  return arguments.size() >= 3 && graph.is_symbol(arguments[0], kMultiarray, "_reconstruct") &&
+         graph.part(value, Part::state) == kAbsent;
+}
+
+Value from_wrapping_call(Graph& graph, Value object) {
+  const std::span<const Value> arguments = arguments_of(graph, object);
+  const Value function = graph.part(object, Part::callable);
+  const bool plain = graph.is(function, Kind::symbol) &&
+                     graph.symbol_name(function) == "_create_array" &&
+                     makes_plain_array(graph, graph.items(arguments[1])) &&
+                     (arguments.size() == 3 || graph.items(arguments[3]).empty());
+  return plain ? from_state(graph, arguments[2]) : from_subclass(graph, object, Part::arguments);
 }
 
 void permute(Tensor& tensor, const Shape& axes) {
@@ -127,21 +215,27 @@ Value string_from(Graph& graph, const Source& utf32, bool big_endian) {
   return graph.add_string(text);
 }
 
-Value from_scalar(Graph& graph, Value object) {
-  const std::span<const Value> arguments = arguments_of(graph, object);
-  if (arguments.size() != 2) return kAbsent;
+}  // namespace
+
+Value numpy_scalar(Graph& graph, Value callable, std::span<const Value> arguments) {
+  if (arguments.size() != 2 || (!graph.is_symbol(callable, kMultiarray, "scalar") &&
+                                !graph.is_symbol(callable, "numpy._core.multiarray", "scalar")))
+    return kAbsent;
   const PickledDType type = read_dtype(graph, arguments[0]);
   if (type.code.starts_with('U'))
     return string_from(graph, *payload_of(graph, arguments[1]), type.big_endian);
   if (!type.dtype) return kAbsent;
-  const Value array = add_array(graph, {*type.dtype, type.big_endian, false, {}}, arguments[1]);
-  if (family(*type.dtype) == Family::complex) return array;
-  const Value number = number_from(graph, graph.tensor(array).view);
+  const ArrayHeader header{*type.dtype, type.big_endian, false, {}};
+  if (family(*type.dtype) == Family::complex) return add_array(graph, header, arguments[1]);
+  const Value number = number_from(
+      graph, array_tensor(header, payload_of(graph, arguments[1], byte_size(*type.dtype, {}))));
   if (!type.code.empty()) graph.mark_numpy_scalar(number, *type.dtype);
   return number;
 }
 
-}  // namespace
+bool is_masked_array_call(const Graph& graph, Value call) {
+  return is_call(graph, call, "numpy.ma.core", "_mareconstruct");
+}
 
 void lift_numpy_values(Graph& graph) {
   graph.for_each_node([&](Value value) {
@@ -150,10 +244,14 @@ void lift_numpy_values(Graph& graph) {
       respell(graph, value);
     } else if (is_call(graph, value, kMultiarray, "_reconstruct")) {
       lifted = from_reconstruct(graph, value);
-    } else if (is_call(graph, value, kMultiarray, "scalar")) {
-      lifted = from_scalar(graph, value);
+    } else if (is_masked_array_call(graph, value)) {
+      lifted = from_subclass(graph, value, Part::state);
+    } else if (is_wrapping_call(graph, value)) {
+      lifted = from_wrapping_call(graph, value);
     } else if (is_call(graph, value, "numpy.core.numeric", "_frombuffer")) {
       lifted = from_buffer(graph, value);
+    } else if (graph.is(value, Kind::object)) {
+      lifted = numpy_scalar(graph, graph.part(value, Part::callable), arguments_of(graph, value));
     }
     if (lifted != kAbsent) graph.replace(value, lifted);
   });
@@ -165,6 +263,29 @@ Value unwrap_object_array(const Graph& graph, Value value) {
   const bool holds_one = state.size() == 5 && graph.items(state[1]).empty() &&
                          graph.is(state[4], Kind::list) && graph.items(state[4]).size() == 1;
   return holds_one ? graph.items(state[4])[0] : value;
+}
+
+Value wrap_in_object_array(Graph& graph, Value value) {
+  if (is_call(graph, value, kMultiarray, "_reconstruct")) return value;
+  const auto tuple = [&](std::initializer_list<Value> items) {
+    return graph.add_container(Kind::tuple, items);
+  };
+  const auto number = [&](std::int64_t each) { return graph.add_integer(each); };
+  const Value none = graph.add_none();
+  const Value no = graph.add_bool(false);
+  const Value dtype = graph.add_object(Flavor::reduce, graph.add_symbol("numpy", "dtype"),
+                                       tuple({graph.add_string("O8"), no, graph.add_bool(true)}));
+  constexpr int kObjectFlags = 63;
+  graph.set_part(dtype, Part::state,
+                 tuple({number(3), graph.add_string("|"), none, none, none, number(-1), number(-1),
+                        number(kObjectFlags)}));
+  const Value array = graph.add_object(
+      Flavor::reduce, graph.add_symbol(kMultiarray, "_reconstruct"),
+      tuple({graph.add_symbol("numpy", "ndarray"), tuple({number(0)}), graph.add_bytes("b")}));
+  graph.set_part(array, Part::state,
+                 tuple({number(1), tuple({}), dtype, no,
+                        graph.add_container(Kind::list, std::span(&value, 1))}));
+  return array;
 }
 
 }  // namespace ckpt

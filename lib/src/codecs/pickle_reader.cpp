@@ -2,7 +2,9 @@
 
 #include <array>
 #include <bit>
+#include <optional>
 #include <unordered_map>
+#include <utility>
 
 #include "codecs/cursor.h"
 #include "codecs/pickle_opcodes.h"
@@ -32,6 +34,11 @@ class Memo {
     slot = value;
   }
 
+  void forget(std::uint64_t index) {
+    if (index < dense_.size()) dense_[index] = kAbsent;
+    sparse_.erase(index);
+  }
+
   Value get(std::uint64_t index) const {
     if (index < dense_.size() && dense_[index] != kAbsent) return dense_[index];
     const auto found = sparse_.find(index);
@@ -59,8 +66,8 @@ void modernize(std::string& module, std::string& name) {
 
 class Machine {
  public:
-  Machine(Graph& graph, const SourcePtr& source, std::uint64_t offset)
-      : graph_(graph), in_(source, offset) {}
+  Machine(Graph& graph, const SourcePtr& source, std::uint64_t offset, CallShortcut shortcut)
+      : graph_(graph), in_(source, offset), shortcut_(shortcut) {}
 
   Pickle run() {
     std::uint64_t start = 0;
@@ -85,17 +92,23 @@ class Machine {
 
  private:
   void step(Op op) {
-    if (const Value value = read_value(op); value != kAbsent) return stack_.push_back(value);
+    if (const Value value = read_value(op); value != kAbsent) {
+      fresh_ = {op == Op::tuple || op == Op::tuple2 ? value : kAbsent, {}};
+      return stack_.push_back(value);
+    }
+    if (op != Op::frame && op != Op::put && op != Op::binput && op != Op::long_binput &&
+        op != Op::memoize)
+      fresh_ = {};
     switch (op) {
       case Op::proto: return declare_protocol(in_.number<std::uint8_t>());
       case Op::frame: return check_frame(in_.number<std::uint64_t>());
       case Op::mark: return marks_.push_back(stack_.size());
       case Op::pop: return pop_one();
       case Op::pop_mark: return discard(pop_to_mark());
-      case Op::put: return memo_.put(index_from_line(), top());
-      case Op::binput: return memo_.put(in_.number<std::uint8_t>(), top());
-      case Op::long_binput: return memo_.put(in_.number<std::uint32_t>(), top());
-      case Op::memoize: return memo_.put(memo_.size(), top());
+      case Op::put: return memoize(index_from_line());
+      case Op::binput: return memoize(in_.number<std::uint8_t>());
+      case Op::long_binput: return memoize(in_.number<std::uint32_t>());
+      case Op::memoize: return memoize(memo_.size());
       case Op::append: return extend(pop_some(1), Kind::list);
       case Op::appends: return extend(pop_to_mark(), Kind::list);
       case Op::additems: return extend(pop_to_mark(), Kind::set);
@@ -171,6 +184,11 @@ class Machine {
       case Op::binpersid: return persistent(pop());
       default: return kAbsent;
     }
+  }
+
+  void memoize(std::uint64_t index) {
+    memo_.put(index, top());
+    if (std::exchange(fresh_.memo_index, index)) fresh_ = {};
   }
 
   void declare_protocol(int protocol) {
@@ -300,6 +318,13 @@ class Machine {
       fail_damaged("something that is no class or function is called");
     }
     if (!graph_.is(parts[1], Kind::tuple)) fail_damaged("a call's arguments are not a tuple");
+    if (shortcut_ != nullptr && flavor == Flavor::reduce && parts[1] == fresh_.tuple &&
+        shortcut_(graph_, parts[0], graph_.items(parts[1])) != kAbsent) {
+      // No pickler refers to a call's own arguments again; a file that does is refused.
+      if (fresh_.memo_index) memo_.forget(*fresh_.memo_index);
+      graph_.replace_with_newest(parts[1]);
+      return parts[1];
+    }
     return graph_.add_object(flavor, parts[0], parts[1]);
   }
 
@@ -345,8 +370,16 @@ class Machine {
     graph_.set_part(target, Part::state, state);
   }
 
+  /// The tuple that was just made, while nothing but the stack and one memo entry refers to it.
+  struct FreshTuple {
+    Value tuple = kAbsent;
+    std::optional<std::uint64_t> memo_index;
+  };
+
   Graph& graph_;
   Cursor in_;
+  CallShortcut shortcut_;
+  FreshTuple fresh_;
   Memo memo_;
   std::vector<Value> stack_;
   std::vector<std::size_t> marks_;
@@ -357,8 +390,9 @@ class Machine {
 
 }  // namespace
 
-Pickle read_pickle(Graph& graph, const SourcePtr& source, std::uint64_t offset) {
-  return Machine(graph, source, offset).run();
+Pickle read_pickle(Graph& graph, const SourcePtr& source, std::uint64_t offset,
+                   CallShortcut shortcut) {
+  return Machine(graph, source, offset, shortcut).run();
 }
 
 }  // namespace ckpt

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "model/graph.h"
 
@@ -14,8 +15,15 @@ struct Pickle {
   std::uint64_t discarded_calls = 0;
 };
 
+/// Given a call, adds its result as one new node and returns that; or else returns `kAbsent`.
+using CallShortcut = Value (*)(Graph& graph, Value callable, std::span<const Value> arguments);
+
 /// Turns one pickle into nodes of `graph`. Nothing is called or imported: every call becomes an
 /// object node. Long strings and bytes are skipped, and become lazy nodes.
-Pickle read_pickle(Graph& graph, const SourcePtr& source, std::uint64_t offset = 0);
+///
+/// A call takes several nodes, and a file can spell each of millions of numbers with one. What
+/// `shortcut` knows takes the place of its arguments at once.
+Pickle read_pickle(Graph& graph, const SourcePtr& source, std::uint64_t offset = 0,
+                   CallShortcut shortcut = nullptr);
 
 }  // namespace ckpt

@@ -6,6 +6,7 @@
 #include "codecs/numpy_types.h"
 #include "model/big_integer.h"
 #include "model/bytes.h"
+#include "model/dtype.h"
 #include "model/error.h"
 #include "model/text.h"
 #include "sources/latin1_text.h"
@@ -66,6 +67,11 @@ void PickleStream::string(std::string_view text) {
   out_.append(text);
 }
 
+void PickleStream::string(SourcePtr text) {
+  sized(Op::binunicode, text->size());
+  out_.append(std::move(text));
+}
+
 void PickleStream::bytes(std::string_view data) {
   if (protocol_ >= 3) {
     sized(Op::binbytes, data.size());
@@ -85,9 +91,7 @@ void PickleStream::bytes(SourcePtr data) {
     return;
   }
   call("_codecs", "encode", [&] {
-    SourcePtr text = latin1_encoded(std::move(data), runtime_);
-    sized(Op::binunicode, text->size());
-    out_.append(std::move(text));
+    string(latin1_encoded(std::move(data), runtime_));
     string("latin1");
   });
 }
@@ -122,17 +126,21 @@ void PickleStream::shape(const Shape& dimensions) {
 }
 
 void PickleStream::numpy_dtype(DType dtype) {
-  shared(fmt::format("dtype {}", numpy_code(dtype)), [&] {
+  // NumPy knows bfloat16 and float8 only through the package ml_dtypes.
+  const bool own = is_numpy_dtype(dtype);
+  shared(fmt::format("dtype {}", to_string(dtype)), [&] {
     call("numpy", "dtype", [&] {
-      string(numpy_code(dtype));
+      own ? string(numpy_code(dtype)) : symbol("ml_dtypes", to_string(dtype));
       boolean(false);
       boolean(true);
     });
     tuple([&] {
       integer(3);
-      string(std::string(1, numpy_byte_order(dtype)));
+      string(std::string(1, own ? numpy_byte_order(dtype) : '<'));
       for (int i = 0; i < 3; ++i) op(Op::none);
-      for (const int number : {-1, -1, 0}) integer(number);
+      const int size = own ? -1 : static_cast<int>(item_size(dtype));
+      constexpr int kUserTypeFlags = 64;
+      for (const int number : {size, size, own ? 0 : kUserTypeFlags}) integer(number);
     });
     op(Op::build);
   });
@@ -150,12 +158,16 @@ void PickleStream::ndarray(DType dtype, const Shape& dimensions, SourcePtr data)
   op(Op::reduce);
   tuple([&] {
     integer(1);
-    shape(dimensions);
-    numpy_dtype(dtype);
-    boolean(false);
-    bytes(std::move(data));
+    array_fields(dtype, dimensions, std::move(data));
   });
   op(Op::build);
+}
+
+void PickleStream::array_fields(DType dtype, const Shape& dimensions, SourcePtr data) {
+  shape(dimensions);
+  numpy_dtype(dtype);
+  boolean(false);
+  bytes(std::move(data));
 }
 
 void PickleStream::numpy_scalar(DType dtype, std::string_view data) {

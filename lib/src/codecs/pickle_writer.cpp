@@ -13,6 +13,15 @@ std::size_t index_of(Value value) {
   return static_cast<std::size_t>(value);
 }
 
+// They are in the tuple itself, or in one of its items.
+bool holds_array_fields(const Graph& graph, Value tuple, int levels = 2) {
+  const std::span<const Value> items = graph.items(tuple);
+  return graph.is(tuple, Kind::tuple) && std::any_of(items.begin(), items.end(), [&](Value item) {
+           return graph.flavor(item) == Flavor::array_state ||
+                  (levels > 1 && holds_array_fields(graph, item, levels - 1));
+         });
+}
+
 }  // namespace
 
 PickleWriter::PickleWriter(const Graph& graph, Value root, Framework framework, int protocol,
@@ -103,13 +112,16 @@ void PickleWriter::write_new(Value value) {
     case Kind::tuple: return write_tuple(value);
     case Kind::dict: return write_dict(value);
     case Kind::object: return write_object(value);
-    case Kind::tensor: write_tensor(value); break;
-    case Kind::string: out_.string(graph_.text(value)); break;
+    case Kind::tensor:
+      graph_.tensor(value).array_call != kAbsent ? write_array_call(graph_.tensor(value))
+                                                 : write_tensor(value);
+      break;
+    case Kind::string: write_text(value); break;
     case Kind::bytes:
       if (graph_.flavor(value) == Flavor::bytearray) {
-        out_.call("builtins", "bytearray", [&] { out_.bytes(graph_.text(value)); });
+        out_.call("builtins", "bytearray", [&] { write_text(value); });
       } else {
-        out_.bytes(graph_.text(value));
+        write_text(value);
       }
       break;
     case Kind::set:
@@ -118,6 +130,37 @@ void PickleWriter::write_new(Value value) {
       break;
   }
   remember(value);
+}
+
+void PickleWriter::write_text(Value text) {
+  const bool string = graph_.is(text, Kind::string);
+  if (SourcePtr large = graph_.shared_text(text)) {
+    string ? out_.string(std::move(large)) : out_.bytes(std::move(large));
+  } else {
+    string ? out_.string(graph_.text(text)) : out_.bytes(graph_.text(text));
+  }
+}
+
+// The call is not remembered by its node: tensors that a cast has parted can still share it.
+void PickleWriter::write_array_call(const TensorNode& array) {
+  const auto part = [&](Part which) { return graph_.part(array.array_call, which); };
+  out_.shared(fmt::format("call {} {}", index_of(array.array_call), view_key(array.view)), [&] {
+    write(part(Part::callable));
+    write_around_fields(part(Part::arguments), array.view);
+    out_.op(Op::reduce);
+    if (part(Part::state) == kAbsent) return;
+    write_around_fields(part(Part::state), array.view);
+    out_.op(Op::build);
+  });
+}
+
+void PickleWriter::write_around_fields(Value part, const Tensor& array) {
+  if (graph_.flavor(part) == Flavor::array_state)
+    return out_.array_fields(array.dtype, array.shape, dense_bytes(array));
+  if (!holds_array_fields(graph_, part)) return write(part);
+  out_.tuple([&] {
+    for (const Value item : graph_.items(part)) write_around_fields(item, array);
+  });
 }
 
 void PickleWriter::write_number(Value number) {

@@ -42,7 +42,8 @@ class PickleWriter {
   void write_object(Value object);
   void write_items(std::span<const Value> items, Op closing);
   void write_text(Value text);
-  void write_array_state(Value state);
+  void write_array_call(const TensorNode& array);
+  void write_around_fields(Value part, const Tensor& array);
   bool remember(Value value);
 
   const Graph& graph_;
@@ -51,7 +52,6 @@ class PickleWriter {
   PickleStream out_;
   std::vector<std::uint8_t> references_;  // 0, 1, or 2 for more
   std::vector<std::uint32_t> memo_;
-  Value array_ = kAbsent;  // The tensor whose `array_call` is being written.
   int depth_ = 0;
 };
 

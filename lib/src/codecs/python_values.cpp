@@ -95,10 +95,7 @@ Value lifted(Graph& graph, Value object) {
   for (const Part part : {Part::state, Part::list_items, Part::dict_items}) {
     if (graph.part(object, part) != kAbsent) return kAbsent;
   }
-  if (module == "_codecs" && name == "encode" && is_latin1_call(graph, arguments)) {
-    return bytes_from_text(graph, arguments[0]);
-  }
-  if (module != "builtins") return kAbsent;
+  if (module != "builtins") return encoded_bytes(graph, callable, arguments);
   if (name == "bytes" && arguments.empty()) return graph.add_bytes({});
   if (name == "bytearray") return bytearray_from(graph, arguments);
   if (name == "set") return container_from(graph, arguments, Kind::set, Flavor::plain);
@@ -121,18 +118,14 @@ Value without_bytearray_call(const Graph& graph, Value value) {
 }
 
 void load(Graph& graph, Value value) {
-  const SourcePtr source = graph.lazy_source(value);
-  const std::string data = read_string(*source, 0, source->size());
-  if (graph.flavor(value) == Flavor::lazy_python2) {
-    graph.replace(value, graph.add_text(data));
-  } else if (graph.is(value, Kind::bytes)) {
-    const bool text = graph.flavor(value) == Flavor::lazy_latin1;
-    graph.replace(value, text ? graph.add_bytes(latin1_bytes(data)) : graph.add_bytes(data));
-  } else if (is_utf8(data, Surrogates::allow)) {
-    graph.replace(value, graph.add_string(data));
-  } else {
-    fail_damaged("a string is not UTF-8");
-  }
+  const SourcePtr source = payload_of(graph, value);
+  std::string data = read_string(*source, 0, source->size());
+  const bool may_be_text =
+      graph.is(value, Kind::string) || graph.flavor(value) == Flavor::lazy_python2;
+  const bool text = may_be_text && is_utf8(data, Surrogates::allow);
+  if (!text && graph.is(value, Kind::string)) fail_damaged("a string is not UTF-8");
+  graph.add_owned(text ? Kind::string : Kind::bytes, std::move(data));
+  graph.replace_with_newest(value);
 }
 
 }  // namespace
@@ -144,6 +137,12 @@ bool is_call(const Graph& graph, Value value, std::string_view module, std::stri
 
 std::span<const Value> arguments_of(const Graph& graph, Value object) {
   return graph.items(graph.part(object, Part::arguments));
+}
+
+Value encoded_bytes(Graph& graph, Value callable, std::span<const Value> arguments) {
+  return graph.is_symbol(callable, "_codecs", "encode") && is_latin1_call(graph, arguments)
+             ? bytes_from_text(graph, arguments[0])
+             : kAbsent;
 }
 
 void lift_python_values(Graph& graph) {

@@ -12,6 +12,9 @@ namespace ckpt {
 bool is_call(const Graph& graph, Value value, std::string_view module, std::string_view name);
 std::span<const Value> arguments_of(const Graph& graph, Value object);
 
+/// The bytes that protocol 2 spells with this call, as a new node; `kAbsent` for another call.
+Value encoded_bytes(Graph& graph, Value callable, std::span<const Value> arguments);
+
 /// Replaces the calls that only spell one of Python's own values (bytes, a set, an OrderedDict)
 /// with that value.
 void lift_python_values(Graph& graph);

@@ -17,7 +17,16 @@ struct Directory {
   std::uint64_t count = 0;
   std::uint64_t size = 0;
   std::uint64_t offset = 0;
+  std::uint64_t closing_size = 0;  ///< Of the records that follow it.
 };
+
+/// A part of the file that the directory accounts for.
+struct Extent {
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
+};
+
+constexpr std::uint64_t kLongestDescriptor = 24;
 
 struct Entry {
   std::string name;
@@ -42,13 +51,13 @@ Directory find_directory(const Source& file) {
   }
   if (end < kLocatorSize || tail.compare(end - kLocatorSize, 4, zip::kEnd64Locator) != 0) {
     return {load<std::uint16_t>(&tail[end + 10]), load<std::uint32_t>(&tail[end + 12]),
-            load<std::uint32_t>(&tail[end + 16])};
+            load<std::uint32_t>(&tail[end + 16]), kEndSize};
   }
   const std::string record = read_string(file, load<std::uint64_t>(&tail[end - 12]), 56);
   if (!record.starts_with(zip::kEnd64))
     fail_damaged("the zip64 directory is not where it should be");
   return {load<std::uint64_t>(&record[32]), load<std::uint64_t>(&record[40]),
-          load<std::uint64_t>(&record[48])};
+          load<std::uint64_t>(&record[48]), record.size() + kLocatorSize + kEndSize};
 }
 
 void apply_zip64_extra(std::string_view extras, Entry& entry) {
@@ -81,7 +90,7 @@ Entry read_entry(Cursor& directory) {
 }
 
 SourcePtr data_of(const SourcePtr& file, const Entry& entry,
-                  const std::shared_ptr<InflationSpool>& spool) {
+                  const std::shared_ptr<InflationSpool>& spool, std::vector<Extent>& extents) {
   if ((entry.flags & 1) != 0) fail_unsupported("the zip member {} is encrypted", quote(entry.name));
   // Only the local header says how long its own padding is.
   const std::string header =
@@ -91,9 +100,10 @@ SourcePtr data_of(const SourcePtr& file, const Entry& entry,
     fail_damaged("the header of zip member {} at byte {} is corrupt", quote(entry.name),
                  entry.header_offset);
   }
-  SourcePtr stored =
-      slice(file, entry.header_offset + header.size() + load<std::uint16_t>(&header[28]),
-            entry.stored_size);
+  const std::uint64_t start =
+      entry.header_offset + header.size() + load<std::uint16_t>(&header[28]);
+  SourcePtr stored = slice(file, start, entry.stored_size);
+  extents.push_back({entry.header_offset, start + entry.stored_size + kLongestDescriptor});
   if (entry.method == zip::kDeflated) return inflated(std::move(stored), entry.size, spool);
   if (entry.method != zip::kStored) {
     fail_unsupported(
@@ -103,6 +113,19 @@ SourcePtr data_of(const SourcePtr& file, const Entry& entry,
   if (entry.size != entry.stored_size)
     fail_damaged("the zip member {} has two sizes", quote(entry.name));
   return stored;
+}
+
+std::uint64_t bytes_outside(std::vector<Extent> extents, std::uint64_t file_size) {
+  std::sort(extents.begin(), extents.end(),
+            [](const Extent& a, const Extent& b) { return a.begin < b.begin; });
+  extents.push_back({file_size, file_size});
+  std::uint64_t outside = 0;
+  std::uint64_t end = 0;
+  for (const Extent& extent : extents) {
+    outside += extent.begin - std::min(extent.begin, end);
+    end = std::max(end, extent.end);
+  }
+  return outside;
 }
 
 }  // namespace
@@ -128,12 +151,14 @@ ZipArchive::ZipArchive(const SourcePtr& file, const std::string& path) {
   const Directory directory = find_directory(*file);
   const auto spool = std::make_shared<InflationSpool>();
   Cursor cursor(slice(file, directory.offset, directory.size));
+  std::vector<Extent> extents = {
+      {directory.offset, directory.offset + directory.size + directory.closing_size}};
   std::uint64_t count = 0;
   std::uint64_t stored_bytes = 0;
   for (; cursor.remaining() > 0; ++count) {
     const Entry entry = read_entry(cursor);
+    ZipMember member{entry.name, data_of(file, entry, spool, extents), nullptr, entry.stored_size};
     if (entry.name.ends_with('/') && entry.size == 0) continue;
-    ZipMember member{entry.name, data_of(file, entry, spool), nullptr, entry.stored_size};
     stored_bytes += entry.stored_size;
     if (stored_bytes > file->size()) fail_damaged("zip members overlap");
     if (entry.crc != 0) {
@@ -146,6 +171,15 @@ ZipArchive::ZipArchive(const SourcePtr& file, const std::string& path) {
   if (count % 0x10000 != directory.count % 0x10000 && directory.count != 0xFFFF) {
     fail_damaged("the zip directory lists {} members where it promises {}", count, directory.count);
   }
+  unread_bytes_ = bytes_outside(std::move(extents), file->size());
+  index_names();
+}
+
+ZipArchive::ZipArchive(std::vector<ZipMember> unpacked) : members_(std::move(unpacked)) {
+  index_names();
+}
+
+void ZipArchive::index_names() {
   for (std::size_t i = 0; i < members_.size(); ++i) {
     if (!by_name_.emplace(members_[i].name, i).second) {
       fail_damaged("two zip members are named {}", quote(members_[i].name));

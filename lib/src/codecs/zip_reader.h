@@ -32,14 +32,22 @@ class ZipArchive {
   /// `path` is for messages about its CRCs, which may be checked long afterwards.
   explicit ZipArchive(const SourcePtr& file, const std::string& path = {});
 
+  /// The files of one that was unpacked.
+  explicit ZipArchive(std::vector<ZipMember> unpacked);
+
   static bool starts_like_zip(std::string_view head);
 
   const std::vector<ZipMember>& members() const { return members_; }
   /// Null if there is none.
   const ZipMember* find(std::string_view name) const;
   std::vector<std::shared_ptr<const ChecksummedSource>> checksums() const;
+  /// Of the file that belong to no member: a comment, what was appended, what was deleted.
+  std::uint64_t unread_bytes() const { return unread_bytes_; }
 
  private:
+  void index_names();
+
+  std::uint64_t unread_bytes_ = 0;
   std::vector<ZipMember> members_;
   std::unordered_map<std::string_view, std::size_t> by_name_;
 };

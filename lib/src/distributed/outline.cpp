@@ -1,10 +1,11 @@
 #include "distributed/outline.h"
 
-#include <xxhash.h>
-
 #include "io/crew.h"
+#include "model/digest.h"
 #include "model/error.h"
+#include "model/outsized.h"
 #include "model/text.h"
+#include "model/traits.h"
 #include "model/value_text.h"
 #include "ops/integrity.h"
 #include "ops/scan.h"
@@ -13,12 +14,9 @@
 namespace ckpt {
 namespace {
 
-std::string brief(const std::string& text) {
-  constexpr std::size_t kLongest = 40;
-  if (text.size() <= kLongest) return text;
-  const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());
-  return fmt::format("{}... ({:016x}{:016x})", text.substr(0, kLongest / 2), hash.high64,
-                     hash.low64);
+// The attributes of a part may well say which part it is.
+bool must_agree(Trait trait) {
+  return trait != Trait::tensor_attributes && trait != Trait::attachment;
 }
 
 }  // namespace
@@ -37,15 +35,21 @@ RankShare share_of(const Contents& contents, const Placement& placement, const R
     std::vector<Named> to_digest;
     std::vector<std::size_t> slots;
     std::size_t next = 0;
-    const NameVisitor visit = [&](const std::string& name, Value value) {
-      if (!graph.is(value, Kind::tensor))
+    const FactVisitor visit = [&](const std::string& name, const Fact& fact) {
+      // A key that is a tensor stands for that tensor, which has a name elsewhere.
+      const Value value = fact.value;
+      if (!must_agree(fact.trait) || (fact.trait == Trait::key && graph.is(value, Kind::tensor)))
+        return;
+      if (!graph.is(value, Kind::tensor)) {
         return replicas.push_back(
-            {name, {}, is_leaf(graph, value) ? brief(canonical_text(graph, value)) : "<cycle>"});
+            {name, {}, value == kAbsent ? std::string(fact.text) : brief_text(graph, value)});
+      }
       // What describes a tensor is not among `tensors`, and is a replica as that tensor is.
       const std::size_t i =
           next < tensors.size() && tensors[next].name == name ? next++ : tensors.size();
       const TensorNode& node = graph.tensor(value);
       if (i < tensors.size() && spreads[i].way != Spread::Way::replica) {
+        in_tensor(name, [&] { require_readable(node); });
         share.outline.parts.push_back(
             {name, spreads[i], node.view.dtype, node.view.shape, ties[i]});
         share.positions.push_back(i);
@@ -59,7 +63,7 @@ RankShare share_of(const Contents& contents, const Placement& placement, const R
            fmt::format("{} {}", facts.dtype, format_shape(facts.shape.value_or(Shape{}))),
            {}});
     };
-    walk(graph, contents.root, {.leaf = visit, .details = true});
+    for_each_fact(contents, visit);
 
     const std::vector<Scan> scans =
         scan_tensors(graph, to_digest, {.digests = true}, without_crew(runtime));

@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "codecs/numpy_types.h"
 #include "codecs/python_values.h"
+#include "formats/kept_traits.h"
 #include "formats/losses.h"
 #include "formats/registry.h"
+#include "formats/torch/rank_pieces.h"
 #include "model/error.h"
 #include "model/limits.h"
 #include "model/names.h"
+#include "model/outsized.h"
 #include "model/text.h"
 #include "model/value_text.h"
 
@@ -43,12 +47,13 @@ class Inspector {
 
   std::vector<Obstacle> run() && {
     if (abilities_.structure == Structure::one_tensor) check_one_tensor();
-    if (!is_leaf(graph_, root_)) check_container("(the top)", root_);
-    walk(graph_, root_,
-         {[&](const std::string& name, Value leaf) { check_leaf(name, leaf); },
-          [&](const std::string& name, Value container) {
-            return check_container(name, container);
-          }});
+    if (!is_leaf(graph_, root_) && !check_container("(the top)", root_))
+      return std::move(obstacles_);
+    walk(
+        graph_, root_,
+        {[&](const std::string& name, Value leaf) { check_leaf(name, leaf); },
+         [&](const std::string& name, Value container) { return check_container(name, container); },
+         [&] { leave_container(); }});
     return std::move(obstacles_);
   }
 
@@ -82,6 +87,12 @@ class Inspector {
 
   // Flattening turns a container into names, so only the other formats have to hold it.
   bool check_container(const std::string& name, Value container) {
+    if (is_rank_piece(graph_, container) && !is_native(container)) {
+      report(name, "one rank's pieces of distributed tensors",
+             "gather the model in torch, or save it with torch.distributed.checkpoint");
+      return false;
+    }
+    if (levels_in_objects_ > 0 || graph_.is(container, Kind::object)) ++levels_in_objects_;
     if (abilities_.structure < Structure::plain_values) {
       if (graph_.is(container, Kind::object)) check_foreign(name, container);
       return true;
@@ -94,6 +105,8 @@ class Inspector {
     });
     return true;
   }
+
+  void leave_container() { levels_in_objects_ -= levels_in_objects_ > 0 ? 1 : 0; }
 
   void check_leaf(const std::string& name, Value leaf) {
     const bool tensor = graph_.is(leaf, Kind::tensor);
@@ -110,7 +123,9 @@ class Inspector {
     } else if (abilities_.structure < Structure::python_objects) {
       return report(name, "values that contain themselves", kTensorsOnly);
     }
-    if (abilities_.leaf_problem == nullptr) return;
+    // A framework's loader looks through containers, but leaves an object's insides to its class.
+    const bool hidden = levels_in_objects_ > 0 && !tensor && leaf != root_;
+    if (abilities_.leaf_problem == nullptr || hidden) return;
     if (const std::string_view problem = abilities_.leaf_problem(graph_, leaf); !problem.empty()) {
       report(name, problem, tensor ? kLeaveOut : kTensorsOnly);
     }
@@ -155,7 +170,15 @@ class Inspector {
   void check_tensor(const std::string& name, Value value) {
     const TensorNode& tensor = graph_.tensor(value);
     const DType dtype = tensor.view.dtype;
-    if (tensor.layout == Layout::untyped) {
+    // The framework leaves such an array to NumPy. Paddle would take a uint16 one for bfloat16.
+    const bool stays_array = tensor.bare_array && is_native(value) && is_numpy_dtype(dtype) &&
+                             (dtype != DType::uint16 || format_.framework != Framework::paddle);
+    if (tensor.outsized &&
+        !(abilities_.keeps_strides && tensor.keep_strides && is_outsized(tensor.view))) {
+      report(name, expansion_limit_text(), kLeaveOut);
+    } else if (stays_array) {
+      return;
+    } else if (tensor.layout == Layout::untyped) {
       report(name, "variables whose dtype and shape are unknown", "describe them with --spec FILE");
     } else if (!contains(abilities_.layouts, tensor.layout)) {
       const TensorFacts facts = facts_of(graph_, value);
@@ -186,12 +209,21 @@ class Inspector {
   std::unordered_set<std::string> names_;
   std::unordered_set<Value> seen_;
   int depth_ = 0;
+  int levels_in_objects_ = 0;
 };
 
 }  // namespace
 
 std::vector<Obstacle> find_obstacles(const Contents& contents, const Format& format) {
   return Inspector(contents, format).run();
+}
+
+Format fitting_variant(const Contents& contents, const Format& format) {
+  const auto wider =
+      format.wider_variant != nullptr ? format.wider_variant(contents) : std::nullopt;
+  if (!wider || (find_obstacles(contents, format).empty() && !loses_traits(contents, format)))
+    return format;
+  return find_obstacles(contents, *wider).empty() ? *wider : format;
 }
 
 void require_holdable(const Contents& contents, const Format& format) {
@@ -216,7 +248,8 @@ void require_holdable(const Contents& contents, const Format& format) {
     // These two need more than the values: a program, and a snapshot's keys.
     const bool special = other.name == "oneflow-graph" || other.name == "pytext";
     if (other.write != nullptr && (!special || other.name == contents.format) &&
-        other.name != format.name && find_obstacles(contents, other).empty()) {
+        other.name != format.name &&
+        find_obstacles(contents, fitting_variant(contents, other)).empty()) {
       able.emplace_back(other.name);
     }
   }

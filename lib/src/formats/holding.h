@@ -18,6 +18,9 @@ struct Obstacle {
 /// Compares a checkpoint with a format's statement of what it can hold.
 std::vector<Obstacle> find_obstacles(const Contents& contents, const Format& format);
 
+/// The format's wider variant if that holds more of the checkpoint; otherwise the format itself.
+Format fitting_variant(const Contents& contents, const Format& format);
+
 /// Throws an error that lists the obstacles, if any, and the formats that have none.
 void require_holdable(const Contents& contents, const Format& format);
 

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
-#include "codecs/pickle_writer.h"
 #include "model/error.h"
 #include "model/names.h"
 #include "model/text.h"
+#include "model/traits.h"
+#include "model/typed_keys.h"
 
 namespace ckpt {
 namespace {
@@ -59,6 +60,15 @@ std::vector<std::string> missing_snapshot_keys(const Contents& contents) {
   return keys;
 }
 
+void warn_of_typed_keys(const Contents& contents, const Format& format,
+                        std::vector<Warning>& warnings) {
+  TraitTally keys;
+  for_each_typed_key(contents, [&](const std::string& name, Value) { keys.add(Trait::key, name); });
+  keys.warn(warnings, "keys-lost", [&](std::string_view what) {
+    return fmt::format("{} has only names, so {} become text", format.name, what);
+  });
+}
+
 }  // namespace
 
 bool is_paddle_label(std::string_view label) {
@@ -87,20 +97,13 @@ void warn_of_losses(const Contents& contents, const Format& format, const SaveOp
   bool optimizer_state = false;
   bool matrices = false;
   bool weights = false;
-  bool attributes = false;
   graph.for_each_reachable(contents.root, [&](Value value) {
-    if (graph.is(value, Kind::dict) && graph.extras(value).attributes != kAbsent) {
-      attributes |= !has_only_metadata(graph, value) &&
-                    !keeps_dict_attributes(graph, value, format.framework);
-    }
     if (!graph.is(value, Kind::tensor)) return;
     const TensorNode& tensor = graph.tensor(value);
     internal_names |= !tensor.internal_name.empty();
     optimizer_state |= tensor.optimizer_state;
     matrices |= tensor.view.shape.size() == 2;
     weights |= tensor.view.shape.size() >= 2;
-    attributes |= (tensor.attributes != kAbsent || tensor.subclass != kAbsent) &&
-                  format.framework != Framework::torch;
   });
   const auto warn = [&](const char* kind, std::string message) {
     warnings.push_back({kind, "", std::move(message)});
@@ -115,12 +118,6 @@ void warn_of_losses(const Contents& contents, const Format& format, const SaveOp
     warn("pdopt-merged",
          "the .pdopt's variables are merged with the parameters; --optimizer GLOB or --like parts "
          "them again");
-  }
-  if (attributes) {
-    warn(
-        "attributes-lost",
-        fmt::format("{} has no place for the Python subclasses and attributes of tensors and dicts",
-                    format.name));
   }
   if (matrices && !contents.orientation_chosen &&
       crosses_orientation(layout_of(contents), format.framework)) {
@@ -154,6 +151,8 @@ void warn_of_losses(const Contents& contents, const Format& format, const SaveOp
   if (has_metadata && format.name != "safetensors") {
     warn("metadata-lost", fmt::format("{} has no place for the safetensors metadata", format.name));
   }
+  if (format.abilities.structure == Structure::flat_tensors)
+    warn_of_typed_keys(contents, format, warnings);
   if (const std::string suggestion = root_suggestion(contents);
       !suggestion.empty() && format.abilities.needs_distinct_names) {
     warn("flattened", suggestion);

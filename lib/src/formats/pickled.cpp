@@ -22,11 +22,16 @@ void require_callables(const Graph& graph, Value root) {
   });
 }
 
+Value small_value_of(Graph& graph, Value callable, std::span<const Value> arguments) {
+  const Value bytes = encoded_bytes(graph, callable, arguments);
+  return bytes != kAbsent ? bytes : numpy_scalar(graph, callable, arguments);
+}
+
 }  // namespace
 
 std::uint64_t read_pickled(Contents& contents, const SourcePtr& source, std::uint64_t offset) {
   contents.graph.limit_growth(limits::most_grown_from(source->size()));
-  const Pickle pickle = read_pickle(contents.graph, source, offset);
+  const Pickle pickle = read_pickle(contents.graph, source, offset, small_value_of);
   contents.root = pickle.root;
   contents.properties.emplace_back(
       "protocol", pickle.protocol > 0 ? std::to_string(pickle.protocol) : "0 or 1");
@@ -70,6 +75,13 @@ void warn_of_trailing_bytes(Contents& contents, std::uint64_t end, std::uint64_t
   contents.warn("trailing-data", "",
                 fmt::format("the checkpoint ends at byte {}; the {} after it are not read", end,
                             format_size(file_size - end)));
+}
+
+void warn_of_unread_bytes(Contents& contents, const ZipArchive& zip) {
+  if (zip.unread_bytes() == 0) return;
+  contents.warn("trailing-data", "",
+                fmt::format("{} of the zip file belong to none of its records, and are not read",
+                            format_size(zip.unread_bytes())));
 }
 
 }  // namespace ckpt

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "codecs/zip_reader.h"
 #include "model/contents.h"
 
 // The steps that every format built on pickle shares.
@@ -22,5 +23,6 @@ bool mentions_package(const Graph& graph, std::string_view package);
 void finish_pickled(Contents& contents, Framework framework);
 
 void warn_of_trailing_bytes(Contents& contents, std::uint64_t end, std::uint64_t file_size);
+void warn_of_unread_bytes(Contents& contents, const ZipArchive& zip);
 
 }  // namespace ckpt

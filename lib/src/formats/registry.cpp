@@ -80,6 +80,17 @@ Contents read_input(Input& input) {
   return contents;
 }
 
+// A pickle spells each tensor with some twenty values, which are of no use once it is lifted. Two
+// checkpoints with all those would not fit the memory bound.
+void free_spelling(Contents& contents) {
+  constexpr std::size_t kWorthFreeing = 500'000;
+  if (contents.graph.size() < kWorthFreeing) return;
+  std::size_t in_use = 0;
+  contents.graph.for_each_reachable(contents.root, [&](Value) { ++in_use; });
+  if (in_use < contents.graph.size() / 4)
+    contents.graph.compact({&contents.root, &contents.attachments, &contents.code});
+}
+
 }  // namespace
 
 const std::vector<Format>& all_formats() {
@@ -126,6 +137,7 @@ Contents read_contents(const std::string& path, const OpenOptions& options) {
       contents = read_input(input);
     });
     contents.path = shown;
+    free_spelling(contents);
     use_paddle_names(contents, options.paddle_names);
     return contents;
   });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace ckpt {
 
@@ -40,6 +41,11 @@ std::size_t Content::checksum_since(std::uint64_t begin) {
 void Content::append_checksum(std::size_t range) {
   checksum_fields_.push_back({size_, range});
   append_number<std::uint32_t>(0);
+}
+
+void Content::keep_only_size() {
+  const Content freed = std::exchange(*this, {});
+  size_ = freed.size_;
 }
 
 void Content::read(std::uint64_t offset, std::span<std::byte> out) const {

@@ -43,6 +43,9 @@ class Content {
   /// Four bytes that will hold that CRC.
   void append_checksum(std::size_t range);
 
+  /// Frees all but the size, once the file is written.
+  void keep_only_size();
+
   std::uint64_t size() const { return size_; }
   /// Checksum fields come out as zeros.
   void read(std::uint64_t offset, std::span<std::byte> out) const;

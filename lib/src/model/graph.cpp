@@ -250,6 +250,41 @@ Value Graph::import(const Graph& other, Value value) {
   return moved(value);
 }
 
+void Graph::compact(std::initializer_list<Value*> roots) {
+  Graph kept;
+  std::vector<Value> new_numbers(size(), kAbsent);
+  for (const Value* root : roots) {
+    for_each_reachable(*root, [&](Value old) {
+      Value& number = new_numbers[static_cast<std::size_t>(old)];
+      if (old == kAbsent || number != kAbsent) return;
+      Node copy = node(old);
+      if (has_text(copy) && !shared_text(old)) copy.text = kept.copy_text(text(old));
+      if (has_items(copy)) copy.items = kept.copy_items(items(old), copy.size);
+      copy.has_spare_room = false;
+      number = kept.add(copy.kind);
+      kept.node(number) = copy;
+    });
+  }
+  const auto renumber = [&](Value& value) { value = new_numbers[static_cast<std::size_t>(value)]; };
+  for (Node& each : kept.nodes_) {
+    if (has_items(each)) std::for_each(each.items, each.items + each.size, renumber);
+  }
+  for (TensorNode& tensor : tensors_) {
+    for (Value* slot : {&tensor.details, &tensor.subclass, &tensor.attributes, &tensor.array_call})
+      renumber(*slot);
+  }
+  for (auto [old, extras] : extras_) {
+    Value dict = old;
+    for (Value* slot : {&dict, &extras.constructor, &extras.attributes}) renumber(*slot);
+    if (dict != kAbsent) kept.extras_[dict] = extras;
+  }
+  for (Value* root : roots) renumber(*root);
+  kept.tensors_ = std::move(tensors_);
+  kept.lazy_ = std::move(lazy_);
+  kept.large_texts_ = std::move(large_texts_);
+  *this = std::move(kept);
+}
+
 void Graph::append(Value container, Value item) {
   Node& target = node(container);
   if (!target.has_spare_room || std::has_single_bit(target.size)) {

@@ -69,7 +69,7 @@ struct DictExtras {
 };
 
 /// Values that can be shared and cyclic. A node takes 16 bytes; text and children live in an arena,
-/// so the views returned here last as long as the graph. Nothing is ever freed before that.
+/// so the views returned here last as long as the graph. Only `compact` frees anything.
 class Graph {
  public:
   Graph();
@@ -103,6 +103,9 @@ class Graph {
   Value add_copy(Value value);
   /// Copies all of another graph into this one, and returns where its `value` went.
   Value import(const Graph& other, Value value);
+  /// Frees the nodes that `roots` do not lead to, and renumbers the rest. Every other `Value` of
+  /// this graph, and every view into it, is then invalid.
+  void compact(std::initializer_list<Value*> roots);
 
   void append(Value container, Value item);
   void insert(Value dict, Value key, Value value);

@@ -78,7 +78,7 @@ void Walker::resume(const std::string& name, Value value) {
 }
 
 void Walker::descend(Value container, bool unlabelled, bool holds_modules) {
-  if (hooks_.tensors_only && !leaves_without_tensors_.empty()) {
+  if (!leaves_without_tensors_.empty()) {
     const auto known = leaves_without_tensors_.find(container);
     if (known != leaves_without_tensors_.end()) return add_plain_leaves(known->second);
   }

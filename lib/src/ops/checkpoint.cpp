@@ -2,6 +2,7 @@
 #include "formats/registry.h"
 #include "model/error.h"
 #include "model/glob.h"
+#include "model/outsized.h"
 #include "model/text.h"
 #include "ops/rewrite.h"
 #include "ops/set_value.h"
@@ -131,6 +132,7 @@ Tensor Checkpoint::tensor(std::string_view name) const {
     fail_usage("no tensor is named {}; {}", quote(name),
                nearest_names(graph, contents_->root, name));
   if (!graph.tensor(value).view.storage) fail_unsupported("{} has no dense data", quote(name));
+  in_tensor(name, [&] { require_readable(graph.tensor(value)); });
   return graph.tensor(value).view;
 }
 

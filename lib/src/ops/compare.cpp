@@ -1,154 +1,83 @@
 #include "ops/compare.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <cmath>
+#include <unordered_map>
 
-#include "io/crew.h"
-#include "kernels/difference.h"
-#include "model/bytes.h"
+#include "formats/kept_traits.h"
+#include "formats/registry.h"
+#include "model/digest.h"
 #include "model/error.h"
-#include "model/names.h"
+#include "model/outsized.h"
 #include "model/text.h"
-#include "ops/chunks.h"
+#include "ops/compare_data.h"
+#include "ops/compare_surroundings.h"
 #include "ops/descriptions.h"
 #include "ops/findings.h"
 
 namespace ckpt {
 namespace {
 
-void walk_with_details(const Contents& contents, NameVisitor visit) {
-  in_file(contents.path, [&] {
-    walk(contents.graph, contents.root, {.leaf = std::move(visit), .details = true});
-  });
-}
-
-/// The leaves of a checkpoint by the hash of their names: a million names would not fit the bound.
-class LeafIndex {
+/// The facts of a checkpoint by the hash of their names: a million names would not fit the bound.
+class FactIndex {
  public:
-  explicit LeafIndex(const Contents& contents) {
-    walk_with_details(contents, [&](const std::string& name, Value value) {
-      leaves_.push_back({hash_of(name), static_cast<std::uint32_t>(leaves_.size()), value});
-    });
-    taken_.resize(leaves_.size());
-    std::sort(leaves_.begin(), leaves_.end(), [](const Leaf& a, const Leaf& b) {
+  FactIndex(const Contents& contents, KeyLabels labels) {
+    for_each_fact(
+        contents,
+        [&](const std::string& name, const Fact& fact) {
+          const auto position = static_cast<std::uint32_t>(entries_.size());
+          entries_.push_back({digest_of(name), position, fact.value});
+          if (fact.value == kAbsent) texts_.emplace(position, fact.text);
+        },
+        labels);
+    taken_.resize(entries_.size());
+    std::sort(entries_.begin(), entries_.end(), [](const Entry& a, const Entry& b) {
       return std::pair(a.hash, a.position) < std::pair(b.hash, b.position);
     });
   }
 
-  /// The first leaf of that name that was not taken before.
-  Value take(const std::string& name) {
-    const Hash hash = hash_of(name);
-    const auto leaf = std::partition_point(leaves_.begin(), leaves_.end(), [&](const Leaf& each) {
-      return each.hash < hash || (each.hash == hash && taken_[each.position]);
-    });
-    if (leaf == leaves_.end() || leaf->hash != hash) return kAbsent;
-    taken_[leaf->position] = true;
-    return leaf->value;
+  /// The value or text of the first fact of that name that was not taken before.
+  std::optional<Fact> take(const std::string& name) {
+    const Digest hash = digest_of(name);
+    const auto entry =
+        std::partition_point(entries_.begin(), entries_.end(), [&](const Entry& each) {
+          return each.hash < hash || (each.hash == hash && taken_[each.position]);
+        });
+    if (entry == entries_.end() || entry->hash != hash) return std::nullopt;
+    taken_[entry->position] = true;
+    ++taken_count_;
+    if (entry->value != kAbsent) return Fact{.value = entry->value};
+    return Fact{.text = texts_.at(entry->position)};
   }
 
   bool was_taken(std::size_t position) const { return taken_[position]; }
+  bool is_all_taken() const { return taken_count_ == entries_.size(); }
 
  private:
-  using Hash = std::pair<std::uint64_t, std::uint64_t>;
-  struct Leaf {
-    Hash hash;
+  struct Entry {
+    Digest hash;
     std::uint32_t position;
     Value value;
   };
 
-  static Hash hash_of(const std::string& name) {
-    const XXH128_hash_t hash = XXH3_128bits(name.data(), name.size());
-    return {hash.high64, hash.low64};
-  }
-
-  std::vector<Leaf> leaves_;
+  std::vector<Entry> entries_;
+  std::unordered_map<std::uint32_t, std::string> texts_;
   std::vector<bool> taken_;
+  std::size_t taken_count_ = 0;
 };
 
-struct Pair {
-  std::string name;
-  Tensor expected;
-  Tensor actual;
-};
-
-struct Outcome {
-  Difference difference;
-  std::string damage;
-
-  static auto fields(auto& self) { return std::tie(self.difference, self.damage); }
-};
-
-std::vector<Outcome> compare_here(const std::vector<Pair>& pairs,
-                                  std::optional<Tolerance> tolerance, const Runtime& runtime) {
-  Chunks chunks(runtime, 2);
-  std::vector<std::pair<DenseTensor, DenseTensor>> sides;
-  sides.reserve(pairs.size());
-  for (const Pair& pair : pairs) {
-    const auto& [expected, actual] = sides.emplace_back(pair.expected, pair.actual);
-    chunks.add(expected.bytes->size() / item_size(expected.dtype),
-               std::max(item_size(expected.dtype), item_size(actual.dtype)),
-               expected.contiguous && actual.contiguous);
-  }
-  Progress progress(runtime, "comparing", chunks.total_bytes());
-  const auto compare_chunk = [&](std::size_t task, unsigned worker) {
-    const Chunk chunk = chunks[task];
-    const DenseTensor& expected = sides[chunk.tensor].first;
-    const DenseTensor& actual = sides[chunk.tensor].second;
-    Outcome outcome;
-    outcome.damage = damage_in([&] {
-      chunks.for_each_part(
-          chunk, worker, expected, actual, [&](const Chunk& part, auto first, auto second) {
-            const ElementRun wanted{expected.dtype, first.data()};
-            const ElementRun found{actual.dtype, second.data()};
-            outcome.difference.merge(tolerance && is_inexact(expected.dtype)
-                                         ? compare_within(wanted, found, part.count,
-                                                          tolerance->absolute, tolerance->relative)
-                                         : compare_bits(wanted, found, part.count),
-                                     part.first);
-          });
-    });
-    progress.advance(chunk.count * std::max(item_size(expected.dtype), item_size(actual.dtype)));
-    return outcome;
-  };
-  std::vector<Outcome> outcomes(pairs.size());
-  parallel_fold<Outcome>(runtime, chunks.size(), compare_chunk,
-                         [&](std::size_t task, const Outcome& outcome) {
-                           Outcome& total = outcomes[chunks[task].tensor];
-                           total.difference.merge(outcome.difference, 0);
-                           if (total.damage.empty()) total.damage = outcome.damage;
-                         });
-  return outcomes;
+// A subclass of dict, list or tuple, which is equal to the plain container with the same items.
+bool is_container_subclass(const Graph& graph, Value object) {
+  return graph.part(object, Part::list_items) != kAbsent ||
+         graph.part(object, Part::dict_items) != kAbsent ||
+         (graph.flavor(object) == Flavor::new_object && graph.part(object, Part::state) == kAbsent);
 }
 
-std::vector<Outcome> compare_data(const std::vector<Pair>& pairs,
-                                  std::optional<Tolerance> tolerance, const Runtime& runtime) {
-  return share_out(
-      runtime, "compare", pairs, [](const Pair& pair) { return byte_size(pair.actual); },
-      [&](const std::vector<Pair>& own) { return compare_here(own, tolerance, runtime); });
-}
-
-Finding value_finding(const Pair& pair, const Difference& difference) {
-  const bool packed = bit_width(pair.expected.dtype) < 8;
-  const Shape shape =
-      packed ? Shape{static_cast<std::int64_t>(byte_size(pair.expected))} : pair.expected.shape;
-  Finding finding{"value",
-                  pair.name,
-                  {},
-                  {},
-                  difference.mismatched,
-                  difference.max_abs,
-                  unravel(difference.first, shape),
-                  unravel(difference.worst, shape)};
-  finding.message =
-      fmt::format("{} of {} {} {}, first at index {}; the largest error is {:.6g}",
-                  difference.mismatched, element_count(shape), packed ? "bytes" : "elements",
-                  difference.mismatched == 1 ? "differs" : "differ",
-                  format_shape(unravel(difference.first, shape)), difference.max_abs);
-  if (difference.worst != difference.first)
-    finding.message += ", at " + format_shape(unravel(difference.worst, shape));
-  return finding;
+// A flattened side has only the positions of its keys.
+KeyLabels labels_for(const Contents& expected, const Contents& actual) {
+  const auto is_key = [](Trait trait, Value) { return trait == Trait::key; };
+  return any_trait(expected, is_key) && any_trait(actual, is_key) ? KeyLabels::by_content
+                                                                  : KeyLabels::by_position;
 }
 
 class Comparison {
@@ -159,7 +88,8 @@ class Comparison {
 
   VerifyReport run() && {
     match_names();
-    const std::vector<Outcome> outcomes = compare_data(pairs_, tolerance_, runtime_);
+    compare_surroundings(expected_, actual_, report_);
+    const std::vector<PairOutcome> outcomes = compare_data(pairs_, tolerance_, runtime_);
     for (std::size_t i = 0; i < pairs_.size(); ++i) {
       if (!outcomes[i].damage.empty()) {
         report_.findings.push_back({"damaged", pairs_[i].name, outcomes[i].damage});
@@ -176,65 +106,129 @@ class Comparison {
 
  private:
   void match_names() {
-    LeafIndex index(actual_);
-    walk_with_details(expected_, [&](const std::string& name, Value wanted) {
-      const Value found = index.take(name);
-      if (found == kAbsent) return report_.findings.push_back(missing_finding(name));
-      ++report_.compared;
-      const bool tensors =
-          expected_.graph.is(wanted, Kind::tensor) && actual_.graph.is(found, Kind::tensor);
-      tensors ? compare_tensors(name, wanted, found) : compare_values(name, wanted, found);
-    });
+    const KeyLabels labels = labels_for(expected_, actual_);
+    FactIndex index(actual_, labels);
+    TraitTally only_expected;
+    const FactVisitor look_up = [&](const std::string& name, const Fact& wanted) {
+      const std::optional<Fact> found = index.take(name);
+      if (!found) {
+        if (counts(name, wanted, expected_, actual_, only_expected))
+          report_.findings.push_back(missing_finding(name));
+        return;
+      }
+      if (wanted.trait == Trait::none) ++report_.compared;
+      const bool tensors = expected_.graph.is(wanted.value, Kind::tensor) &&
+                           actual_.graph.is(found->value, Kind::tensor);
+      tensors ? compare_tensors(name, wanted, found->value) : compare_values(name, wanted, *found);
+    };
+    for_each_fact(expected_, look_up, labels);
+    warn_of_one_sided(only_expected, expected_);
+    if (index.is_all_taken()) return;
+
+    TraitTally only_actual;
     std::size_t position = 0;
-    walk_with_details(actual_, [&](const std::string& name, Value) {
-      if (!index.was_taken(position++)) report_.findings.push_back(unexpected_finding(name));
+    const FactVisitor report_left = [&](const std::string& name, const Fact& fact) {
+      if (!index.was_taken(position++) && counts(name, fact, actual_, expected_, only_actual))
+        report_.findings.push_back(unexpected_finding(name));
+    };
+    for_each_fact(actual_, report_left, labels);
+    warn_of_one_sided(only_actual, actual_);
+  }
+
+  // Whether a fact that only one side has is a difference. If the other could not have it, it is
+  // noted for a warning instead.
+  bool counts(const std::string& name, const Fact& fact, const Contents& own, const Contents& other,
+              TraitTally& passed_over) {
+    if (fact.trait == Trait::object_class && is_container_subclass(own.graph, fact.owner))
+      return false;
+    if (!other.format.empty() && is_unwanted_array(own, fact.value, format_named(other.format))) {
+      report_.warnings.push_back(
+          {"not-compared", name,
+           fmt::format("{} is not compared: it is no array of numbers, and {} cannot hold it",
+                       quote(name), other.format)});
+      unwanted_details_ = name + "#details";
+      return false;
+    }
+    if (!unwanted_details_.empty() && name.starts_with(unwanted_details_)) return false;
+    if (could_have_trait(other, own.graph, fact.trait, fact.owner)) return true;
+    passed_over.add(fact.trait, name);
+    return false;
+  }
+
+  void warn_of_one_sided(const TraitTally& tally, const Contents& side) {
+    tally.warn(report_.warnings, "not-compared", [&](std::string_view what) {
+      return fmt::format("not compared, since only {} has {}",
+                         side.path.empty() ? "one side" : quote(side.path), what);
     });
   }
 
-  void compare_tensors(const std::string& name, Value wanted, Value found) {
-    Pair pair{name, expected_.graph.tensor(wanted).view, actual_.graph.tensor(found).view};
+  void compare_tensors(const std::string& name, const Fact& wanted, Value found) {
+    const TensorNode& expected = expected_.graph.tensor(wanted.value);
+    const TensorNode& actual = actual_.graph.tensor(found);
+    TensorPair pair{name, expected.view, actual.view};
     const std::size_t before = report_.findings.size();
     const bool alike =
-        compare_facts(name, facts_of(expected_.graph, wanted), facts_of(actual_.graph, found),
+        compare_facts(name, facts_of(expected_.graph, wanted.value), facts_of(actual_.graph, found),
                       tolerance_.has_value(), report_.findings);
     if (!pair.expected.storage || !pair.actual.storage) return;
-    if (alike) {
-      report_.total_bytes += byte_size(pair.actual);
+    if (wanted.trait == Trait::attachment && !alike) {
+      report_.findings.back() = {
+          "value", name,
+          fmt::format("it has {}, not {}", count_of(byte_size(actual.view), "byte"),
+                      byte_size(expected.view))};
+    } else if (alike) {
+      if (expected.outsized || actual.outsized)
+        in_tensor(name, [&] { cut_repeats(expected, actual, pair); });
+      if (wanted.trait == Trait::none) report_.total_bytes += byte_size(actual.view);
       pairs_.push_back(std::move(pair));
-    } else if (report_.findings.size() == before + 1 && report_.findings.back().kind == "shape") {
+    } else if (report_.findings.size() == before + 1 && report_.findings.back().kind == "shape" &&
+               !expected.outsized && !actual.outsized) {
       suspect_transposition(pair);
     }
   }
 
-  void compare_values(const std::string& name, Value wanted, Value found) {
+  // One that is stored in full is worth reading in full, and sets the measure for the other.
+  static void cut_repeats(const TensorNode& expected, const TensorNode& actual, TensorPair& pair) {
+    if (!expected.outsized || !actual.outsized) return;
+    pair.expected = without_repeats(expected);
+    pair.actual = without_repeats(actual);
+    if (pair.expected.shape != pair.actual.shape) require_readable(expected);
+  }
+
+  void compare_values(const std::string& name, const Fact& wanted, const Fact& found) {
     const Graph& a = expected_.graph;
     const Graph& b = actual_.graph;
-    if (a.is(wanted, Kind::tensor) || b.is(found, Kind::tensor)) {
+    if (a.is(wanted.value, Kind::tensor) || b.is(found.value, Kind::tensor)) {
       return report_.findings.push_back(
           {"dtype", name,
-           fmt::format("it is of type {}, not {}", type_name(b, found), type_name(a, wanted))});
+           fmt::format("it is of type {}, not {}", type_name(b, found.value),
+                       type_name(a, wanted.value))});
     }
-    const std::string wanted_text = canonical_text(a, wanted);
-    const std::string found_text = canonical_text(b, found);
-    if (wanted_text == found_text) return;
-    constexpr std::size_t kLongest = 80;
-    Finding finding{"value",
-                    name,
-                    printable(fmt::format("it is {}, not {}", found_text.substr(0, kLongest),
-                                          wanted_text.substr(0, kLongest))),
-                    {},
-                    1};
-    if (a.is(wanted, Kind::real) && b.is(found, Kind::real)) {
-      const double error = finding.max_abs.emplace(std::abs(b.real(found) - a.real(wanted)));
-      if (tolerance_ && std::isfinite(error) &&
-          error <= tolerance_->absolute + tolerance_->relative * std::abs(a.real(wanted)))
+    if (wanted.text == found.text && digest_of(a, wanted.value) == digest_of(b, found.value))
+      return;
+    std::optional<double> error;
+    if (a.is(wanted.value, Kind::real) && b.is(found.value, Kind::real)) {
+      error = std::abs(b.real(found.value) - a.real(wanted.value));
+      if (tolerance_ && std::isfinite(*error) &&
+          *error <= tolerance_->absolute + tolerance_->relative * std::abs(a.real(wanted.value)))
         return;
     }
-    report_.findings.push_back(std::move(finding));
+    const auto shown = [](const Graph& graph, const Fact& fact) {
+      return fact.value == kAbsent ? printable(fact.text) : brief_text(graph, fact.value);
+    };
+    report_.findings.push_back(
+        {"value",
+         name,
+         wanted.trait == Trait::code
+             ? "the TorchScript code differs; --tensors-only compares just the weights"
+             : fmt::format("it is {}, not {}", shown(b, found), shown(a, wanted)),
+         {},
+         1,
+         error});
   }
 
   // About the latest finding.
-  void suspect_transposition(const Pair& pair) {
+  void suspect_transposition(const TensorPair& pair) {
     if (pair.expected.shape.size() != 2 || !is_numeric(pair.expected.dtype)) return;
     Tensor flipped = transposed(pair.expected);
     if (flipped.shape != pair.actual.shape || !first_rows_agree(flipped, pair.actual)) return;
@@ -251,7 +245,7 @@ class Comparison {
 
   void hint_at_transpositions() {
     if (suspects_.empty()) return;
-    const std::vector<Outcome> outcomes = compare_data(suspects_, tolerance_, runtime_);
+    const std::vector<PairOutcome> outcomes = compare_data(suspects_, tolerance_, runtime_);
     for (std::size_t i = 0; i < suspects_.size(); ++i) {
       if (outcomes[i].difference.mismatched > 0 || !outcomes[i].damage.empty()) continue;
       report_.findings[suspect_findings_[i]].hint =
@@ -264,8 +258,9 @@ class Comparison {
   std::optional<Tolerance> tolerance_;
   const Runtime& runtime_;
   VerifyReport report_;
-  std::vector<Pair> pairs_;
-  std::vector<Pair> suspects_;
+  std::string unwanted_details_;
+  std::vector<TensorPair> pairs_;
+  std::vector<TensorPair> suspects_;
   std::vector<std::size_t> suspect_findings_;
 };
 

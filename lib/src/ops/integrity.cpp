@@ -13,10 +13,12 @@ namespace {
 std::vector<const ChecksummedSource*> records_of(const Contents& contents, Records which) {
   std::set<const ChecksummedSource*> in_use;
   if (which == Records::in_use) {
-    contents.graph.for_each_reachable(contents.root, [&](Value value) {
+    const auto note = [&](Value value) {
       if (!contents.graph.is(value, Kind::tensor)) return;
       for (const auto& record : contents.graph.tensor(value).checksums) in_use.insert(record.get());
-    });
+    };
+    contents.graph.for_each_reachable(contents.root, note);
+    for (const Value attachment : contents.graph.items(contents.attachments)) note(attachment);
   }
   std::vector<const ChecksummedSource*> records;
   for (const auto& record : contents.checksums) {

@@ -1,7 +1,5 @@
 #include "ops/manifest.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -11,9 +9,12 @@
 #include "io/input_file.h"
 #include "io/path.h"
 #include "io/write_path.h"
+#include "model/digest.h"
 #include "model/error.h"
 #include "model/expect.h"
 #include "model/text.h"
+#include "ops/findings.h"
+#include "ops/value_digests.h"
 
 namespace ckpt {
 namespace {
@@ -21,12 +22,16 @@ namespace {
 constexpr std::string_view kVersionKey = "ckpt_manifest";
 constexpr int kVersion = 1;
 
-Description read_entry(const Graph& json, Value entry) {
-  expect_dict(json, entry, "its entry");
-  const std::string digest =
-      lowercase(expect_string(json, json.find(entry, "digest"), "its \"digest\""));
+std::string read_digest(const Graph& json, Value value) {
+  std::string digest = lowercase(expect_string(json, value, "its \"digest\""));
   if (digest.size() != 32 || !from_hex(digest))
     fail_damaged("its \"digest\" is not 32 hexadecimal digits");
+  return digest;
+}
+
+Description read_entry(const Graph& json, Value entry) {
+  expect_dict(json, entry, "its entry");
+  const std::string digest = read_digest(json, json.find(entry, "digest"));
   const Value layout = json.find(entry, "layout");
   const std::string_view dtype = expect_string(json, json.find(entry, "dtype"), "its \"dtype\"");
   return {
@@ -43,8 +48,56 @@ std::string with_plain_details(const Graph& graph, Value details, const std::str
     if (!graph.is(value, Kind::tensor))
       text += fmt::format("\n{}={}", name, canonical_text(graph, value));
   });
-  const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+  return digest_of(text).hex();
+}
+
+std::optional<Manifest::Digests> read_digests(const Graph& json, Value root, std::string_view key) {
+  if (json.find(root, key) == kAbsent) return std::nullopt;
+  Manifest::Digests digests;
+  json.for_each_entry(expect_dict(json, json.find(root, key), fmt::format("\"{}\"", key)),
+                      [&](Value name, Value digest) {
+                        digests.emplace(json.text(name), in_tensor(json.text(name), [&] {
+                                          return read_digest(json, digest);
+                                        }));
+                      });
+  return digests;
+}
+
+// A run's manifest always has the member, which tells it from one that records only tensors.
+std::string digests_text(std::string_view key, const std::optional<Manifest::Digests>& digests,
+                         bool even_if_empty) {
+  if (!digests || (digests->empty() && !even_if_empty)) return {};
+  std::string text = fmt::format(",\n  \"{}\": {{", key);
+  const char* separator = "";
+  for (const auto& [name, digest] : *digests)
+    text +=
+        fmt::format("{}\n    {}: \"{}\"", std::exchange(separator, ","), json_string(name), digest);
+  return text + "\n  }";
+}
+
+void compare_digests(const std::optional<Manifest::Digests>& recorded,
+                     const Manifest::Digests& actual, bool of_run, std::string_view what,
+                     VerifyReport& report) {
+  const Manifest::Digests wanted = recorded.value_or(Manifest::Digests{});
+  if (wanted.empty() != actual.empty() && !(of_run && recorded)) {
+    report.warnings.push_back({"not-compared", "",
+                               fmt::format("not compared, since only the {} has {}",
+                                           actual.empty() ? "manifest" : "checkpoint", what)});
+    return;
+  }
+  for (const auto& [name, digest] : wanted) {
+    const auto found = actual.find(name);
+    if (found == actual.end()) {
+      report.findings.push_back({"missing", name, fmt::format("it should have {}", what)});
+    } else if (found->second != digest) {
+      report.findings.push_back({"checksum", name, fmt::format("its {} have changed", what)});
+    }
+  }
+  for (const auto& entry : actual) {
+    if (!wanted.contains(entry.first))
+      report.findings.push_back(
+          {"unexpected", entry.first, fmt::format("it should have no {}", what)});
+  }
 }
 
 // A checkpoint's header may mention the key too, but does not start like JSON.
@@ -58,7 +111,7 @@ bool starts_like_manifest(std::string head) {
 }  // namespace
 
 Manifest make_manifest(const Contents& contents, const std::vector<Named>& tensors,
-                       const std::vector<Scan>& scans) {
+                       const std::vector<Scan>& scans, const Runtime& runtime) {
   Manifest manifest;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const std::string& name = tensors[i].name;
@@ -72,10 +125,13 @@ Manifest make_manifest(const Contents& contents, const std::vector<Named>& tenso
     Description entry{facts_of(contents.graph, tensors[i].value), scans[i].digest};
     if (tensor.details != kAbsent)
       entry.digest = with_plain_details(contents.graph, tensor.details, entry.digest);
-    if (!manifest.emplace(name, std::move(entry)).second) {
+    if (!manifest.tensors.emplace(name, std::move(entry)).second) {
       fail_usage("two tensors are named {}, so a manifest cannot tell them apart", quote(name));
     }
   }
+  ValueDigests digests = digest_values(contents, runtime);
+  manifest.values = std::move(digests.values);
+  manifest.traits = std::move(digests.traits);
   return manifest;
 }
 
@@ -86,7 +142,7 @@ Manifest make_manifest(const Contents& contents, const Runtime& runtime) {
     if (!scans[i].damage.empty())
       throw Error(ErrorKind::damaged, scans[i].damage, contents.path, tensors[i].name);
   }
-  return make_manifest(contents, tensors, scans);
+  return make_manifest(contents, tensors, scans, runtime);
 }
 
 // One line for each tensor, sorted by name, so that a diff shows just those that changed.
@@ -95,7 +151,7 @@ std::string manifest_text(const Manifest& manifest, std::string_view run_member)
   if (!run_member.empty()) text += fmt::format("  \"run\": {},\n", run_member);
   text += "  \"tensors\": {";
   const char* separator = "";
-  for (const auto& [name, entry] : manifest) {
+  for (const auto& [name, entry] : manifest.tensors) {
     const TensorFacts& facts = entry.facts;
     text += fmt::format(
         R"({}{}    {}: {{"digest": "{}", "dtype": {}, {}"shape": {}}})",
@@ -104,7 +160,9 @@ std::string manifest_text(const Manifest& manifest, std::string_view run_member)
         facts.layout == "dense" ? "" : fmt::format("\"layout\": {}, ", json_string(facts.layout)),
         format_shape(facts.shape.value_or(Shape{})));
   }
-  return text + "\n  }\n}\n";
+  const bool of_run = !run_member.empty();
+  return text + "\n  }" + digests_text("values", manifest.values, of_run) +
+         digests_text("traits", manifest.traits, of_run) + "\n}\n";
 }
 
 Manifest read_manifest(const std::string& path) {
@@ -121,11 +179,24 @@ Manifest read_manifest(const std::string& path) {
     Manifest manifest;
     json.for_each_entry(
         expect_dict(json, json.find(root, "tensors"), "\"tensors\""), [&](Value key, Value entry) {
-          manifest.emplace(json.text(key),
-                           in_tensor(json.text(key), [&] { return read_entry(json, entry); }));
+          manifest.tensors.emplace(
+              json.text(key), in_tensor(json.text(key), [&] { return read_entry(json, entry); }));
         });
+    manifest.values = read_digests(json, root, "values");
+    manifest.traits = read_digests(json, root, "traits");
+    manifest.of_run = json.find(root, "run") != kAbsent;
     return manifest;
   });
+}
+
+void compare_manifests(const Manifest& recorded, const Manifest& actual, VerifyReport& report) {
+  append_findings(report.findings, compare_descriptions(recorded.tensors, actual.tensors));
+  compare_digests(recorded.values, actual.values.value(), recorded.of_run, "plain values", report);
+  compare_digests(recorded.traits, actual.traits.value(), recorded.of_run,
+                  "classes, keys or attributes", report);
+  const bool has_values = recorded.values && !recorded.values->empty() && !actual.values->empty();
+  if (recorded.tensors.empty() && actual.tensors.empty() && !has_values)
+    report.findings.push_back({"empty", "", "there is nothing to compare"});
 }
 
 std::string ManifestOutput::target_of(const std::string& path, bool force) {

@@ -6,8 +6,8 @@
 #include "codecs/pickle_writer.h"
 #include "io/path.h"
 #include "model/error.h"
-#include "model/flatten.h"
 #include "model/text.h"
+#include "ops/flattening.h"
 #include "ops/steps.h"
 
 namespace ckpt {
@@ -90,7 +90,7 @@ void rename_values(Transformation& job) {
       job.report_unmatched(rules[i].flag, rules[i].text,
                            i > 0 ? "none of the names that the rules before it left" : "nothing");
   }
-  job.contents.root = add_flat_dict(graph, entries, job.contents.root, "renaming");
+  flatten_contents(job.contents, entries, Keeping::every_leaf, "renaming");
   rename_modules(graph, job.contents.root, rules);
 }
 

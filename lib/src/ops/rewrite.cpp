@@ -4,7 +4,9 @@
 #include <map>
 #include <unordered_map>
 
+#include "codecs/numpy_objects.h"
 #include "model/limits.h"
+#include "model/text.h"
 #include "model/walker.h"
 
 namespace ckpt {
@@ -163,6 +165,12 @@ void replace_tensors(Contents& contents, const std::vector<Named>& tensors,
   const auto replacement_for = [&](std::size_t i) {
     std::optional<TensorNode>& replacement = replacements[i];
     if (!replacement) return tensors[i].value;
+    const Tensor& before = graph.tensor(tensors[i].value).view;
+    if (is_masked_array_call(graph, replacement->array_call) &&
+        (before.shape != replacement->view.shape || before.strides != replacement->view.strides)) {
+      fail_unsupported("{} is a masked array, whose mask would no longer fit its elements",
+                       quote(tensors[i].name));
+    }
     const Value copy = graph.add_copy(tensors[i].value);
     graph.tensor(copy) = std::move(*replacement);
     return copy;

@@ -99,6 +99,7 @@ class Save {
     staging_ = from_leader(runtime_, "the staging folder is made",
                            runtime_.crew != nullptr ? absolute_path(staging) : staging);
     write_files(plan_.files(), destination().write_target(staging_), runtime_);
+    if (options_.verify) plan_.free_file_contents();
     finish_reading();
     if (options_.verify) read_back();
     return report().findings.empty();

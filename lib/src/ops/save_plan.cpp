@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/holding.h"
+#include "formats/kept_traits.h"
 #include "formats/losses.h"
 #include "formats/program.h"
 #include "formats/registry.h"
@@ -13,6 +14,7 @@
 #include "model/text.h"
 #include "model/value_text.h"
 #include "ops/integrity.h"
+#include "ops/rewrite.h"
 #include "ops/steps.h"
 
 namespace ckpt {
@@ -99,7 +101,10 @@ void SavePlan::make(const std::string& name, const FolderView* neighbours, const
   const WriteRequest request{name, options_, runtime, report_.warnings, neighbours};
   require_trustworthy(*contents_);
   adapt(request);
+  drop_unwanted_arrays();
+  if (!sharded_) format_ = fitting_variant(*contents_, format_);
   require_holdable(*contents_, format_);
+  if (loses_traits(*contents_, format_)) drop_lost_traits(own_copy(), format_, report_.warnings);
   warn_of_losses(*contents_, format_, options_, report_.warnings);
   count_tensors();
   files_ =
@@ -108,6 +113,34 @@ void SavePlan::make(const std::string& name, const FolderView* neighbours, const
 
 void SavePlan::warn_of_data(const Runtime& runtime) {
   warn_of_zeroed(*contents_, runtime, report_.warnings);
+}
+
+void SavePlan::free_file_contents() {
+  for (PlannedFile& file : files_) file.content.keep_only_size();
+}
+
+void SavePlan::drop_unwanted_arrays() {
+  const auto is_unwanted = [&](Value value) {
+    return is_unwanted_array(*contents_, value, format_);
+  };
+  const std::span<const Value> items = contents_->graph.items(contents_->root);
+  if (std::none_of(items.begin(), items.end(), is_unwanted)) return;
+  Contents& contents = own_copy();
+  std::vector<std::string> names;
+  const Value rest = rewrite(contents.graph, contents.root,
+                             [&](const std::string& name, Value value, bool, Marks&) {
+                               if (!is_unwanted(value)) return value;
+                               names.push_back(name);
+                               return kAbsent;
+                             });
+  // With nothing left, they are better refused.
+  if (rest == kAbsent) return;
+  contents.root = rest;
+  contents.dropped += names.size();
+  report_.warnings.push_back(
+      {"arrays-dropped", names[0],
+       fmt::format("{} cannot hold arrays that are not of numbers, so these are left out: {}",
+                   format_.name, quote_some(names))});
 }
 
 void SavePlan::count_tensors() {

@@ -21,6 +21,9 @@ class SavePlan {
   /// Adds the warnings that only reading all the data gives. Every rank of a crew must call it.
   void warn_of_data(const Runtime& runtime);
 
+  /// Leaves the files with just their paths and sizes, to make room for reading them back.
+  void free_file_contents();
+
   const Format& format() const { return format_; }
   bool is_sharded() const { return sharded_; }
   const Contents& contents() const { return *contents_; }
@@ -30,6 +33,7 @@ class SavePlan {
  private:
   Contents& own_copy();
   void adapt(const WriteRequest& request);
+  void drop_unwanted_arrays();
   void count_tensors();
 
   const Contents* contents_;

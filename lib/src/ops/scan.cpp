@@ -8,6 +8,7 @@
 #include "io/crew.h"
 #include "kernels/measure.h"
 #include "model/limits.h"
+#include "model/outsized.h"
 #include "model/text.h"
 #include "ops/chunks.h"
 #include "sources/basic.h"
@@ -63,7 +64,8 @@ std::vector<Scan> scan_here(const Graph& graph, const std::vector<Named>& tensor
   dense.reserve(tensors.size());
   const Tensor nothing = make_tensor(DType::uint8, {0}, memory_source({}));
   for (const Named& tensor : tensors) {
-    const Tensor& view = graph.tensor(tensor.value).view;
+    const TensorNode& node = graph.tensor(tensor.value);
+    const Tensor view = in_tensor(tensor.name, [&] { return without_repeats(node); });
     chunks.add(dense.emplace_back(view.storage ? view : nothing));
   }
   Progress progress(runtime, "reading", chunks.total_bytes());
@@ -116,7 +118,8 @@ std::vector<Named> tensors_with_details(const Graph& graph, Value root) {
             [&](const std::string& name, Value value) {
               if (graph.is(value, Kind::tensor)) tensors.push_back({name, value});
             },
-        .details = true});
+        .details = true,
+        .tensors_only = true});
   return tensors;
 }
 

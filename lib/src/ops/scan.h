@@ -32,7 +32,7 @@ struct Scan {
   }
 };
 
-/// Reads every byte of the tensors, once.
+/// Reads every byte of the tensors, once; of an outsized view, without its repeats.
 std::vector<Scan> scan_tensors(const Graph& graph, const std::vector<Named>& tensors,
                                ScanOptions options, const Runtime& runtime);
 

@@ -5,6 +5,7 @@
 
 #include "io/crew.h"
 #include "model/error.h"
+#include "model/outsized.h"
 #include "model/text.h"
 #include "ops/compare.h"
 #include "ops/findings.h"
@@ -46,10 +47,8 @@ class DataChecks {
     for (std::size_t i = 0; i < tensors.size(); ++i) judge(tensors[i], scans[i]);
     check_nonzero(tensors, scans);
     if (!digests) return;
-    const Manifest manifest = make_manifest(contents_, tensors, scans);
-    if (recorded_) append_findings(report_.findings, compare_descriptions(*recorded_, manifest));
-    if (recorded_ && recorded_->empty() && manifest.empty())
-      report_.findings.push_back({"empty", "", "there is nothing to compare"});
+    const Manifest manifest = make_manifest(contents_, tensors, scans, runtime_);
+    if (recorded_) compare_manifests(*recorded_, manifest, report_);
     if (output_) output_->stage(manifest);
   }
 
@@ -87,15 +86,22 @@ class DataChecks {
     }
     if (!scan.damage.empty()) report_.findings.push_back({"damaged", tensor.name, scan.damage});
     if (scan.nans + scan.infinities == 0) return;
-    const Shape index = unravel(scan.first_non_finite, node.view.shape);
-    report_.findings.push_back({"non-finite",
-                                tensor.name,
-                                fmt::format("{} NaN and {} infinite, first at index {}", scan.nans,
-                                            scan.infinities, format_shape(index)),
-                                {},
-                                scan.nans + scan.infinities,
-                                {},
-                                index});
+    const Shape index = unravel(scan.first_non_finite, without_repeats(node).shape);
+    // Trainers start their "best so far" at infinity.
+    const bool may_be_meant = scan.nans == 0 && element_count(node.view.shape) == 1;
+    report_.findings.push_back(
+        {"non-finite",
+         tensor.name,
+         fmt::format("{} NaN and {} infinite, first at index {}", scan.nans, scan.infinities,
+                     format_shape(index)),
+         may_be_meant
+             ? fmt::format("a lone infinity is often meant, as a best score so far; --exclude {} "
+                           "leaves it out, with --both if there are two checkpoints",
+                           quote(tensor.name))
+             : "",
+         scan.nans + scan.infinities,
+         {},
+         index});
   }
 
   void check_nonzero(const std::vector<Named>& tensors, const std::vector<Scan>& scans) {
@@ -165,6 +171,8 @@ VerifyReport verify(const Checkpoint& expected, const Checkpoint& actual,
   report.compared = comparison.compared;
   report.total_bytes = comparison.total_bytes;
   report.findings = std::move(comparison.findings);
+  report.warnings.insert(report.warnings.end(), comparison.warnings.begin(),
+                         comparison.warnings.end());
   if (report.compared == 0 && report.findings.empty())
     report.findings.push_back(
         {"empty", "", "there is nothing to compare: both checkpoints are empty"});

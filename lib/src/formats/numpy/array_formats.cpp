@@ -1,6 +1,7 @@
 // One array, and the zip of them.
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <set>
 
 #include "codecs/npy_header.h"
@@ -8,6 +9,7 @@
 #include "codecs/numpy_types.h"
 #include "codecs/zip_writer.h"
 #include "formats/numpy/formats.h"
+#include "formats/numpy/plain_pickle.h"
 #include "formats/pickled.h"
 #include "io/path.h"
 #include "model/error.h"
@@ -39,9 +41,10 @@ Value read_array(Contents& contents, const ZipMember& member) {
   if (header.holds_objects) {
     member.require_modest_inflation();
     Contents pickled;
-    read_pickled(pickled, file, header.data_offset);
+    warn_of_trailing_bytes(pickled, read_pickled(pickled, file, header.data_offset), file->size());
     pickled.root = unwrap_object_array(pickled.graph, pickled.root);
-    finish_pickled(pickled, Framework::numpy);
+    finish_plain_pickle(pickled);
+    if (pickled.framework == Framework::torch) contents.framework = Framework::torch;
     member.check();
     return contents.absorb(pickled);
   }
@@ -114,23 +117,95 @@ Contents read_npz(Input& input) {
                           in_tensor(name, [&] { return read_array(contents, member); }));
   }
   contents.checksums = input.zip()->checksums();
+  warn_of_unread_bytes(contents, *input.zip());
   return contents;
 }
 
-OutputPlan write_npz(const Contents& contents, const WriteRequest& request) {
+OutputPlan zip_of(const std::vector<Named>& members, const WriteRequest& request,
+                  const std::function<Content(Value)>& file_of) {
   ZipWriter zip;
-  const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
-  std::set<std::string> names;
-  for (const Named& tensor : tensors) names.insert(tensor.name);
-  for (const Named& tensor : tensors) {
-    if (tensor.name.ends_with(kMemberSuffix) &&
-        names.contains(without_suffix(tensor.name, kMemberSuffix))) {
-      fail_unsupported("NumPy would take {} for the file of {}; use --rename", quote(tensor.name),
-                       quote(without_suffix(tensor.name, kMemberSuffix)));
+  std::set<std::string_view> names;
+  for (const Named& member : members) names.insert(member.name);
+  for (const Named& member : members) {
+    if (member.name.ends_with(kMemberSuffix) &&
+        names.contains(without_suffix(member.name, kMemberSuffix))) {
+      fail_unsupported("NumPy would take {} for the file of {}; use --rename", quote(member.name),
+                       quote(without_suffix(member.name, kMemberSuffix)));
     }
-    zip.add(tensor.name + std::string(kMemberSuffix), array_file(contents.graph, tensor.value));
+    zip.add(member.name + std::string(kMemberSuffix), file_of(member.value));
   }
   return single_file(request, zip.finish());
+}
+
+OutputPlan write_npz(const Contents& contents, const WriteRequest& request) {
+  return zip_of(named_tensors(contents.graph, contents.root), request,
+                [&](Value tensor) { return array_file(contents.graph, tensor); });
+}
+
+// As `numpy.save` writes any other value: an array of objects, whose data is a pickle.
+Content pickled_array_file(Graph& graph, Value value, Framework framework,
+                           const WriteRequest& request) {
+  const Value array = wrap_in_object_array(graph, value);
+  const std::span<const Value> state = graph.items(graph.part(array, Part::state));
+  Content content(
+      npy_preamble("'|O'", false,
+                   state.size() > 1 ? expect_shape(graph, state[1], "an array's shape") : Shape{}));
+  content.append(write_plain_pickle(graph, array, framework, request));
+  return content;
+}
+
+OutputPlan write_pickled_npy(const Contents& contents, const WriteRequest& request) {
+  Graph graph = contents.graph;
+  return single_file(request,
+                     pickled_array_file(graph, contents.root, contents.framework, request));
+}
+
+OutputPlan write_pickled_npz(const Contents& contents, const WriteRequest& request) {
+  Graph graph = contents.graph;
+  std::vector<Named> members;
+  graph.for_each_entry(contents.root, [&](Value key, Value value) {
+    members.push_back({std::string(graph.text(key)), value});
+  });
+  return zip_of(members, request, [&](Value value) {
+    const Framework origin = graph.origin(value);
+    const bool plain = graph.is(value, Kind::tensor) && origin != Framework::torch &&
+                       graph.tensor(value).array_call == kAbsent &&
+                       is_numpy_dtype(graph.tensor(value).view.dtype);
+    return plain ? array_file(graph, value)
+                 : pickled_array_file(graph, value,
+                                      origin == Framework::none ? contents.framework : origin,
+                                      request);
+  });
+}
+
+// `numpy.load` needs allow_pickle for those, so only a file that had them gets them.
+bool has_pickled_values(const Contents& contents, std::string_view format) {
+  bool found = false;
+  if (!contents.came_from(format)) return found;
+  contents.graph.for_each_node(
+      [&](Value value) { found = found || contents.graph.origin(value) != Framework::none; });
+  return found;
+}
+
+std::optional<Format> pickled_npy(const Contents& contents) {
+  if (!has_pickled_values(contents, "npy") || contents.graph.is(contents.root, Kind::tensor))
+    return std::nullopt;
+  Format format = npy_format();
+  format.abilities.layouts = {Layout::dense};
+  format.abilities.name_problem = nullptr;
+  format.write = write_pickled_npy;
+  return holding_pickled_values(std::move(format), contents);
+}
+
+std::optional<Format> pickled_npz(const Contents& contents) {
+  const Graph& graph = contents.graph;
+  bool named = has_pickled_values(contents, "npz") && graph.is(contents.root, Kind::dict);
+  graph.for_each_entry(contents.root,
+                       [&](Value key, Value) { named = named && graph.is(key, Kind::string); });
+  if (!named) return std::nullopt;
+  Format format = npz_format();
+  format.write = write_pickled_npz;
+  return holding_pickled_values(std::move(format), contents);
 }
 
 std::string_view member_name_problem(std::string_view name) {
@@ -156,6 +231,7 @@ Format npz_format() {
           .abilities = array_abilities(Structure::flat_tensors),
           .probe = probe_npz,
           .read = read_npz,
+          .wider_variant = pickled_npz,
           .write = write_npz};
 }
 
@@ -167,6 +243,7 @@ Format npy_format() {
           .abilities = array_abilities(Structure::one_tensor),
           .probe = probe_npy,
           .read = read_npy,
+          .wider_variant = pickled_npy,
           .write = write_npy};
 }
 

@@ -1,8 +1,6 @@
 #include "codecs/numpy_types.h"
-#include "codecs/pickle_writer.h"
 #include "formats/numpy/formats.h"
-#include "formats/pickled.h"
-#include "formats/torch/containers.h"
+#include "formats/numpy/plain_pickle.h"
 #include "model/error.h"
 #include "model/names.h"
 #include "model/text.h"
@@ -31,23 +29,33 @@ void flag_ambiguous_arrays(Contents& contents) {
 
 Contents read(Input& input) {
   Contents contents = input.take_pickle();
-  bool torch_tensors = false;
-  contents.graph.for_each_node([&](Value value) {
-    torch_tensors = torch_tensors || (contents.graph.is(value, Kind::symbol) &&
-                                      contents.graph.symbol_module(value) == "torch._utils");
-  });
-  if (torch_tensors) lift_embedded_torch_values(contents);
-  finish_pickled(contents, torch_tensors ? Framework::torch : Framework::numpy);
+  finish_plain_pickle(contents);
   const bool told =
       !input.options().format.empty() || input.has_suffix(".pkl") || input.has_suffix(".pickle");
-  if (!told && !torch_tensors) flag_ambiguous_arrays(contents);
+  if (!told && contents.framework != Framework::torch) flag_ambiguous_arrays(contents);
   return contents;
 }
 
 OutputPlan write(const Contents& contents, const WriteRequest& request) {
-  return single_file(request, PickleWriter(contents.graph, contents.root, Framework::numpy,
-                                           request.protocol(), request.runtime)
-                                  .dump());
+  if (contents.came_from("pickle") && contents.framework == Framework::torch) {
+    request.warnings.push_back(
+        {"arrays-for-tensors", "",
+         "torch's tensors are written as NumPy arrays; --to torch keeps them"});
+  }
+  return single_file(request,
+                     write_plain_pickle(contents.graph, contents.root, Framework::numpy, request));
+}
+
+OutputPlan write_as_read(const Contents& contents, const WriteRequest& request) {
+  return single_file(
+      request, write_plain_pickle(contents.graph, contents.root, contents.framework, request));
+}
+
+std::optional<Format> as_read(const Contents& contents) {
+  if (!contents.came_from("pickle")) return std::nullopt;
+  Format format = holding_pickled_values(pickle_format(), contents);
+  format.write = write_as_read;
+  return format;
 }
 
 }  // namespace
@@ -64,6 +72,7 @@ Format pickle_format() {
           .protocols = {2, 3, 4},
           .probe = probe,
           .read = read,
+          .wider_variant = as_read,
           .write = write};
 }
 

@@ -39,6 +39,13 @@ void lift_tensors(Contents& contents, const std::function<TensorNode(Value state
     const std::int64_t version =
         expect_integer(graph, graph.find(contents.root, "protocol_version"), "protocol_version");
     if (version != 1) fail_unsupported("OneFlow's protocol_version {} is not supported", version);
+    graph.for_each_entry(contents.root, [&](Value key, Value) {
+      const std::string name = key_label(graph, key, 0);
+      if (name == "protocol_version" || name == "data" || name == kMagicKey) return;
+      contents.warn(
+          "stray-value", name,
+          fmt::format("{} stands beside OneFlow's data, not in it, and is ignored", quote(name)));
+    });
     contents.root = graph.find(contents.root, "data");
   }
   graph.for_each_node([&](Value value) {

@@ -1,6 +1,7 @@
 #include "formats/oneflow/variables.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "io/input_file.h"
 #include "io/path.h"
@@ -12,6 +13,47 @@ namespace {
 
 bool is_variable_file(std::string_view name) {
   return name == "out" || name == "meta";
+}
+
+// A name with slashes is saved as folders within folders. Links could go on for ever.
+constexpr int kDeepestScope = 16;
+
+// Another checkpoint's variables are not this one's, and a file called `out` could be anybody's.
+bool may_be_scope(const FolderView& root, const std::string& name) {
+  return root.type(name) == PathType::folder &&
+         std::count(name.begin(), name.end(), '/') < kDeepestScope &&
+         !root.has_file(join_path(name, kSnapshotDone)) &&
+         !root.has_file(join_path(name, kPickledData)) &&
+         !root.has_file(join_path(name, kGraphProgram));
+}
+
+bool is_complete_variable(const FolderView& root, const std::string& name) {
+  return root.has_file(name + "/out") && root.has_file(name + "/meta");
+}
+
+/// What lies in and below one entry of a checkpoint's folder.
+struct Survey {
+  std::vector<std::string> variables;
+  std::vector<std::string> others;
+};
+
+// `described` says whether the user has named a variable that has no `meta`.
+void survey(const FolderView& root, const std::string& name, bool is_variable,
+            const std::function<bool(const std::string&)>& described, Survey& found) {
+  if (!is_variable && !may_be_scope(root, name)) return found.others.push_back(name);
+  const std::size_t variables_before = found.variables.size();
+  const std::size_t others_before = found.others.size();
+  if (is_variable) found.variables.push_back(name);
+  for (const std::string& file : list_folder(root.locate(name))) {
+    const std::string path = join_path(name, file);
+    if (is_variable && is_variable_file(file) && root.has_file(path)) continue;
+    const bool nested =
+        is_complete_variable(root, path) || (described(path) && is_variable_folder(root, path));
+    survey(root, path, nested, described, found);
+  }
+  if (found.variables.size() > variables_before) return;
+  found.others.resize(others_before);
+  found.others.push_back(name);
 }
 
 Tensor typed(const VariableMeta& meta, SourcePtr data) {
@@ -65,7 +107,17 @@ TensorNode VariableReader::read(const std::string& folder) {
 }
 
 TensorNode VariableReader::read_with_meta(const std::string& folder) {
-  return {.view = typed(meta_in(join_path(folder, "meta")), root_.open(join_path(folder, "out")))};
+  const VariableMeta& meta = meta_in(join_path(folder, "meta"));
+  const std::string name = folder.empty() ? "tensor" : folder;
+  const auto given = spec_.find(name);
+  if (given != spec_.end() &&
+      (given->second.dtype != meta.dtype || given->second.shape != meta.shape)) {
+    contents_.warn("spec-ignored", name,
+                   fmt::format("--spec has {} as {}, but it is read as its meta file says: {}",
+                               quote(name), describe(given->second.dtype, given->second.shape),
+                               describe(meta.dtype, meta.shape)));
+  }
+  return {.view = typed(meta, root_.open(join_path(folder, "out")))};
 }
 
 TensorNode VariableReader::read_without_meta(const std::string& name, SourcePtr data) {
@@ -94,18 +146,20 @@ Value VariableReader::read_all(const std::set<std::string_view>& expected) {
                    graph.add_tensor(in_tensor(name, [&] { return read_with_meta(name); })));
       continue;
     }
+    if (expected.contains(name)) continue;
     // The pieces of a split variable, which an old writer could leave behind.
-    if (!is_variable_folder(root_, name) ||
-        (name.starts_with("tmp-part-") && !root_.has_file(name + "/meta"))) {
-      if (!expected.contains(name)) warn_of_stray(contents_, name);
-      continue;
+    const bool is_piece = name.starts_with("tmp-part-") && !root_.has_file(name + "/meta");
+    Survey found;
+    survey(
+        root_, name, !is_piece && is_variable_folder(root_, name),
+        [&](const std::string& path) { return spec_.contains(path) || assumed_.contains(path); },
+        found);
+    for (const std::string& variable : found.variables) {
+      const Value tensor = graph.add_tensor(read(variable));
+      graph.insert(dict, variable, tensor);
+      if (graph.tensor(tensor).layout == Layout::untyped) untyped.push_back(variable);
     }
-    const Value tensor = graph.add_tensor(read(name));
-    graph.insert(dict, name, tensor);
-    if (graph.tensor(tensor).layout == Layout::untyped) untyped.push_back(name);
-    for (const std::string& file : list_folder(root_.locate(name))) {
-      if (!is_variable_file(file)) warn_of_stray(contents_, join_path(name, file));
-    }
+    for (const std::string& other : found.others) warn_of_stray(contents_, other);
   }
   if (!untyped.empty()) {
     contents_.warn("no-meta", untyped[0],
@@ -139,18 +193,20 @@ std::vector<std::string> oneflow_entries(const FolderView& root) {
   for (const std::string& name : root.names()) {
     if ((name == kSnapshotDone || name == kPickledData) && root.has_file(name))
       entries.push_back(name);
-    if (!is_variable_folder(root, name)) continue;
-    const bool complete = root.has_file(name + "/out") && root.has_file(name + "/meta");
-    const std::vector<std::string> files = list_folder(root.locate(name));
-    const auto other = std::find_if(files.begin(), files.end(), [&](const std::string& file) {
-      return !is_variable_file(file) || !root.has_file(join_path(name, file));
-    });
-    if (other != files.end() && complete) {
+    const bool is_variable = is_variable_folder(root, name);
+    if (!is_variable && !marked) continue;
+    Survey found;
+    survey(
+        root, name, is_variable, [](const std::string&) { return false; }, found);
+    const bool complete =
+        std::any_of(found.variables.begin(), found.variables.end(),
+                    [&](const std::string& each) { return is_complete_variable(root, each); });
+    if (!found.others.empty() && complete) {
       fail_usage(
           "replacing the checkpoint would delete {}, which is not part of it; move that first",
-          quote(join_path(name, *other)));
+          quote(found.others[0]));
     }
-    if (other == files.end()) entries.push_back(name);
+    if (found.others.empty()) entries.push_back(name);
     described = described || complete;
   }
   // With neither a marker nor a `meta`, files called `out` could be anybody's.

@@ -26,5 +26,11 @@ Content write_paddle_pickle(const Graph& graph, Value root, const WriteRequest& 
                             PaddlePickling pickling);
 
 Abilities paddle_pickle_abilities();
+/// False for an array that no tensor could have been saved as, such as NumPy's random state.
+bool can_be_paddle_tensor(const TensorNode& array);
+
+/// `paddle`, widened for a state dict that came from there with its name table: `paddle.load` looks
+/// at nothing else in such a file, so any value may stand beside the tensors.
+std::optional<Format> paddle_with_name_table(const Contents& contents);
 
 }  // namespace ckpt

@@ -191,7 +191,8 @@ void lift_paddle_values(Contents& pickled) {
   } else if (!lift_named_pairs(graph, pickled.root)) {
     // With nothing to say which arrays are tensors, Paddle makes tensors of them all.
     graph.for_each_node([&](Value value) {
-      if (graph.is(value, Kind::tensor)) graph.tensor(value).bare_array = false;
+      if (graph.is(value, Kind::tensor) && can_be_paddle_tensor(graph.tensor(value)))
+        graph.tensor(value).bare_array = false;
     });
   }
   finish_pickled(pickled, Framework::paddle);

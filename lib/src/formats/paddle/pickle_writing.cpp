@@ -2,6 +2,7 @@
 #include <unordered_map>
 
 #include "codecs/pickle_writer.h"
+#include "formats/paddle/formats.h"
 #include "formats/paddle/pickle.h"
 #include "model/bytes.h"
 #include "model/limits.h"
@@ -10,6 +11,9 @@
 
 namespace ckpt {
 namespace {
+
+constexpr std::size_t kMostAxes = 9;
+constexpr std::string_view kCycles = "values that contain themselves";
 
 // Paddle stores the bits of bfloat16 as uint16.
 Tensor as_stored(Tensor tensor) {
@@ -47,8 +51,9 @@ class PaddlePickler final : public PickleWriter {
     std::size_t tensors = 0;
     bool needed = forced;
     for (Named& each : named_tensors(graph(), root)) {
-      needed =
-          needed || stays_array(each.value) || !graph().tensor(each.value).internal_name.empty();
+      const TensorNode& tensor = graph().tensor(each.value);
+      needed = needed || (stays_array(each.value) && can_be_paddle_tensor(tensor)) ||
+               !tensor.internal_name.empty();
       if (!stays_array(each.value)) ++tensors;
       paths_.emplace(each.value, std::move(each.name));
     }
@@ -183,7 +188,7 @@ std::string_view reserved_name_problem(std::string_view name) {
 
 // `paddle.load` walks the whole result, and raises on these.
 std::string_view unloadable_leaf(const Graph& graph, Value leaf) {
-  if (!is_leaf(graph, leaf)) return "values that contain themselves";
+  if (!is_leaf(graph, leaf)) return kCycles;
   const auto is_bytes = [&](Value value) { return graph.is(value, Kind::bytes); };
   const std::span<const Value> members =
       graph.is(leaf, Kind::set) ? graph.items(leaf) : std::span<const Value>();
@@ -199,12 +204,45 @@ Content write_paddle_pickle(const Graph& graph, Value root, const WriteRequest& 
   return PaddlePickler(graph, root, request, pickling).dump();
 }
 
+bool can_be_paddle_tensor(const TensorNode& array) {
+  const DType dtype = array.view.dtype;
+  return dtype != DType::uint32 && dtype != DType::uint64 && array.view.shape.size() <= kMostAxes &&
+         array.array_call == kAbsent;
+}
+
+std::optional<Format> paddle_with_name_table(const Contents& contents) {
+  const Graph& graph = contents.graph;
+  if (!contents.came_from("paddle") || !graph.is(contents.root, Kind::dict)) return std::nullopt;
+  // The table can list only the tensors at the top.
+  std::size_t unlisted = 0;
+  const auto is_tensor = [&](Value value) {
+    return graph.is(value, Kind::tensor) && !(graph.tensor(value).bare_array &&
+                                              is_native_to(graph.origin(value), Framework::paddle));
+  };
+  for (const Named& each : named_tensors(graph, contents.root))
+    unlisted += is_tensor(each.value) ? 1U : 0U;
+  graph.for_each_entry(contents.root, [&](Value key, Value value) {
+    unlisted -= graph.is(key, Kind::string) && is_tensor(value) ? 1U : 0U;
+  });
+  if (unlisted > 0) return std::nullopt;
+  Format format = paddle_format();
+  format.wider_variant = nullptr;
+  format.abilities.leaf_problem = [](const Graph& values, Value leaf) -> std::string_view {
+    return is_leaf(values, leaf) ? "" : kCycles;
+  };
+  format.write = [](const Contents& all, const WriteRequest& request) {
+    return single_file(request,
+                       write_paddle_pickle(all.graph, all.root, request, {.force_names = true}));
+  };
+  return format;
+}
+
 Abilities paddle_pickle_abilities() {
   return {.structure = Structure::python_objects,
           .dtypes = {DType::boolean, DType::int8, DType::int16, DType::int32, DType::int64,
                      DType::uint8, DType::float16, DType::bfloat16, DType::float32, DType::float64,
                      DType::complex64, DType::complex128},
-          .max_rank = 9,
+          .max_rank = kMostAxes,
           .shares_ties = true,
           .needs_distinct_names = false,
           .name_problem = reserved_name_problem,

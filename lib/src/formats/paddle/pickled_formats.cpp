@@ -194,6 +194,7 @@ Format paddle_format() {
           .model_file = "model_state.pdparams",
           .probe = probe_file,
           .read = read_file,
+          .wider_variant = paddle_with_name_table,
           .write = write_file};
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "formats/safetensors/header.h"
+#include "formats/safetensors/sharding_info.h"
 #include "formats/safetensors/structure.h"
 #include "model/bytes.h"
 #include "model/error.h"
@@ -127,19 +128,28 @@ bool may_repeat_names(const std::vector<HeaderEntry>& entries) {
 }
 
 // As in the reference reader, the last entry of a name wins.
-void drop_repeats(std::vector<HeaderEntry>& entries) {
+void drop_repeats(std::vector<HeaderEntry>& entries, Contents& contents) {
   if (!may_repeat_names(entries)) return;
   std::unordered_map<std::string_view, std::size_t> positions;
+  std::vector<std::string> repeated;
   for (HeaderEntry& entry : entries) {
-    HeaderEntry& kept = entries[positions.try_emplace(entry.name, positions.size()).first->second];
+    const auto [position, is_new] = positions.try_emplace(entry.name, positions.size());
+    if (!is_new) repeated.emplace_back(entry.name);
+    HeaderEntry& kept = entries[position->second];
     if (&kept != &entry) kept = std::move(entry);
   }
   entries.resize(positions.size());
+  if (repeated.empty()) return;
+  contents.warn("repeated-name", repeated[0],
+                fmt::format("the header lists {} more than once; the last entry is read",
+                            quote_some(repeated)));
 }
 
-std::string metadata_json(const Contents& contents, const SaveOptions& options) {
-  std::map<std::string, std::string> metadata = options.metadata;
-  metadata.insert(contents.metadata.begin(), contents.metadata.end());
+std::string metadata_json(const Contents& contents, const std::vector<Named>& tensors,
+                          const WriteRequest& request) {
+  std::map<std::string, std::string> metadata(contents.metadata.begin(), contents.metadata.end());
+  drop_stale_sharding_info(metadata, tensors, request.warnings);
+  for (const auto& [key, value] : request.options.metadata) metadata[key] = value;
   metadata.emplace("format", "pt");
   std::vector<std::string> members;
   for (const auto& [key, value] : metadata) {
@@ -173,8 +183,8 @@ OutputPlan write(const Contents& contents, const WriteRequest& request) {
     data.append(dense_bytes(view(index)));
   }
 
-  std::string header =
-      fmt::format("{{\"{}\":{}", kSafetensorsMetadataKey, metadata_json(contents, request.options));
+  std::string header = fmt::format("{{\"{}\":{}", kSafetensorsMetadataKey,
+                                   metadata_json(contents, tensors, request));
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     Shape shape = view(i).shape;
     if (view(i).dtype == DType::float4_e2m1fn_x2) shape.back() *= 2;
@@ -198,6 +208,12 @@ OutputPlan write(const Contents& contents, const WriteRequest& request) {
   file.append(header);
   file.append(data);
   return single_file(request, std::move(file));
+}
+
+Contents read(Input& input) {
+  Contents contents = read_safetensors(input.file());
+  warn_of_sharding_offsets(contents);
+  return contents;
 }
 
 std::string_view name_problem(std::string_view name) {
@@ -225,10 +241,10 @@ Contents read_safetensors(const SourcePtr& file) {
   SafetensorsHeader header(read_string(*file, 8, header_size));
   for (const HeaderEntry& entry : header.entries)
     in_tensor(entry.name, [&] { check_entry(entry); });
-  drop_repeats(header.entries);
+  Contents contents;
+  drop_repeats(header.entries, contents);
   require_tiling(header.entries, 8 + header_size, file->size());
 
-  Contents contents;
   contents.root = contents.graph.add_dict();
   for (HeaderEntry& entry : header.entries) {
     const std::string_view name = entry.name;
@@ -256,7 +272,7 @@ Format safetensors_format() {
                         .leaf_problem = leaf_problem},
           .model_file = "model.safetensors",
           .probe = probe,
-          .read = [](Input& input) { return read_safetensors(input.file()); },
+          .read = read,
           .write = write};
 }
 

@@ -64,6 +64,39 @@ Contents read_shard(const FolderView& folder, const std::string& name, const Inp
   return read_contents(folder.locate(name), options);
 }
 
+// Other loaders take every such file in the folder, so one that is not read may well be meant.
+void warn_of_forgotten_shards(Contents& contents, const FolderView& folder,
+                              const std::set<std::string>& read) {
+  if (read.empty()) return;
+  const std::string& model = *read.begin();
+  const std::string suffix = model.substr(std::min(model.rfind('.'), model.size()));
+  const std::string stem = model.substr(0, model.find_first_of("-."));
+  const std::vector<std::string> names = folder.names();
+  std::vector<std::string> unread;
+  std::copy_if(names.begin(), names.end(), std::back_inserter(unread),
+               [&](const std::string& name) {
+                 const bool looks_like_shard = name.find("-of-") != std::string::npos ||
+                                               name.starts_with(stem + "-") ||
+                                               (read.size() > 1 && suffix == ".safetensors" &&
+                                                name.find("optimizer") == std::string::npos);
+                 return !suffix.empty() && name.ends_with(suffix) && looks_like_shard &&
+                        !read.contains(name);
+               });
+  for (const std::string& name : names) {
+    if (unread.empty() || !name.ends_with(kIndexSuffix) || !folder.has_file(name)) continue;
+    // A damaged index of another set is no reason to refuse this one.
+    damage_in([&] {
+      const Index other(*folder.open(name));
+      std::erase_if(unread, [&](const std::string& file) { return other.shards().contains(file); });
+    });
+  }
+  for (const std::string& name : unread) {
+    contents.warn("unlisted-shard", name,
+                  fmt::format("{} lies among the weights, but no index lists it, so it is not read",
+                              quote(name)));
+  }
+}
+
 Contents read_index(const FolderView& folder, const Index& index, const Input& input) {
   folder.require_files(index.shards(), "shard");
   Contents contents;
@@ -90,8 +123,12 @@ Contents read_index(const FolderView& folder, const Index& index, const Input& i
     entries.push_back({place.second, value});
   }
   contents.root = add_flat_dict(contents.graph, entries, kAbsent, "joining the shards");
+  warn_of_forgotten_shards(contents, folder, index.shards());
   index.restore_nesting(contents);
   if (contents.format.empty()) contents.format = "safetensors";
+  // Only safetensors' shards have a record of their nesting.
+  contents.just_weights =
+      format_named(contents.format).abilities.structure != Structure::plain_values;
   contents.properties.emplace_back("shards", std::to_string(index.shards().size()));
   return contents;
 }
@@ -132,6 +169,7 @@ std::optional<Contents> read_sharded(Input& input) {
                           : in_file(join_path(folder.path(), files[0]), [&] {
                               return read_index(folder, Index(*folder.open(files[0])), input);
                             });
+  if (!files[0].ends_with(kIndexSuffix)) warn_of_forgotten_shards(contents, folder, {files[0]});
   if (files.size() > 1) {
     contents.warn(
         "several-checkpoints", files[1],

@@ -11,6 +11,7 @@
 #include "formats/torch/torchscript.h"
 #include "model/error.h"
 #include "model/expect.h"
+#include "model/glob.h"
 #include "model/limits.h"
 #include "model/text.h"
 
@@ -34,9 +35,9 @@ std::string checked_text(const ZipMember* member, std::string_view otherwise) {
       trim(read_string(*member->data, 0, std::min<std::uint64_t>(member->data->size(), 64))));
 }
 
-// `STEM.pkl`, whose storages are the records under `STEM/`.
+// `STEM.pkl`, whose storages are the records under `STEM/`. They are marked in `used`.
 Contents read_record(const ZipArchive& zip, const std::string& stem, bool big_endian,
-                     Framework framework) {
+                     Framework framework, std::vector<bool>& used) {
   const ZipMember& pickle = *zip.find(stem + ".pkl");
   pickle.require_modest_inflation();
   pickle.check();
@@ -46,10 +47,58 @@ Contents read_record(const ZipArchive& zip, const std::string& stem, bool big_en
     const std::string name = fmt::format("{}/{}", stem, id.key);
     const ZipMember* record = zip.find(name);
     if (record == nullptr) fail_damaged("the record {} is missing", quote(name));
+    used[static_cast<std::size_t>(record - zip.members().data())] = true;
     return StoredBytes{record->data, record->checksum, big_endian};
   });
   finish_pickled(contents, framework);
   return contents;
+}
+
+// What torch writes for its own use, or makes from the rest. `name` is within the root folder.
+bool is_bookkeeping(std::string_view name, bool script) {
+  const auto is_any = [&](std::initializer_list<std::string_view> globs) {
+    return std::any_of(globs.begin(), globs.end(),
+                       [&](std::string_view glob) { return glob_matches(glob, name); });
+  };
+  return is_any({"data.pkl", "byteorder", "version", ".format_version", ".storage_alignment",
+                 ".data/version", ".data/serialization_id"}) ||
+         (script &&
+          is_any({"constants.pkl", "code/*.py", "*.debug_pkl", "traced_inputs*", "bytecode.pkl",
+                  "bytecode/*", "callstack_debug_map.pkl", "mobile_debug*.pkl"}));
+}
+
+// Every record that was not read is kept as an attachment, or named in a warning.
+void account_for_records(Contents& contents, const ZipArchive& zip, const std::string& root,
+                         bool script, const std::vector<bool>& used) {
+  Graph& graph = contents.graph;
+  std::vector<std::string> strays;
+  for (std::size_t i = 0; i < used.size(); ++i) {
+    if (used[i]) continue;
+    const ZipMember& member = zip.members()[i];
+    const bool inside = member.name.starts_with(root);
+    const std::string name = member.name.substr(inside ? root.size() : 0);
+    if (inside && is_bookkeeping(name, script)) continue;
+    if (!inside || name.starts_with("data/") || name.starts_with("constants/")) {
+      strays.push_back(member.name);
+      continue;
+    }
+    if (contents.attachments == kAbsent) contents.attachments = graph.add_dict();
+    const auto size = static_cast<std::int64_t>(member.data->size());
+    graph.insert(contents.attachments, name,
+                 graph.add_tensor({.view = make_tensor(DType::uint8, {size}, member.data),
+                                   .checksums = checksums_of(member.checksum)}));
+  }
+  if (contents.attachments != kAbsent) {
+    std::vector<std::string> names;
+    graph.for_each_entry(contents.attachments,
+                         [&](Value key, Value) { names.emplace_back(graph.text(key)); });
+    contents.properties.emplace_back("further records", quote_some(names));
+  }
+  if (!strays.empty()) {
+    contents.warn("stray-file", strays[0],
+                  fmt::format("records that no tensor uses are ignored: {}", quote_some(strays)));
+  }
+  warn_of_unread_bytes(contents, zip);
 }
 
 /// The legacy stream: three pickles of header, the object, the keys of its storages, their data.
@@ -111,23 +160,25 @@ Contents read_torch_zip(const ZipArchive& zip) {
   if (order != "little" && order != "big") fail_damaged("{} is not a byte order", quote(order));
   const bool script = zip.find(root + "constants.pkl") != nullptr;
   const Framework framework = script ? Framework::torchscript : Framework::torch;
-  Contents contents = read_record(zip, root + "data", order == "big", framework);
+  const bool big_endian = order == "big";
+  std::vector<bool> used(zip.members().size());
+  Contents contents = read_record(zip, root + "data", big_endian, framework, used);
   contents.properties.emplace_back("container", script ? "TorchScript" : "zip");
-  if (script) {
-    note_script_state(contents, zip, root);
-    add_script_constants(contents, read_record(zip, root + "constants", order == "big", framework));
-  }
+  if (script)
+    add_script_parts(contents, read_record(zip, root + "constants", big_endian, framework, used),
+                     zip, root);
+  account_for_records(contents, zip, root, script, used);
   contents.checksums = zip.checksums();
   return contents;
 }
 
 bool starts_like_legacy_stream(std::string_view head) {
-  constexpr std::string_view kMagic = "\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19.";
+  const std::string magic = fmt::format("\x8A\x0A{}.", kLegacyMagic);
   constexpr std::string_view kMagicAsText = "L119547037146038801333356L";
   // From protocol 4 on, a frame comes between the protocol and the number.
   return head.starts_with(kMagicAsText) ||
          (head.starts_with('\x80') &&
-          head.substr(0, 11 + kMagic.size()).find(kMagic) != std::string_view::npos);
+          head.substr(0, 11 + magic.size()).find(magic) != std::string_view::npos);
 }
 
 Contents read_legacy_stream(const SourcePtr& file) {
@@ -152,7 +203,8 @@ Tensor read_embedded_storage(const SourcePtr& stream, Contents& outer) {
 void lift_embedded_torch_values(Contents& pickled) {
   lift_torch_values(pickled, [](const StorageId&) -> StoredBytes {
     fail_unsupported(
-        "this is the pickle from inside a torch file, without its storages; name that file");
+        "this is the pickle from inside a torch file, without its storages; name that file, or the "
+        "folder that it was unpacked to");
   });
 }
 

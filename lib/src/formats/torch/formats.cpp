@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "formats/torch/containers.h"
+#include "formats/torch/rank_pieces.h"
+#include "formats/torch/unpacked.h"
 #include "formats/torch/writing.h"
 #include "model/error.h"
 #include "model/expect.h"
@@ -40,18 +42,26 @@ void describe_snapshot(Contents& contents) {
 }
 
 Evidence probe(Input& input) {
+  if (input.is_folder())
+    return is_unpacked_torch_file(input.folder()) ? Evidence::content : Evidence::none;
   const bool found = starts_like_legacy_stream(input.head()) ||
                      (input.zip() != nullptr && is_torch_zip(*input.zip()));
   return found ? Evidence::content : Evidence::none;
 }
 
-Contents read(Input& input) {
-  if (input.zip() == nullptr && !starts_like_legacy_stream(input.head())) {
-    input.file();
+Contents read_container(Input& input) {
+  if (input.is_folder() && is_unpacked_torch_file(input.folder()))
+    return read_torch_zip(unpacked_records(input.folder()));
+  if (input.zip() != nullptr) return read_torch_zip(*input.zip());
+  const SourcePtr& file = input.file();
+  if (!starts_like_legacy_stream(input.head()))
     fail_unsupported("this is neither torch's zip nor its legacy stream");
-  }
-  Contents contents =
-      input.zip() != nullptr ? read_torch_zip(*input.zip()) : read_legacy_stream(input.file());
+  return read_legacy_stream(file);
+}
+
+Contents read(Input& input) {
+  Contents contents = read_container(input);
+  warn_of_rank_pieces(contents);
   if (input.options().format != "torch" && is_snapshot(contents)) describe_snapshot(contents);
   return contents;
 }
@@ -113,6 +123,8 @@ Abilities abilities() {
       .dtypes = std::move(dtypes),
       .layouts = {Layout::dense, Layout::quantized, Layout::sparse, Layout::nested, Layout::meta},
       .shares_ties = true,
+      .keeps_strides = true,
+      .keeps_attachments = true,
       .needs_distinct_names = false};
 }
 

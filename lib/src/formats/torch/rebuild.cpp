@@ -7,7 +7,7 @@
 #include "formats/torch/containers.h"
 #include "model/error.h"
 #include "model/expect.h"
-#include "model/limits.h"
+#include "model/outsized.h"
 #include "model/text.h"
 #include "sources/elementwise.h"
 
@@ -20,6 +20,7 @@ struct Storage {
   StoredBytes bytes;
   DType dtype = DType::uint8;
   std::int64_t offset = 0;
+  std::optional<std::int64_t> count = {};  ///< Unset: all of it.
 };
 
 class Rebuilder {
@@ -39,7 +40,8 @@ class Rebuilder {
     for (const Value value : bare_storages) graph_.replace(value, whole_storage(storage_of(value)));
     if (!bare_storages.empty()) {
       contents_.warn("bare-storage", "",
-                     "storages that belong to no tensor are read as 1-D tensors");
+                     "storages that belong to no tensor are listed as 1-D tensors, and stay "
+                     "storages only in torch's formats");
     }
   }
 
@@ -158,8 +160,9 @@ class Rebuilder {
                    storage.bytes.data->size(), id->bytes);
     }
     if (id->window != kAbsent) {
-      storage.offset = expect_integer(
-          graph_, expect_sequence(graph_, id->window, "a storage view", 3)[1], "its offset");
+      const Arguments window = expect_sequence(graph_, id->window, "a storage view", 3);
+      storage.offset = expect_integer(graph_, window[1], "its offset");
+      storage.count = expect_integer(graph_, window[2], "its size");
     }
     return storage;
   }
@@ -178,10 +181,16 @@ class Rebuilder {
   Value whole_storage(const Storage& storage) {
     const auto count =
         static_cast<std::int64_t>(storage.bytes.data->size() / item_size(storage.dtype));
-    return graph_.add_tensor(
-        {.view = make_tensor(storage.dtype, {count},
-                             values_of(storage.bytes, storage.dtype, false, false)),
-         .checksums = checksums_of(storage.bytes.checksum)});
+    Tensor view{storage.dtype,
+                {storage.count.value_or(count)},
+                {1},
+                storage.offset,
+                values_of(storage.bytes, storage.dtype, false, false)};
+    check_view(view);
+    return graph_.add_tensor({.view = std::move(view),
+                              .keep_strides = !storage.count,
+                              .bare_storage = true,
+                              .checksums = checksums_of(storage.bytes.checksum)});
   }
 
   bool is_true(Value flag) const {
@@ -203,14 +212,11 @@ class Rebuilder {
     view.storage = values_of(storage.bytes, view.dtype, is_true(graph_.find(signs, "conj")),
                              is_true(graph_.find(signs, "neg")));
     check_view(view);
-    if (byte_size(view) > std::max(view.storage->size(), limits::kExpandedBytes)) {
-      fail(ErrorKind::limit, "a view expands {} to {}, over the limit of {}",
-           format_size(view.storage->size()), format_size(byte_size(view)),
-           format_size(limits::kExpandedBytes));
-    }
+    const bool outsized = is_outsized(view);
     return graph_.add_tensor({.view = std::move(view),
                               .requires_grad = arguments.size() > 4 && is_true(arguments[4]),
                               .keep_strides = true,
+                              .outsized = outsized,
                               .checksums = checksums_of(storage.bytes.checksum)});
   }
 
@@ -231,7 +237,9 @@ class Rebuilder {
   }
 
   Value with_attributes(Value tensor, Value state) {
-    if (tensor != kAbsent && !graph_.items(state).empty()) graph_.tensor(tensor).attributes = state;
+    const bool is_empty = graph_.is(state, Kind::none) ||
+                          (graph_.is(state, Kind::dict) && graph_.items(state).empty());
+    if (tensor != kAbsent && !is_empty) graph_.tensor(tensor).attributes = state;
     return tensor;
   }
 
@@ -254,6 +262,7 @@ class Rebuilder {
     }
     return graph_.add_tensor({.view = cast_tensor(data, dtype, {}),
                               .requires_grad = is_true(arguments[3]),
+                              .outsized = graph_.tensor(arguments[0]).outsized,
                               .checksums = graph_.tensor(arguments[0]).checksums});
   }
 

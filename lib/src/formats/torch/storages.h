@@ -7,6 +7,9 @@
 
 namespace ckpt {
 
+/// The integer that a legacy stream starts with, in two's complement.
+constexpr std::string_view kLegacyMagic = "\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19";
+
 /// The elements of a class such as `torch.FloatStorage`. An untyped storage holds bytes.
 DType dtype_of_storage_class(const Graph& graph, Value symbol);
 /// Unset for the newer dtypes, which go in untyped storages.

@@ -7,7 +7,9 @@
 #include "codecs/zip_writer.h"
 #include "formats/torch/storage_plan.h"
 #include "formats/torch/storages.h"
+#include "model/bytes.h"
 #include "model/error.h"
+#include "sources/basic.h"
 
 namespace ckpt {
 namespace {
@@ -30,22 +32,67 @@ std::vector<const TensorNode*> tensors_with_storage(const Graph& graph, Value ro
   return tensors;
 }
 
+// The legacy stream of one storage, which is what `torch.storage._load_from_bytes` takes.
+SourcePtr legacy_stream(std::string_view storage_class, std::int64_t count, const SourcePtr& data,
+                        const Runtime& runtime) {
+  std::string head;
+  const auto add_pickle = [&](const std::function<void(PickleStream&)>& write) {
+    PickleStream out(2, runtime);
+    write(out);
+    const Content pickle = out.finish();
+    std::string bytes(pickle.size(), '\0');
+    pickle.read(0, writable_bytes(bytes));
+    head += bytes;
+  };
+  constexpr int kLegacyVersion = 1001;
+  add_pickle([](PickleStream& out) { out.big_integer(kLegacyMagic); });
+  add_pickle([](PickleStream& out) { out.integer(kLegacyVersion); });
+  add_pickle([](PickleStream& out) { out.op(Op::empty_dict); });
+  add_pickle([&](PickleStream& out) {
+    out.tuple([&] {
+      out.string("storage");
+      out.symbol("torch", storage_class);
+      out.string("0");
+      out.string("cpu");
+      out.integer(count);
+      out.op(Op::none);
+    });
+    out.op(Op::binpersid);
+  });
+  add_pickle([](PickleStream& out) {
+    out.op(Op::empty_list);
+    out.string("0");
+    out.op(Op::append);
+  });
+  append_number(head, count);
+  return joined({memory_source(std::move(head)), data});
+}
+
 class TorchPickler final : public PickleWriter {
  public:
-  TorchPickler(const Contents& contents, const Runtime& runtime)
-      : PickleWriter(contents.graph, contents.root, Framework::torch, 2, runtime),
-        plan_(tensors_with_storage(contents.graph, contents.root)) {}
+  enum class Storages { in_records, embedded };
+
+  TorchPickler(const Graph& graph, Value root, Storages where, const WriteRequest& request)
+      : PickleWriter(graph, root, Framework::torch,
+                     where == Storages::embedded ? request.protocol() : 2, request.runtime),
+        where_(where),
+        runtime_(request.runtime),
+        plan_(tensors_with_storage(graph, root)) {}
 
   /// After `dump`: the data of each key, which are numbered by first use.
   const std::vector<SourcePtr>& storages() const { return storages_; }
 
  private:
   // `weights_only` refuses everything of NumPy's, and a plain number is the same value.
-  void write_numpy_scalar(Value number) override { write_number(number); }
+  void write_numpy_scalar(Value number) override {
+    where_ == Storages::embedded ? PickleWriter::write_numpy_scalar(number) : write_number(number);
+  }
 
   void write_tensor(Value value) override {
     const TensorNode& tensor = graph().tensor(value);
     if (stays_array(graph(), value)) return write_array(tensor.view);
+    if (tensor.bare_storage && storage_class_of(tensor.view.dtype))
+      return write_storage(plan_.placement_of(tensor.view).storage, tensor.view.dtype);
     if (!tensor.parameter) return write_data(tensor, true);
     const bool with_state = tensor.attributes != kAbsent;
     out().call("torch._utils", with_state ? "_rebuild_parameter_with_state" : "_rebuild_parameter",
@@ -83,7 +130,7 @@ class TorchPickler final : public PickleWriter {
     const Tensor& view = tensor.view;
     const StoragePlan::Placement& placement = plan_.placement_of(view);
     out().tuple([&] {
-      write_storage_id(placement.storage, view.dtype);
+      write_storage(placement.storage, view.dtype);
       out().integer(placement.offset);
       out().shape(view.shape);
       out().shape(placement.in_c_order ? c_strides(view.shape) : view.strides);
@@ -96,6 +143,19 @@ class TorchPickler final : public PickleWriter {
   void write_grad_and_hooks(const TensorNode& tensor, bool outermost) {
     out().boolean(outermost && tensor.requires_grad && is_inexact(tensor.view.dtype));
     out().call("collections", "OrderedDict", [] {});
+  }
+
+  void write_storage(std::size_t storage, DType dtype) {
+    if (where_ == Storages::in_records) return write_storage_id(storage, dtype);
+    // Torch cannot load an untyped storage from there, and takes bytes in its place.
+    const DType stored = storage_class_of(dtype) ? dtype : DType::uint8;
+    const SourcePtr& data = plan_.storage(storage);
+    const auto count = static_cast<std::int64_t>(data->size() / item_size(stored));
+    out().shared(fmt::format("storage {}", storage), [&] {
+      out().call("torch.storage", "_load_from_bytes", [&] {
+        out().bytes(legacy_stream(storage_class_of(stored).value(), count, data, runtime_));
+      });
+    });
   }
 
   void write_storage_id(std::size_t storage, DType dtype) {
@@ -114,6 +174,8 @@ class TorchPickler final : public PickleWriter {
     out().op(Op::binpersid);
   }
 
+  Storages where_;
+  const Runtime& runtime_;
   StoragePlan plan_;
   std::unordered_map<std::size_t, std::size_t> keys_;
   std::vector<SourcePtr> storages_;
@@ -127,7 +189,7 @@ OutputPlan write_torch(const Contents& contents, const WriteRequest& request) {
     fail_usage(
         "torch.load takes any path that ends in .safetensors for that format; choose another name");
   }
-  TorchPickler pickler(contents, request.runtime);
+  TorchPickler pickler(contents.graph, contents.root, TorchPickler::Storages::in_records, request);
   ZipWriter zip;
   zip.add("archive/data.pkl", pickler.dump());
   zip.add("archive/byteorder", Content("little"));
@@ -135,7 +197,15 @@ OutputPlan write_torch(const Contents& contents, const WriteRequest& request) {
     zip.add(fmt::format("archive/data/{}", key), Content(pickler.storages()[key]));
   }
   zip.add("archive/version", Content("3\n"));
+  contents.graph.for_each_entry(contents.attachments, [&](Value name, Value bytes) {
+    zip.add(fmt::format("archive/{}", contents.graph.text(name)),
+            Content(contents.graph.tensor(bytes).view.storage));
+  });
   return single_file(request, zip.finish());
+}
+
+Content pickle_with_torch_tensors(const Graph& graph, Value root, const WriteRequest& request) {
+  return TorchPickler(graph, root, TorchPickler::Storages::embedded, request).dump();
 }
 
 }  // namespace ckpt

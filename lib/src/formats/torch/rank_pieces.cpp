@@ -1,0 +1,91 @@
+#include "formats/torch/rank_pieces.h"
+
+#include <algorithm>
+
+#include "codecs/python_values.h"
+#include "model/error.h"
+#include "model/names.h"
+#include "model/text.h"
+
+namespace ckpt {
+namespace {
+
+bool is_piece_class(const Graph& graph, Value type) {
+  if (!graph.is(type, Kind::symbol) || !graph.symbol_module(type).starts_with("torch.distributed."))
+    return false;
+  return graph.symbol_name(type) == "DTensor" || graph.symbol_name(type) == "ShardedTensor";
+}
+
+std::vector<std::string> piece_names(const Graph& graph, Value root) {
+  if (is_rank_piece(graph, root)) return {"(the top)"};
+  std::vector<std::string> names;
+  bool any = false;
+  graph.for_each_node([&](Value value) { any = any || is_piece_class(graph, value); });
+  if (!any) return names;
+  walk(graph, root,
+       {.leaf = [](const std::string&, Value) {},
+        .enter =
+            [&](const std::string& name, Value value) {
+              if (is_rank_piece(graph, value)) names.push_back(name);
+              return !is_rank_piece(graph, value);
+            }});
+  return names;
+}
+
+// Why the whole file is one rank's share, by what its trainer records; empty if it is not.
+std::string_view trainers_share(const Graph& graph, Value root) {
+  const auto is_several = [&](Value dict, std::string_view key) {
+    const Value count = graph.find(dict, key);
+    return graph.is(count, Kind::integer) && graph.integer(count) > 1;
+  };
+  if (graph.find(graph.find(root, "optimizer_state_dict"), "partition_count") != kAbsent)
+    return "DeepSpeed ZeRO's flat weights and optimizer state";
+  if (graph.find(root, "ds_version") != kAbsent) {
+    if (is_several(root, "mp_world_size")) return "a model-parallel DeepSpeed model";
+    const Value stage =
+        graph.find(graph.find(graph.find(root, "ds_config"), "zero_optimization"), "stage");
+    if (graph.is(stage, Kind::integer) && graph.integer(stage) == 3)
+      return "a DeepSpeed ZeRO stage 3 model, whose parameters are only placeholders here";
+  }
+  const Value arguments = graph.find(root, "args");
+  const Value settings =
+      graph.is(arguments, Kind::object) ? graph.part(arguments, Part::state) : kAbsent;
+  if (graph.find(root, "model") != kAbsent &&
+      (is_several(settings, "tensor_model_parallel_size") ||
+       is_several(settings, "pipeline_model_parallel_size")))
+    return "a model-parallel Megatron model";
+  return {};
+}
+
+}  // namespace
+
+bool is_rank_piece(const Graph& graph, Value value) {
+  if (!graph.is(value, Kind::object)) return false;
+  // Its class is called, or is an argument of the call that rebuilds a tensor subclass.
+  const std::span<const Value> arguments = arguments_of(graph, value);
+  return is_piece_class(graph, graph.part(value, Part::callable)) ||
+         (arguments.size() == 4 && is_piece_class(graph, arguments[1]));
+}
+
+void warn_of_rank_pieces(Contents& contents) {
+  if (const auto names = piece_names(contents.graph, contents.root); !names.empty()) {
+    contents.warn("rank-piece", names[0],
+                  fmt::format("this is one rank's file: it holds only its own piece of {}, as a "
+                              "DTensor or ShardedTensor",
+                              quote_some(names)));
+  } else if (const auto share = trainers_share(contents.graph, contents.root); !share.empty()) {
+    contents.warn("rank-piece", "", fmt::format("this is one rank's share of {}", share));
+  }
+}
+
+void require_no_rank_piece(const Graph& graph, Value root, std::string_view step) {
+  const std::vector<std::string> names = piece_names(graph, root);
+  if (names.empty()) return;
+  fail_unsupported(
+      "{} would pass off one rank's piece of {} as the whole; the rest is in the other ranks' "
+      "files, in the same folder. Gather the model in torch, or save it with "
+      "torch.distributed.checkpoint, whose folder ckpt reads; --root takes one piece as it is",
+      step, quote_some(names));
+}
+
+}  // namespace ckpt
