@@ -171,11 +171,11 @@ class Products {
 
 }  // namespace
 
-bool NameFolder::has_group_for(std::string_view name, std::string_view likeness) const {
+bool NameGroups::has_group_for(std::string_view name, std::string_view likeness) const {
   return by_pattern_.contains(pattern_of(name, likeness));
 }
 
-std::size_t NameFolder::add(std::string_view name, std::string_view likeness) {
+std::size_t NameGroups::add(std::string_view name, std::string_view likeness) {
   const auto [entry, is_new] = by_pattern_.try_emplace(pattern_of(name, likeness), groups_.size());
   Group& group = is_new ? groups_.emplace_back() : groups_[entry->second];
   const std::string_view rest = for_each_number(name, [&](std::string_view text, Number number) {
@@ -186,7 +186,7 @@ std::size_t NameFolder::add(std::string_view name, std::string_view likeness) {
   return entry->second;
 }
 
-std::vector<FoldedName> NameFolder::names(std::size_t group) const {
+std::vector<FoldedName> NameGroups::names(std::size_t group) const {
   return Products(groups_[group].texts, groups_[group].numbers).of(groups_[group].members);
 }
 

@@ -17,7 +17,7 @@ struct FoldedName {
 };
 
 /// Groups names that differ only in their numbers, such as the same weight of every layer.
-class NameFolder {
+class NameGroups {
  public:
   /// Only names of equal `likeness` fold together. Returns the group; they are numbered in order.
   std::size_t add(std::string_view name, std::string_view likeness);

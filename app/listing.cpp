@@ -104,7 +104,7 @@ void print_folded_values(const Checkpoint& checkpoint, const Terminal& out) {
     std::string first;
     bool varies = false;
   };
-  NameFolder folder;
+  NameGroups folder;
   std::vector<Group> groups;
   std::uint64_t left_out = 0;
   stream_values(checkpoint, [&](const PlainValue& value) {
@@ -162,7 +162,7 @@ void print_tensor_table(const Summary& summary, const AllStatistics& statistics,
                ? wide.print(out)
                : table_with_statistics(summary, statistics, false).print(out);
   }
-  NameFolder folder;
+  NameGroups folder;
   std::vector<const TensorInfo*> firsts;
   for (const TensorInfo& tensor : summary.tensors) {
     if (fold &&

@@ -118,7 +118,7 @@ class Tree {
 
   void add_children(const Table::RowVisitor& add, const Node& parent, const Level& level) const {
     const std::vector<Index> children = children_of(parent);
-    NameFolder folder;
+    NameGroups folder;
     std::vector<const Node*> firsts;
     for (const Index index : children) {
       const Node& child = nodes_[index];

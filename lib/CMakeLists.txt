@@ -3,7 +3,7 @@ find_package(nlohmann_json REQUIRED)
 pkg_check_modules(Highway REQUIRED libhwy)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/distributed/mpi/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/src/distributed/mpi/module.cpp$")
 add_library(ckpt STATIC ${sources})
 add_library(ckpt::ckpt ALIAS ckpt)
 ckpt_enable_warnings(ckpt)
@@ -15,7 +15,7 @@ target_link_libraries(ckpt PRIVATE
   ckpt_proto fmt::fmt $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> Threads::Threads ZLIB::ZLIB
   PkgConfig::ckpt_libraries ${CMAKE_DL_LIBS})
 
-set_source_files_properties(src/io/workers.cpp PROPERTIES
+set_source_files_properties(src/runtime/workers.cpp PROPERTIES
   COMPILE_DEFINITIONS CKPT_VERSION="${PROJECT_VERSION}")
 # The compiler may turn a choice between floats into a vector select only if none of them traps.
 file(GLOB kernels src/kernels/*.cpp)
@@ -27,7 +27,7 @@ include(CheckCXXSymbolExists)
 set(CMAKE_REQUIRED_LIBRARIES PkgConfig::ckpt_libraries)
 check_cxx_symbol_exists(XXH3_128bits_dispatch xxh_x86dispatch.h CKPT_XXHASH_DISPATCH)
 if(CKPT_XXHASH_DISPATCH)
-  set_source_files_properties(src/ops/scan.cpp PROPERTIES COMPILE_DEFINITIONS CKPT_XXHASH_DISPATCH)
+  set_source_files_properties(src/check/scan.cpp PROPERTIES COMPILE_DEFINITIONS CKPT_XXHASH_DISPATCH)
 endif()
 
 # The static runtime looks for the driver only when a device is first used. Just one file sees its
@@ -40,13 +40,13 @@ if(CKPT_WITH_CUDA AND CUDAToolkit_FOUND)
   target_link_libraries(ckpt PRIVATE $<BUILD_INTERFACE:${CUDA_cudart_static_LIBRARY}>
     $<INSTALL_INTERFACE:$<INSTALL_PREFIX>/${CMAKE_INSTALL_LIBDIR}/ckpt/libcudart_static.a> rt)
   list(TRANSFORM CUDAToolkit_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE cuda_includes)
-  set_source_files_properties(src/training/cuda_devices.cpp PROPERTIES
+  set_source_files_properties(src/async/cuda_devices.cpp PROPERTIES
     COMPILE_DEFINITIONS CKPT_WITH_CUDA COMPILE_OPTIONS "${cuda_includes}")
 endif()
 
 # A module of its own, so that only a job that asks for MPI loads it.
 file(RELATIVE_PATH modules_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/ckpt)
-set_source_files_properties(src/distributed/mpi_loader.cpp PROPERTIES
+set_source_files_properties(src/distributed/mpi/mpi_loader.cpp PROPERTIES
   COMPILE_DEFINITIONS CKPT_MODULES_FROM_PROGRAMS="${modules_from_programs}")
 if(CKPT_WITH_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)

@@ -1,40 +1,67 @@
-"""Checks that includes follow the order of the layers. Run it from the project's root."""
+"""Checks the library's layout and the rules of its layers. Run it from the project's root."""
 
 from __future__ import annotations
 
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
+LIBRARY = Path("lib/src")
 LAYERS = [
+    "base",
     "model",
-    "io",
+    "runtime",
+    "storage",
+    "engine",
     "kernels",
     "sources",
     "codecs",
     "formats",
-    "ops",
-    "training",
+    "checkpoint",
+    "transform",
+    "check",
+    "inspect",
+    "save",
+    "async",
+    "run",
     "distributed",
+    "commands",
 ]
+MOST_FILES_IN_A_FOLDER = 30
 
 
-def breaches(folder: Path, allowed: list[str]) -> list[str]:
-    return [
-        f"{path}: includes from {layer}/"
-        for path in sorted([*folder.rglob("*.h"), *folder.rglob("*.cpp")])
-        for layer in re.findall(r'^#include "(\w+)/', path.read_text(), re.MULTILINE)
-        if layer in LAYERS and layer not in allowed
-    ]
+def sources_in(folder: Path) -> list[Path]:
+    return sorted([*folder.rglob("*.h"), *folder.rglob("*.cpp")])
+
+
+def includes_against_the_order() -> Iterator[str]:
+    for path in sources_in(LIBRARY):
+        allowed = LAYERS[: LAYERS.index(path.relative_to(LIBRARY).parts[0]) + 1]
+        for layer in re.findall(r'^#include "(\w+)/', path.read_text(), re.MULTILINE):
+            if layer in LAYERS and layer not in allowed:
+                yield f"{path}: includes from {layer}/, which comes later"
+
+
+def includes_of_private_headers() -> Iterator[str]:
+    for folder in ("app", "lib/include", "lib/python"):
+        for path in sources_in(Path(folder)):
+            for header in re.findall(r'^#include "(.*)"', path.read_text(), re.MULTILINE):
+                if (LIBRARY / header).exists() and not Path(folder, header).exists():
+                    yield f"{path}: includes the private header {header}"
+
+
+def crowded_folders() -> Iterator[str]:
+    for top in (Path("app"), Path("lib")):
+        for folder in [top, *top.rglob("*/")]:
+            count = sum(path.suffix in (".h", ".cpp", ".py") for path in folder.glob("*"))
+            if count > MOST_FILES_IN_A_FOLDER:
+                yield f"{folder}: holds {count} files; group them by subject"
 
 
 def main() -> str | None:
-    found = [
-        each for name in ("app", "lib/include", "lib/python") for each in breaches(Path(name), [])
-    ]
-    for folder in sorted(Path("lib/src").iterdir()):
-        found += breaches(folder, LAYERS[: LAYERS.index(folder.name) + 1])
-    return "\n".join(found) or None
+    checks = [includes_against_the_order, includes_of_private_headers, crowded_folders]
+    return "\n".join(breach for check in checks for breach in check()) or None
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 #include "codecs/pickle_reader.h"
 #include "codecs/zip_reader.h"
 #include "codecs/zip_writer.h"
-#include "io/write_engine.h"
+#include "engine/write_engine.h"
 #include "model/value_text.h"
 #include "support/helpers.h"
 
@@ -92,7 +92,8 @@ TEST_CASE("Npy headers are Python literals") {
 
 TEST_CASE("A zip of more than 65535 members reads back with true CRCs") {
   ZipWriter writer;
-  for (int i = 0; i < 70'000; ++i) writer.add(std::to_string(i), Content(std::to_string(i * 7)));
+  for (int i = 0; i < 70'000; ++i)
+    writer.add(std::to_string(i), PlannedBytes(std::to_string(i * 7)));
   std::string bytes;
   write_stream(
       writer.finish(),

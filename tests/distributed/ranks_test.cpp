@@ -2,18 +2,18 @@
 
 #include "ckpt/async.h"
 #include "ckpt/transform.h"
-#include "io/crew.h"
-#include "io/folders.h"
 #include "model/tensor.h"
+#include "runtime/rank_group.h"
+#include "sources/concat.h"
 #include "sources/generated.h"
-#include "sources/mosaic.h"
+#include "storage/local/entries.h"
 #include "support/helpers.h"
 #include "support/property.h"
 
 namespace ckpt::test {
 namespace {
 
-Piece piece_of(Tensor whole, const Shape& offset, const Shape& shape) {
+TensorBox piece_of(Tensor whole, const Shape& offset, const Shape& shape) {
   for (std::size_t axis = 0; axis < shape.size(); ++axis)
     whole.offset += offset[axis] * whole.strides[axis];
   whole.shape = shape;
@@ -22,7 +22,7 @@ Piece piece_of(Tensor whole, const Shape& offset, const Shape& shape) {
 
 // Halves a box at random until the pieces are small, so that their edges do not line up.
 void shatter(const Tensor& whole, Shape offset, Shape shape, int depth,
-             std::vector<Piece>& pieces) {
+             std::vector<TensorBox>& pieces) {
   const auto axis = static_cast<std::size_t>(pick(0, std::ssize(shape) - 1));
   if (depth == 0 || shape[axis] < 2) return pieces.push_back(piece_of(whole, offset, shape));
   const std::int64_t extent = shape[axis];
@@ -41,11 +41,11 @@ TEST_CASE("Any range of a mosaic is that range of the whole") {
     for (std::int64_t& extent : shape) extent = pick(1, 8);
     if (pick(0, 8) == 8) shape = {3, 90'000};
     const Tensor whole = random_tensor(DType::float32, shape, 1, "w");
-    std::vector<Piece> pieces;
+    std::vector<TensorBox> pieces;
     shatter(whole, Shape(shape.size()), shape, 4, pieces);
     const std::string bytes = bytes_in(whole);
     const auto begin = static_cast<std::size_t>(pick(0, std::ssize(bytes) - 1));
-    const Tensor joined = mosaic(whole.dtype, shape, pieces);
+    const Tensor joined = concat_boxes(whole.dtype, shape, pieces);
     require(bytes_in(joined) == bytes, "the whole differs");
     require(read_string(*joined.storage, begin, (bytes.size() - begin) / 2) ==
                 bytes.substr(begin, (bytes.size() - begin) / 2),
@@ -55,14 +55,15 @@ TEST_CASE("Any range of a mosaic is that range of the whole") {
 
 TEST_CASE("Pieces that do not tile a tensor are refused by place") {
   const Tensor whole = random_tensor(DType::int8, {4, 4}, 1, "w");
-  const Piece top = piece_of(whole, {0, 0}, {2, 4});
-  const Piece left = piece_of(whole, {2, 0}, {2, 3});
-  CHECK_FAILS(mosaic(whole.dtype, {4, 4}, {top, left}),
+  const TensorBox top = piece_of(whole, {0, 0}, {2, 4});
+  const TensorBox left = piece_of(whole, {2, 0}, {2, 3});
+  CHECK_FAILS(concat_boxes(whole.dtype, {4, 4}, {top, left}),
               "2 of the 16 elements of [4, 4] are in none, first at index [2, 3]");
   // As many elements as the whole has, but two of them twice.
-  CHECK_FAILS(mosaic(whole.dtype, {4, 4}, {top, left, piece_of(whole, {1, 3}, {2, 1})}), "overlap");
-  CHECK_FAILS(mosaic(whole.dtype, {3, 4}, {top, left}), "lies outside");
-  CHECK_FAILS(mosaic(whole.dtype, {}, {}), "gap");
+  CHECK_FAILS(concat_boxes(whole.dtype, {4, 4}, {top, left, piece_of(whole, {1, 3}, {2, 1})}),
+              "overlap");
+  CHECK_FAILS(concat_boxes(whole.dtype, {3, 4}, {top, left}), "lies outside");
+  CHECK_FAILS(concat_boxes(whole.dtype, {}, {}), "gap");
 }
 
 TEST_CASE("Cutting and merging are inverses for any number of ranks") {

@@ -1,9 +1,9 @@
 // One suite for all formats: every writer against every reader.
 #include <cmath>
 
-#include "formats/holding.h"
+#include "base/error.h"
+#include "formats/common/capability_check.h"
 #include "formats/registry.h"
-#include "model/error.h"
 #include "model/names.h"
 #include "sources/generated.h"
 #include "support/helpers.h"

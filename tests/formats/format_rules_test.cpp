@@ -1,10 +1,10 @@
 // What is particular to each format.
+#include "base/text.h"
 #include "ckpt/inspect.h"
 #include "ckpt/transform.h"
 #include "codecs/zip_reader.h"
-#include "io/folders.h"
-#include "io/input_file.h"
-#include "model/text.h"
+#include "storage/local/entries.h"
+#include "storage/local/input_file.h"
 #include "support/helpers.h"
 
 namespace ckpt::test {

@@ -1,13 +1,13 @@
 // Files that the frameworks wrote, against what the frameworks say that they hold.
 #include <map>
 
+#include "base/crc32.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "ckpt/inspect.h"
 #include "codecs/json.h"
-#include "io/crc32.h"
-#include "io/folders.h"
-#include "model/error.h"
-#include "model/text.h"
 #include "model/value_text.h"
+#include "storage/local/entries.h"
 #include "support/helpers.h"
 
 namespace ckpt::test {

@@ -2,8 +2,8 @@
 #include <set>
 
 #include "fuzz/targets.h"
-#include "io/folders.h"
-#include "io/path.h"
+#include "storage/local/entries.h"
+#include "storage/path.h"
 #include "support/helpers.h"
 
 namespace ckpt::test {

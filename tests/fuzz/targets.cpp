@@ -8,7 +8,7 @@
 #include "ckpt/inspect.h"
 #include "ckpt/items.h"
 #include "ckpt/verify.h"
-#include "io/path.h"
+#include "storage/path.h"
 
 namespace ckpt::test {
 namespace {

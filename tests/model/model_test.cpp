@@ -1,8 +1,8 @@
-#include "io/path.h"
-#include "model/big_integer.h"
+#include "base/big_integer.h"
+#include "base/text.h"
 #include "model/glob.h"
 #include "model/names.h"
-#include "model/text.h"
+#include "storage/path.h"
 #include "support/helpers.h"
 
 namespace ckpt::test {

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <atomic>
 
-#include "io/crc32.h"
-#include "io/workers.h"
-#include "model/text.h"
+#include "base/crc32.h"
+#include "base/text.h"
+#include "runtime/workers.h"
 #include "sources/checksummed.h"
 #include "sources/elementwise.h"
 #include "sources/generated.h"

@@ -8,9 +8,9 @@
 #include <set>
 #include <string_view>
 
-#include "io/file_status.h"
-#include "io/file_system.h"
-#include "io/journal.h"
+#include "storage/local/commit/journal.h"
+#include "storage/local/file_status.h"
+#include "storage/local/file_system.h"
 
 namespace ckpt::test {
 

@@ -3,14 +3,14 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "base/text.h"
 #include "codecs/json.h"
-#include "io/folders.h"
-#include "io/input_file.h"
-#include "io/path.h"
 #include "model/names.h"
-#include "model/text.h"
 #include "model/value_text.h"
 #include "sources/generated.h"
+#include "storage/local/entries.h"
+#include "storage/local/input_file.h"
+#include "storage/path.h"
 
 namespace ckpt::test {
 

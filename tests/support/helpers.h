@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/bytes.h"
 #include "ckpt/verify.h"
-#include "model/bytes.h"
 #include "model/contents.h"
 #include "sources/basic.h"
 #include "support/catch.h"

@@ -16,7 +16,8 @@ struct World {
   unsigned size = 1;
 };
 
-class Crew;
+class RankGroup;
+using Crew = RankGroup;
 
 /// How long work is run. No result depends on it.
 struct Runtime {
@@ -31,7 +32,7 @@ struct Runtime {
   /// which shrinks is still just an error, this installs a handler of SIGBUS for the process.
   bool map_files = false;
   /// The processes that share the work. Only `MpiJob::sharing` sets it.
-  Crew* crew = nullptr;
+  RankGroup* crew = nullptr;
 };
 
 }  // namespace ckpt

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "model/limits.h"
+#include "base/limits.h"
 #include "model/tensor.h"
 #include "sources/basic.h"
 

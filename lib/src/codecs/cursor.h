@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/bytes.h"
 #include "ckpt/tensor.h"
-#include "model/bytes.h"
 
 namespace ckpt {
 

@@ -5,9 +5,9 @@
 #include <deque>
 #include <nlohmann/json.hpp>
 
-#include "model/big_integer.h"
-#include "model/limits.h"
-#include "model/text.h"
+#include "base/big_integer.h"
+#include "base/limits.h"
+#include "base/text.h"
 
 namespace ckpt {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/bytes.h"
+#include "base/limits.h"
+#include "base/text.h"
 #include "codecs/numpy_types.h"
-#include "model/bytes.h"
-#include "model/limits.h"
 #include "model/tensor.h"
-#include "model/text.h"
 
 namespace ckpt {
 namespace {

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "codecs/numpy_types.h"
 #include "codecs/python_values.h"
 #include "kernels/cast.h"
-#include "model/bytes.h"
-#include "model/error.h"
 #include "model/expect.h"
-#include "model/text.h"
 
 namespace ckpt {
 namespace {

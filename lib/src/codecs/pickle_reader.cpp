@@ -6,13 +6,13 @@
 #include <unordered_map>
 #include <utility>
 
+#include "base/big_integer.h"
+#include "base/limits.h"
+#include "base/text.h"
 #include "codecs/cursor.h"
 #include "codecs/pickle_opcodes.h"
 #include "codecs/pickle_text.h"
-#include "model/big_integer.h"
 #include "model/expect.h"
-#include "model/limits.h"
-#include "model/text.h"
 
 namespace ckpt {
 namespace {

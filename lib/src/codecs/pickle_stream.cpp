@@ -3,12 +3,12 @@
 #include <bit>
 #include <utility>
 
+#include "base/big_integer.h"
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "codecs/numpy_types.h"
-#include "model/big_integer.h"
-#include "model/bytes.h"
 #include "model/dtype.h"
-#include "model/error.h"
-#include "model/text.h"
 #include "sources/latin1_text.h"
 
 namespace ckpt {
@@ -193,7 +193,7 @@ void PickleStream::recall(std::uint32_t index) {
   }
 }
 
-Content PickleStream::finish() {
+PlannedBytes PickleStream::finish() {
   op(Op::stop);
   return std::move(out_);
 }

@@ -7,7 +7,7 @@
 
 #include "ckpt/runtime.h"
 #include "codecs/pickle_opcodes.h"
-#include "io/output_plan.h"
+#include "engine/output_plan.h"
 
 namespace ckpt {
 
@@ -64,7 +64,7 @@ class PickleStream {
   std::uint32_t remember();
   void recall(std::uint32_t index);
 
-  Content finish();
+  PlannedBytes finish();
 
  private:
   void sized(Op opcode, std::uint64_t size);
@@ -72,7 +72,7 @@ class PickleStream {
 
   int protocol_;
   const Runtime& runtime_;
-  Content out_;
+  PlannedBytes out_;
   std::uint32_t memo_size_ = 0;
   std::unordered_map<std::string, std::uint32_t> shared_;
 };

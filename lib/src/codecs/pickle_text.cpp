@@ -2,8 +2,8 @@
 
 #include <charconv>
 
-#include "model/error.h"
-#include "model/text.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace ckpt {
 namespace {

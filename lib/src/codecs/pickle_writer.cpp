@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/bytes.h"
+#include "base/limits.h"
 #include "kernels/cast.h"
-#include "model/bytes.h"
-#include "model/limits.h"
 
 namespace ckpt {
 namespace {
@@ -40,7 +40,7 @@ PickleWriter::PickleWriter(const Graph& graph, Value root, Framework framework, 
   graph.for_each_reachable(root, [&](Value value) { graph.for_each_reference(value, count); });
 }
 
-Content PickleWriter::dump() {
+PlannedBytes PickleWriter::dump() {
   write_root(root_);
   return out_.finish();
 }

@@ -18,7 +18,7 @@ class PickleWriter {
                const Runtime& runtime);
   virtual ~PickleWriter() = default;
 
-  Content dump();
+  PlannedBytes dump();
 
  protected:
   void write(Value value);

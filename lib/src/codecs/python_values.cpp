@@ -1,7 +1,7 @@
 #include "codecs/python_values.h"
 
-#include "model/error.h"
-#include "model/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "sources/basic.h"
 #include "sources/latin1_text.h"
 

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/text.h"
 #include "codecs/cursor.h"
 #include "codecs/zip_format.h"
-#include "model/error.h"
-#include "model/limits.h"
 #include "model/tensor.h"
-#include "model/text.h"
 #include "sources/basic.h"
 
 namespace ckpt {

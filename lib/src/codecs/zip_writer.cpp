@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/bytes.h"
 #include "codecs/zip_format.h"
-#include "model/bytes.h"
 
 namespace ckpt {
 namespace {
@@ -39,7 +39,7 @@ void ZipWriter::write_common_fields(const Entry& entry) {
   out_.append_number(kFirstOfJanuary1980);
 }
 
-void ZipWriter::add(std::string name, const Content& data) {
+void ZipWriter::add(std::string name, const PlannedBytes& data) {
   Entry entry{std::move(name), out_.size(), data.size()};
   const bool large = is_large(entry.size);
   // The zip64 extra tells a streaming reader that the descriptor has 64-bit sizes.
@@ -89,7 +89,7 @@ void ZipWriter::write_central_header(const Entry& entry) {
   out_.append(extras);
 }
 
-Content ZipWriter::finish() {
+PlannedBytes ZipWriter::finish() {
   const std::uint64_t offset = out_.size();
   for (const Entry& entry : entries_) write_central_header(entry);
   const std::uint64_t end = out_.size();

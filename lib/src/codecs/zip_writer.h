@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "io/output_plan.h"
+#include "engine/output_plan.h"
 
 namespace ckpt {
 
@@ -12,8 +12,8 @@ namespace ckpt {
 /// data, so the file can be written to a pipe.
 class ZipWriter {
  public:
-  void add(std::string name, const Content& data);
-  Content finish();
+  void add(std::string name, const PlannedBytes& data);
+  PlannedBytes finish();
 
  private:
   struct Entry {
@@ -26,7 +26,7 @@ class ZipWriter {
   void write_common_fields(const Entry& entry);
   void write_central_header(const Entry& entry);
 
-  Content out_;
+  PlannedBytes out_;
   std::vector<Entry> entries_;
 };
 

@@ -1,9 +1,9 @@
 #include <map>
 
+#include "base/error.h"
+#include "checkpoint/rewrite.h"
 #include "distributed/placement.h"
-#include "model/error.h"
 #include "model/tensor.h"
-#include "ops/rewrite.h"
 #include "sources/generated.h"
 
 namespace ckpt {

@@ -4,11 +4,11 @@
 #include <map>
 #include <set>
 
-#include "model/error.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "checkpoint/rewrite.h"
 #include "model/tensor.h"
-#include "model/text.h"
-#include "ops/rewrite.h"
-#include "sources/mosaic.h"
+#include "sources/concat.h"
 #include "sources/summed.h"
 
 namespace ckpt {
@@ -147,7 +147,7 @@ class Merge {
                          summed(outline.dtype, std::move(terms), outline.name));
     }
     const std::size_t axis = outline.spread.axis;
-    std::vector<Piece> pieces;
+    std::vector<TensorBox> pieces;
     Shape offset(outline.shape.size());
     for (const TensorNode& part : parts) {
       pieces.push_back({offset, part.view.shape, dense_bytes(part.view)});
@@ -155,7 +155,7 @@ class Merge {
     }
     Shape shape = outline.shape;
     shape[axis] = offset[axis];
-    return mosaic(outline.dtype, shape, std::move(pieces));
+    return concat_boxes(outline.dtype, shape, std::move(pieces));
   }
 
   const RankShare& own_;
@@ -189,7 +189,7 @@ Checkpoint merge_ranks(const std::vector<Checkpoint>& ranks, const Placement& pl
   merge_into(contents, {0, static_cast<unsigned>(ranks.size())}, placement, runtime,
              [&](unsigned rank) {
                const Contents& other = contents_of(ranks[rank]);
-               contents.take_remarks(other);
+               contents.merge_warnings(other);
                contents.checksums.insert(contents.checksums.end(), other.checksums.begin(),
                                          other.checksums.end());
                std::vector<Warning> said_before;

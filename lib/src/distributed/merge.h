@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "distributed/outline.h"
+#include "distributed/rank_summary.h"
 
 namespace ckpt {
 

@@ -1,12 +1,12 @@
 #include "distributed/placement.h"
 
+#include "base/error.h"
+#include "base/text.h"
 #include "model/dtype.h"
-#include "model/error.h"
 #include "model/glob.h"
-#include "model/text.h"
 #include "model/value_text.h"
-#include "ops/steps.h"
 #include "sources/summed.h"
+#include "transform/steps.h"
 
 namespace ckpt {
 

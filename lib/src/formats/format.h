@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "ckpt/io.h"
-#include "formats/input.h"
-#include "io/output_plan.h"
+#include "engine/output_plan.h"
+#include "formats/common/input.h"
 #include "model/contents.h"
 
 namespace ckpt {
@@ -85,7 +85,7 @@ struct Format {
   OutputPlan (*write)(const Contents& contents, const WriteRequest& request) = nullptr;
 };
 
-inline OutputPlan single_file(const WriteRequest& request, Content content) {
+inline OutputPlan single_file(const WriteRequest& request, PlannedBytes content) {
   OutputPlan plan;
   plan.push_back({request.name, std::move(content)});
   return plan;

@@ -2,9 +2,12 @@
 
 #include <atomic>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "ckpt/files.h"
+#include "formats/common/shards/shards.h"
+#include "formats/common/unrecognised.h"
 #include "formats/dcp/formats.h"
-#include "formats/impostors.h"
 #include "formats/numpy/formats.h"
 #include "formats/oneflow/formats.h"
 #include "formats/oneflow/libai.h"
@@ -12,12 +15,9 @@
 #include "formats/paddle/formats.h"
 #include "formats/paddle/names.h"
 #include "formats/safetensors/format.h"
-#include "formats/shards/shards.h"
 #include "formats/torch/formats.h"
-#include "io/opened_files.h"
-#include "io/path.h"
-#include "model/error.h"
-#include "model/text.h"
+#include "storage/opened_files.h"
+#include "storage/path.h"
 
 namespace ckpt {
 namespace {

@@ -6,9 +6,9 @@
 #include <type_traits>
 #include <utility>
 
+#include "base/bytes.h"
 #include "kernels/dispatch.h"
 #include "kernels/numbers.h"
-#include "model/bytes.h"
 #include "model/dtype.h"
 
 // clang-format off

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/bytes.h"
 #include "kernels/cast.h"
 #include "kernels/dispatch.h"
-#include "model/bytes.h"
 #include "model/dtype.h"
 
 // clang-format off

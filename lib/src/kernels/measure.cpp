@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cfloat>
 
+#include "base/bytes.h"
 #include "kernels/cast.h"
 #include "kernels/dispatch.h"
-#include "model/bytes.h"
 #include "model/dtype.h"
 
 // clang-format off

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/bytes.h"
 #include "kernels/cast.h"
 #include "kernels/dispatch.h"
-#include "model/bytes.h"
 #include "model/dtype.h"
 
 // clang-format off

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "model/error.h"
-#include "model/text.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace ckpt {
 namespace {
@@ -33,7 +33,7 @@ void add_metadata(Contents& contents, const TextPairs& more) {
 
 }  // namespace
 
-void Contents::take_remarks(const Contents& part) {
+void Contents::merge_warnings(const Contents& part) {
   // Parts tend to say the same, and only the latest few are looked at to keep this linear.
   constexpr std::size_t kRecent = 64;
   for (const Warning& warning : part.warnings) {
@@ -50,7 +50,7 @@ void Contents::take_remarks(const Contents& part) {
 }
 
 Value Contents::absorb(const Contents& part) {
-  take_remarks(part);
+  merge_warnings(part);
   extend(checksums, part.checksums);
   extend(unfinished, part.unfinished);
   warn_of_attachments_left(part, warnings);

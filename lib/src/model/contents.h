@@ -74,7 +74,7 @@ struct Contents {
   }
 
   /// Adds the warnings and foreign classes of a part that are not here yet.
-  void take_remarks(const Contents& part);
+  void merge_warnings(const Contents& part);
   /// Copies in the graph of a part, and what is known about it. Returns the part's root.
   Value absorb(const Contents& part);
 };

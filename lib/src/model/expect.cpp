@@ -1,6 +1,6 @@
 #include "model/expect.h"
 
-#include "model/limits.h"
+#include "base/limits.h"
 
 namespace ckpt {
 namespace {

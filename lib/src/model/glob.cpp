@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/text.h"
 #include "model/names.h"
-#include "model/text.h"
 
 namespace ckpt {
 namespace {

@@ -4,10 +4,10 @@
 #include <array>
 #include <bit>
 
-#include "model/big_integer.h"
-#include "model/bytes.h"
-#include "model/limits.h"
-#include "model/text.h"
+#include "base/big_integer.h"
+#include "base/bytes.h"
+#include "base/limits.h"
+#include "base/text.h"
 
 namespace ckpt {
 namespace {
@@ -76,21 +76,21 @@ void* Graph::allocate(std::size_t bytes) {
     blocks_.push_back(std::make_unique_for_overwrite<std::byte[]>(kArenaBlock));
     free_ = {blocks_.back().get(), kArenaBlock};
   }
-  void* room = free_.data();
+  void* memory = free_.data();
   free_ = free_.subspan(bytes);
-  return room;
+  return memory;
 }
 
 const char* Graph::copy_text(std::string_view text) {
-  auto* room = static_cast<char*>(allocate(text.size()));
-  std::copy(text.begin(), text.end(), room);
-  return room;
+  auto* memory = static_cast<char*>(allocate(text.size()));
+  std::copy(text.begin(), text.end(), memory);
+  return memory;
 }
 
 Value* Graph::copy_items(std::span<const Value> items, std::size_t capacity) {
-  auto* room = static_cast<Value*>(allocate(capacity * sizeof(Value)));
-  std::copy(items.begin(), items.end(), room);
-  return room;
+  auto* memory = static_cast<Value*>(allocate(capacity * sizeof(Value)));
+  std::copy(items.begin(), items.end(), memory);
+  return memory;
 }
 
 Value Graph::add(Kind kind, Flavor flavor) {
@@ -242,7 +242,7 @@ Value Graph::import(const Graph& other, Value value) {
     if (copy.kind == Kind::tensor) copy.index += first_tensor;
     if (has_items(copy)) {
       copy.items = copy_items(other.items(old), copy.size);
-      copy.has_spare_room = false;
+      copy.has_spare_capacity = false;
       std::transform(copy.items, copy.items + copy.size, copy.items, moved);
     }
     node(add(copy.kind)) = copy;
@@ -260,7 +260,7 @@ void Graph::compact(std::initializer_list<Value*> roots) {
       Node copy = node(old);
       if (has_text(copy) && !shared_text(old)) copy.text = kept.copy_text(text(old));
       if (has_items(copy)) copy.items = kept.copy_items(items(old), copy.size);
-      copy.has_spare_room = false;
+      copy.has_spare_capacity = false;
       number = kept.add(copy.kind);
       kept.node(number) = copy;
     });
@@ -287,9 +287,9 @@ void Graph::compact(std::initializer_list<Value*> roots) {
 
 void Graph::append(Value container, Value item) {
   Node& target = node(container);
-  if (!target.has_spare_room || std::has_single_bit(target.size)) {
+  if (!target.has_spare_capacity || std::has_single_bit(target.size)) {
     target.items = copy_items(items(container), std::bit_ceil(checked_size(target.size + 1)));
-    target.has_spare_room = true;
+    target.has_spare_capacity = true;
   }
   target.items[target.size++] = item;
 }
@@ -307,7 +307,7 @@ void Graph::set_items(Value container, std::span<const Value> items) {
   Node& target = node(container);
   target.size = checked_size(items.size());
   target.items = copy_items(items, items.size());
-  target.has_spare_room = false;
+  target.has_spare_capacity = false;
 }
 
 void Graph::set_part(Value object, Part part, Value value) {
@@ -316,7 +316,7 @@ void Graph::set_part(Value object, Part part, Value value) {
 
 void Graph::replace(Value value, Value replacement) {
   node(value) = node(replacement);
-  node(value).has_spare_room = false;
+  node(value).has_spare_capacity = false;
   if (extras_.contains(replacement)) set_extras(value, extras(replacement));
 }
 

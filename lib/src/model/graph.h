@@ -183,7 +183,7 @@ class Graph {
     Kind kind = Kind::none;
     Flavor flavor = Flavor::plain;
     Framework origin = Framework::none;
-    bool has_spare_room = false;  // The items have room up to the next power of two.
+    bool has_spare_capacity = false;  // The items have room up to the next power of two.
     std::uint32_t size = 0;
     union {
       std::int64_t integer = 0;

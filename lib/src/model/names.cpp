@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "model/big_integer.h"
-#include "model/text.h"
+#include "base/big_integer.h"
+#include "base/text.h"
 
 namespace ckpt {
 namespace {

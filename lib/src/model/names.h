@@ -34,6 +34,11 @@ bool is_positional_key(const Graph& graph, Value key);
 void for_each_child(const Graph& graph, Value parent, bool unlabelled,
                     const std::function<void(const Child&)>& visit);
 
+/// The part of a name after its last dot.
+inline std::string_view last_part(std::string_view name) {
+  return name.substr(name.rfind('.') + 1);
+}
+
 std::string key_label(const Graph& graph, Value key, std::size_t position);
 
 /// What a leaf is called when it is the root.

@@ -1,7 +1,7 @@
 #include "model/outsized.h"
 
-#include "model/limits.h"
-#include "model/text.h"
+#include "base/limits.h"
+#include "base/text.h"
 
 namespace ckpt {
 namespace {

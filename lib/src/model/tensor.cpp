@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "model/bytes.h"
-#include "model/limits.h"
-#include "model/text.h"
+#include "base/bytes.h"
+#include "base/limits.h"
+#include "base/text.h"
 
 namespace ckpt {
 

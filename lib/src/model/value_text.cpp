@@ -4,10 +4,10 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "base/limits.h"
+#include "base/text.h"
 #include "model/expect.h"
-#include "model/limits.h"
 #include "model/names.h"
-#include "model/text.h"
 
 namespace ckpt {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "model/limits.h"
-#include "model/text.h"
+#include "base/limits.h"
+#include "base/text.h"
 
 namespace ckpt {
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "io/file_place.h"
-#include "io/output_plan.h"
-#include "model/bytes.h"
-#include "model/limits.h"
+#include "base/bytes.h"
+#include "base/limits.h"
+#include "engine/output_plan.h"
 #include "model/tensor.h"
+#include "storage/file_place.h"
 
 namespace ckpt {
 namespace {
@@ -55,7 +55,7 @@ class Joined final : public Source {
   }
 
  private:
-  Content content_;
+  PlannedBytes content_;
 };
 
 }  // namespace

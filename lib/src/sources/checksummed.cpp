@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "io/crc32.h"
-#include "io/range_reader.h"
-#include "io/workers.h"
-#include "model/text.h"
+#include "base/crc32.h"
+#include "base/text.h"
+#include "runtime/workers.h"
 #include "sources/element_source.h"
+#include "storage/range_reader.h"
 
 namespace ckpt {
 namespace {
@@ -115,10 +115,10 @@ std::vector<const ChecksummedSource*> ChecksummedSource::find_damaged(
     if (gaps.empty()) break;
     for (const Gap& gap : gaps) total += gap.end - gap.begin;
     Progress progress(runtime, "checking", total);
-    ReadingRooms rooms(runtime, 1);
+    ReadBuffers buffers(runtime, 1);
     parallel_for(runtime, gaps.size(), [&](std::size_t index, unsigned worker) {
       const Gap& gap = gaps[index];
-      RangeReader reader(*gap.source->data_, gap.begin, gap.end - gap.begin, rooms, worker);
+      RangeReader reader(*gap.source->data_, gap.begin, gap.end - gap.begin, buffers, worker);
       for (std::uint64_t at = gap.begin; at < gap.end; at += kScratchBytes)
         gap.source->note(at, reader.next(std::min<std::uint64_t>(kScratchBytes, gap.end - at)));
       reader.finish();

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "ckpt/runtime.h"
-#include "io/file_place.h"
+#include "storage/file_place.h"
 
 namespace ckpt {
 

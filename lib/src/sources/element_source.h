@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <memory>
 
+#include "base/limits.h"
 #include "ckpt/tensor.h"
-#include "model/limits.h"
 
 namespace ckpt {
 

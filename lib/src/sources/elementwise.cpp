@@ -4,11 +4,11 @@
 #include <atomic>
 #include <numeric>
 
+#include "base/bytes.h"
+#include "base/text.h"
 #include "kernels/cast.h"
 #include "kernels/measure.h"
-#include "model/bytes.h"
 #include "model/tensor.h"
-#include "model/text.h"
 #include "sources/basic.h"
 #include "sources/element_source.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "model/bytes.h"
+#include "base/bytes.h"
 #include "model/tensor.h"
 #include "sources/element_source.h"
 

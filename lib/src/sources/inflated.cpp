@@ -6,8 +6,8 @@
 #include <functional>
 #include <optional>
 
-#include "io/temporary_file.h"
 #include "sources/element_source.h"
+#include "storage/local/temporary_file.h"
 
 namespace ckpt {
 namespace {

@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "ckpt/tensor.h"
-#include "io/descriptor.h"
+#include "storage/local/descriptor.h"
 
 namespace ckpt {
 

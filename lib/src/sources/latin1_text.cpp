@@ -5,9 +5,9 @@
 #include <numeric>
 #include <vector>
 
-#include "io/workers.h"
+#include "base/bytes.h"
 #include "kernels/latin1.h"
-#include "model/bytes.h"
+#include "runtime/workers.h"
 #include "sources/element_source.h"
 
 namespace ckpt {
@@ -39,14 +39,15 @@ class ChunkIndex {
   bool is_built() const { return !starts_.empty(); }
   std::uint64_t size() const { return starts_.back(); }
 
-  static std::span<std::byte> read_chunk(const Source& input, std::size_t chunk, std::byte* room) {
-    const std::span<std::byte> data(room,
+  static std::span<std::byte> read_chunk(const Source& input, std::size_t chunk,
+                                         std::byte* buffer) {
+    const std::span<std::byte> data(buffer,
                                     std::min<std::uint64_t>(kChunk, input.size() - chunk * kChunk));
     input.read(chunk * kChunk, data);
     return data;
   }
 
-  /// `convert(chunk, room)` puts a chunk's result into `room` and returns its size.
+  /// `convert(chunk, buffer)` puts a chunk's result into `buffer` and returns its size.
   template <class Convert>
   void read(std::uint64_t offset, std::span<std::byte> out, Convert&& convert) const {
     constexpr std::size_t kRoom = 2 * kChunk + kLatin1Slack;
@@ -87,14 +88,14 @@ class Decoded final : public Source {
     }
     if (index_.size() != size_) fail_bad_text();
     const auto scratch = make_scratch(1 + kChunk);
-    index_.read(offset, out, [&](std::size_t chunk, std::byte* room) {
+    index_.read(offset, out, [&](std::size_t chunk, std::byte* buffer) {
       // Each chunk is read with the byte before it, which may begin its first code point.
       const std::size_t before = chunk > 0 ? 1 : 0;
       const std::size_t size = std::min<std::uint64_t>(kChunk, text_->size() - chunk * kChunk);
       scratch[0] = std::byte{0};
       text_->read(chunk * kChunk - before, {scratch.get() + 1 - before, size + before});
       const bool last = chunk * kChunk + size == text_->size();
-      const auto decoded = latin1_decode({scratch.get() + 1, size}, room);
+      const auto decoded = latin1_decode({scratch.get() + 1, size}, buffer);
       if (!decoded || (last && scratch[size] >= std::byte{0xC0})) fail_bad_text();
       return *decoded;
     });
@@ -116,8 +117,8 @@ class Encoded final : public Source {
 
   void read(std::uint64_t offset, std::span<std::byte> out) const override {
     const auto scratch = make_scratch(kChunk);
-    index_.read(offset, out, [&](std::size_t chunk, std::byte* room) {
-      return latin1_encode(ChunkIndex::read_chunk(*bytes_, chunk, scratch.get()), room);
+    index_.read(offset, out, [&](std::size_t chunk, std::byte* buffer) {
+      return latin1_encode(ChunkIndex::read_chunk(*bytes_, chunk, scratch.get()), buffer);
     });
   }
 

@@ -5,12 +5,12 @@
 #include <mutex>
 #include <utility>
 
-#include "io/temporary_file.h"
-#include "model/bytes.h"
+#include "base/bytes.h"
 #include "model/tensor.h"
 #include "sources/basic.h"
 #include "sources/element_source.h"
 #include "sources/gather.h"
+#include "storage/local/temporary_file.h"
 
 namespace ckpt {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <cmath>
 
+#include "base/bytes.h"
+#include "base/error.h"
 #include "kernels/cast.h"
-#include "model/bytes.h"
 #include "model/dtype.h"
-#include "model/error.h"
 #include "sources/element_source.h"
 
 namespace ckpt {

@@ -2,9 +2,9 @@
 
 #include <zstd.h>
 
-#include "io/temporary_file.h"
-#include "model/error.h"
+#include "base/error.h"
 #include "sources/element_source.h"
+#include "storage/local/temporary_file.h"
 
 namespace ckpt {
 

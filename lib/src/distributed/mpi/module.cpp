@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "distributed/transport.h"
+#include "distributed/mpi/transport.h"
 
 namespace ckpt {
 namespace {
@@ -30,8 +30,8 @@ class MpiTransport final : public Transport {
     return last_;
   }
 
-  Request receive(unsigned peer, int tag, std::span<std::byte> room) override {
-    MPI_Irecv(room.data(), static_cast<int>(room.size()), MPI_BYTE, static_cast<int>(peer), tag,
+  Request receive(unsigned peer, int tag, std::span<std::byte> buffer) override {
+    MPI_Irecv(buffer.data(), static_cast<int>(buffer.size()), MPI_BYTE, static_cast<int>(peer), tag,
               ranks_, &requests_[++last_]);
     return last_;
   }

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
+#include "base/text.h"
 #include "codecs/python_values.h"
-#include "formats/foreign_classes.h"
-#include "formats/pickled.h"
-#include "io/path.h"
+#include "formats/common/foreign_classes.h"
+#include "formats/common/pickled.h"
 #include "model/expect.h"
-#include "model/limits.h"
-#include "model/text.h"
+#include "storage/path.h"
 
 namespace ckpt {
 
@@ -35,7 +35,7 @@ Contents read_dcp_metadata(const FolderView& folder, const std::string& name,
     return std::any_of(own_packages.begin(), own_packages.end(),
                        [&](std::string_view package) { return type.starts_with(package); });
   });
-  contents.take_remarks(metadata);
+  contents.merge_warnings(metadata);
   return metadata;
 }
 

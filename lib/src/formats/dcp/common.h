@@ -5,8 +5,8 @@
 #include <variant>
 #include <vector>
 
-#include "formats/input.h"
-#include "model/error.h"
+#include "base/error.h"
+#include "formats/common/input.h"
 
 namespace ckpt {
 

@@ -2,17 +2,17 @@
 #include <algorithm>
 #include <set>
 
+#include "base/text.h"
 #include "formats/dcp/common.h"
 #include "formats/dcp/formats.h"
 #include "formats/paddle/pickle.h"
 #include "formats/registry.h"
-#include "io/path.h"
 #include "model/expect.h"
 #include "model/names.h"
 #include "model/tensor.h"
-#include "model/text.h"
 #include "sources/basic.h"
-#include "sources/mosaic.h"
+#include "sources/concat.h"
+#include "storage/path.h"
 
 namespace ckpt {
 namespace {
@@ -133,7 +133,7 @@ class Reader {
 
   void read_data_file(const std::string& file) {
     const Contents data = read_contents(folder_.locate(file), {});
-    contents_.take_remarks(data);
+    contents_.merge_warnings(data);
     for (const Named& each : named_tensors(data.graph, data.root)) {
       stored_[file].emplace(each.name, data.graph.tensor(each.value));
       unlisted_.insert(each.name);
@@ -194,11 +194,11 @@ class Reader {
       if (node.internal_name.empty()) node.internal_name = piece.internal_name;
       boxes[{part.offset, part.shape}].emplace(part.range, dense_bytes(piece.view));
     }
-    std::vector<Piece> pieces;
+    std::vector<TensorBox> pieces;
     pieces.reserve(boxes.size());
     for (const auto& [box, ranges] : boxes)
       pieces.push_back({box.first, box.second, join_ranges(ranges, box.second, dtype.value())});
-    node.view = mosaic(dtype.value(), whole ? *whole : extent_of(pieces), pieces);
+    node.view = concat_boxes(dtype.value(), whole ? *whole : extent_of(pieces), pieces);
     return contents_.graph.add_tensor(std::move(node));
   }
 
@@ -221,9 +221,9 @@ class Reader {
   }
 
   // Older metadata does not record the whole shape.
-  static Shape extent_of(const std::vector<Piece>& pieces) {
+  static Shape extent_of(const std::vector<TensorBox>& pieces) {
     Shape extent(pieces[0].shape.size());
-    for (const Piece& piece : pieces) {
+    for (const TensorBox& piece : pieces) {
       element_count(piece.offset);
       element_count(piece.shape);
       for (std::size_t axis = 0;

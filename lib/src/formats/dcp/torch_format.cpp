@@ -3,6 +3,7 @@
 #include <deque>
 #include <set>
 
+#include "base/text.h"
 #include "formats/dcp/common.h"
 #include "formats/dcp/formats.h"
 #include "formats/dcp/torch_items.h"
@@ -10,8 +11,7 @@
 #include "model/expect.h"
 #include "model/glob.h"
 #include "model/tensor.h"
-#include "model/text.h"
-#include "sources/mosaic.h"
+#include "sources/concat.h"
 
 namespace ckpt {
 namespace {
@@ -179,14 +179,14 @@ class Reader {
   Value read_tensor(std::string_view name, const Entry& entry) {
     const DType dtype = entry.dtype.value();
     TensorNode node;
-    std::vector<Piece> pieces;
+    std::vector<TensorBox> pieces;
     for (const auto& [offset, shape] : entry.boxes) {
       if (element_count(shape) > 0)
         pieces.push_back(
             {offset, shape,
              items_.piece(location_of(name, offset), name, dtype, shape, node.checksums)});
     }
-    node.view = mosaic(dtype, entry.shape, std::move(pieces));
+    node.view = concat_boxes(dtype, entry.shape, std::move(pieces));
     return contents_.graph.add_tensor(std::move(node));
   }
 

@@ -1,13 +1,13 @@
 #include "formats/dcp/torch_items.h"
 
+#include "base/limits.h"
 #include "formats/safetensors/format.h"
 #include "formats/torch/containers.h"
-#include "io/path.h"
-#include "model/limits.h"
 #include "model/names.h"
 #include "model/tensor.h"
 #include "sources/basic.h"
 #include "sources/checksummed.h"
+#include "storage/path.h"
 
 namespace ckpt {
 namespace {
@@ -97,7 +97,7 @@ SourcePtr TorchItems::piece(const ItemLocation& location, std::string_view name,
     if (location.length != byte_size(dtype, shape)) {
       const Contents item = read_item(bytes, path_of(location));
       const TensorNode& tensor = tensor_in(item);
-      contents_.take_remarks(item);
+      contents_.merge_warnings(item);
       checksums.insert(checksums.end(), tensor.checksums.begin(), tensor.checksums.end());
       contents_.checksums.insert(contents_.checksums.end(), tensor.checksums.begin(),
                                  tensor.checksums.end());

@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "formats/input.h"
+#include "formats/common/input.h"
 #include "sources/zstd.h"
 
 namespace ckpt {

@@ -4,19 +4,19 @@
 #include <functional>
 #include <set>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "codecs/npy_header.h"
 #include "codecs/numpy_objects.h"
 #include "codecs/numpy_types.h"
 #include "codecs/zip_writer.h"
+#include "formats/common/pickled.h"
 #include "formats/numpy/formats.h"
 #include "formats/numpy/plain_pickle.h"
-#include "formats/pickled.h"
-#include "io/path.h"
-#include "model/error.h"
 #include "model/expect.h"
 #include "model/names.h"
-#include "model/text.h"
 #include "sources/basic.h"
+#include "storage/path.h"
 
 namespace ckpt {
 namespace {
@@ -61,11 +61,11 @@ Value read_array(Contents& contents, const ZipMember& member) {
   return contents.graph.add_tensor(std::move(tensor));
 }
 
-Content array_file(const Graph& graph, Value value) {
+PlannedBytes array_file(const Graph& graph, Value value) {
   const TensorNode& tensor = graph.tensor(value);
   const DType dtype = tensor.view.dtype;
   const std::span<const Value> raw = graph.items(tensor.details);
-  Content content(
+  PlannedBytes content(
       tensor.layout == Layout::numpy_raw
           ? npy_preamble(graph.text(raw[0]), graph.integer(raw[1]) != 0,
                          expect_shape(graph, raw[2], "the shape"))
@@ -122,7 +122,7 @@ Contents read_npz(Input& input) {
 }
 
 OutputPlan zip_of(const std::vector<Named>& members, const WriteRequest& request,
-                  const std::function<Content(Value)>& file_of) {
+                  const std::function<PlannedBytes(Value)>& file_of) {
   ZipWriter zip;
   std::set<std::string_view> names;
   for (const Named& member : members) names.insert(member.name);
@@ -143,11 +143,11 @@ OutputPlan write_npz(const Contents& contents, const WriteRequest& request) {
 }
 
 // As `numpy.save` writes any other value: an array of objects, whose data is a pickle.
-Content pickled_array_file(Graph& graph, Value value, Framework framework,
-                           const WriteRequest& request) {
+PlannedBytes pickled_array_file(Graph& graph, Value value, Framework framework,
+                                const WriteRequest& request) {
   const Value array = wrap_in_object_array(graph, value);
   const std::span<const Value> state = graph.items(graph.part(array, Part::state));
-  Content content(
+  PlannedBytes content(
       npy_preamble("'|O'", false,
                    state.size() > 1 ? expect_shape(graph, state[1], "an array's shape") : Shape{}));
   content.append(write_plain_pickle(graph, array, framework, request));

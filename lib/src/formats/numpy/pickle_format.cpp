@@ -1,9 +1,9 @@
+#include "base/error.h"
+#include "base/text.h"
 #include "codecs/numpy_types.h"
 #include "formats/numpy/formats.h"
 #include "formats/numpy/plain_pickle.h"
-#include "model/error.h"
 #include "model/names.h"
-#include "model/text.h"
 
 namespace ckpt {
 namespace {

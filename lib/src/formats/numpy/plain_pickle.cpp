@@ -1,7 +1,7 @@
 #include "formats/numpy/plain_pickle.h"
 
 #include "codecs/pickle_writer.h"
-#include "formats/pickled.h"
+#include "formats/common/pickled.h"
 #include "formats/torch/containers.h"
 #include "formats/torch/formats.h"
 #include "formats/torch/rank_pieces.h"
@@ -46,8 +46,8 @@ Format holding_pickled_values(Format format, const Contents& contents) {
   return format;
 }
 
-Content write_plain_pickle(const Graph& graph, Value root, Framework framework,
-                           const WriteRequest& request) {
+PlannedBytes write_plain_pickle(const Graph& graph, Value root, Framework framework,
+                                const WriteRequest& request) {
   if (framework == Framework::torch) return pickle_with_torch_tensors(graph, root, request);
   return PickleWriter(graph, root, Framework::numpy, request.protocol(), request.runtime).dump();
 }

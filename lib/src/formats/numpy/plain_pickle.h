@@ -12,7 +12,7 @@ void finish_plain_pickle(Contents& contents);
 Format holding_pickled_values(Format format, const Contents& contents);
 
 /// With torch's own tensors if `framework` is torch, and otherwise with NumPy arrays.
-Content write_plain_pickle(const Graph& graph, Value root, Framework framework,
-                           const WriteRequest& request);
+PlannedBytes write_plain_pickle(const Graph& graph, Value root, Framework framework,
+                                const WriteRequest& request);
 
 }  // namespace ckpt

@@ -1,14 +1,14 @@
 // The two layouts that name each variable by its folder.
 #include <algorithm>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "formats/oneflow/formats.h"
 #include "formats/oneflow/mlir.h"
 #include "formats/oneflow/variables.h"
-#include "io/input_file.h"
-#include "io/journal.h"
-#include "io/path.h"
-#include "model/error.h"
-#include "model/text.h"
+#include "storage/local/commit/journal.h"
+#include "storage/local/input_file.h"
+#include "storage/path.h"
 
 namespace ckpt {
 namespace {
@@ -116,9 +116,9 @@ OutputPlan write_graph(const Contents& contents, const WriteRequest& request) {
                      quote(contents.program->path), mismatch);
   }
   OutputPlan plan =
-      variables_of(contents, request).finish(kGraphProgram, Content(contents.program->bytes));
+      variables_of(contents, request).finish(kGraphProgram, PlannedBytes(contents.program->bytes));
   for (const auto& [name, bytes] : contents.companions)
-    plan.insert(plan.end() - 1, {name, Content(bytes)});
+    plan.insert(plan.end() - 1, {name, PlannedBytes(bytes)});
   return plan;
 }
 

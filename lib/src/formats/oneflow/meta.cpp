@@ -3,9 +3,9 @@
 #include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/text_format.h>
 
-#include "model/error.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "model/tensor.h"
-#include "model/text.h"
 #include "oneflow_meta.pb.h"
 
 namespace ckpt {

@@ -1,7 +1,7 @@
 #include "formats/oneflow/mlir.h"
 
+#include "base/text.h"
 #include "formats/oneflow/meta.h"
-#include "model/text.h"
 
 namespace ckpt {
 namespace {

@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "formats/program.h"
+#include "formats/common/program.h"
 
 namespace ckpt {
 

@@ -1,17 +1,17 @@
 // The two layouts that are a pickle: tensors are inside it, or in folders beside it.
 #include <functional>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "codecs/pickle_writer.h"
 #include "codecs/python_values.h"
+#include "formats/common/pickled.h"
 #include "formats/oneflow/formats.h"
 #include "formats/oneflow/variables.h"
-#include "formats/pickled.h"
-#include "io/path.h"
 #include "kernels/cast.h"
-#include "model/error.h"
 #include "model/expect.h"
-#include "model/text.h"
 #include "sources/elementwise.h"
+#include "storage/path.h"
 
 namespace ckpt {
 namespace {
@@ -226,7 +226,7 @@ OutputPlan write_file(const Contents& contents, const WriteRequest& request) {
 
 OutputPlan write_external(const Contents& contents, const WriteRequest& request) {
   VariableWriter variables(request);
-  Content pickle = OneFlowPickler(contents, request, &variables).dump();
+  PlannedBytes pickle = OneFlowPickler(contents, request, &variables).dump();
   return variables.finish(kPickledData, std::move(pickle));
 }
 

@@ -1,9 +1,9 @@
 #include "formats/oneflow/spec.h"
 
+#include "base/error.h"
 #include "codecs/json.h"
-#include "io/input_file.h"
-#include "model/error.h"
 #include "model/expect.h"
+#include "storage/local/input_file.h"
 
 namespace ckpt {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <functional>
 
-#include "io/input_file.h"
-#include "io/path.h"
-#include "model/error.h"
-#include "model/text.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "storage/local/input_file.h"
+#include "storage/path.h"
 
 namespace ckpt {
 namespace {
@@ -177,11 +177,11 @@ void VariableWriter::add(const std::string& folder, const Tensor& tensor) {
   }
   std::string& text = texts_[{tensor.dtype, tensor.shape}];
   if (text.empty()) text = meta_text({tensor.dtype, tensor.shape});
-  plan_.push_back({folder + "/out", Content(dense_bytes(tensor))});
-  plan_.push_back({folder + "/meta", Content(text)});
+  plan_.push_back({folder + "/out", PlannedBytes(dense_bytes(tensor))});
+  plan_.push_back({folder + "/meta", PlannedBytes(text)});
 }
 
-OutputPlan VariableWriter::finish(std::string_view name, Content content) {
+OutputPlan VariableWriter::finish(std::string_view name, PlannedBytes content) {
   plan_.push_back({std::string(name), std::move(content)});
   return std::move(plan_);
 }

@@ -55,7 +55,7 @@ class VariableWriter {
   explicit VariableWriter(const WriteRequest& request) : request_(request) {}
   void add(const std::string& folder, const Tensor& tensor);
   /// Adds the file that completes the checkpoint.
-  OutputPlan finish(std::string_view name, Content content);
+  OutputPlan finish(std::string_view name, PlannedBytes content);
 
  private:
   const WriteRequest& request_;

@@ -1,14 +1,14 @@
 #include <algorithm>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "codecs/pickle_writer.h"
 #include "formats/paddle/binary.h"
 #include "formats/paddle/formats.h"
 #include "formats/paddle/names.h"
 #include "formats/paddle/program.h"
 #include "formats/paddle/records.h"
-#include "io/path.h"
-#include "model/error.h"
-#include "model/text.h"
+#include "storage/path.h"
 
 namespace ckpt {
 namespace {
@@ -53,8 +53,8 @@ bool are_numbered(const std::vector<Named>& tensors) {
 }
 
 // As `paddle.jit.save` writes beside its stream.
-Content info_file(const Contents& contents, const std::vector<Named>& tensors,
-                  const Runtime& runtime) {
+PlannedBytes info_file(const Contents& contents, const std::vector<Named>& tensors,
+                       const Runtime& runtime) {
   Graph graph;
   const Value table = graph.add_dict();
   for (const Named& each : tensors) {
@@ -73,7 +73,7 @@ OutputPlan write(const Contents& contents, const WriteRequest& request) {
   if (tensors.empty()) fail_unsupported("paddle-binary cannot hold a checkpoint without tensors");
   std::sort(tensors.begin(), tensors.end(),
             [](const Named& a, const Named& b) { return a.name < b.name; });
-  Content stream;
+  PlannedBytes stream;
   for (const Named& tensor : tensors)
     append_record(stream, contents.graph.tensor(tensor.value).view);
   const bool with_program = has_own_program(contents);
@@ -91,7 +91,7 @@ OutputPlan write(const Contents& contents, const WriteRequest& request) {
     const bool stale_info = request.has_neighbour(info_name) && (new_program || !with_program);
     const bool numbered = request.name.ends_with(kParametersSuffix) && are_numbered(tensors);
     if (new_program && !contents.companions.empty()) {
-      plan.push_back({info_name, Content(contents.companions[0].second)});
+      plan.push_back({info_name, PlannedBytes(contents.companions[0].second)});
     } else if (stale_info || (!with_program && !numbered)) {
       plan.push_back({info_name, info_file(contents, tensors, request.runtime)});
     }

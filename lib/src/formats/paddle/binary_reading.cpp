@@ -1,15 +1,15 @@
 #include <algorithm>
 #include <map>
 
+#include "base/error.h"
+#include "base/text.h"
+#include "formats/common/pickled.h"
 #include "formats/paddle/binary.h"
 #include "formats/paddle/program.h"
 #include "formats/paddle/records.h"
-#include "formats/pickled.h"
-#include "io/input_file.h"
-#include "io/path.h"
-#include "model/error.h"
 #include "model/expect.h"
-#include "model/text.h"
+#include "storage/local/input_file.h"
+#include "storage/path.h"
 
 namespace ckpt {
 namespace {

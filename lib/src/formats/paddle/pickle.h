@@ -22,8 +22,8 @@ struct PaddlePickling {
   bool with_slices = true;   ///< Cut large arrays at protocols 2 and 3.
 };
 
-Content write_paddle_pickle(const Graph& graph, Value root, const WriteRequest& request,
-                            PaddlePickling pickling);
+PlannedBytes write_paddle_pickle(const Graph& graph, Value root, const WriteRequest& request,
+                                 PaddlePickling pickling);
 
 Abilities paddle_pickle_abilities();
 /// False for an array that no tensor could have been saved as, such as NumPy's random state.

@@ -2,12 +2,12 @@
 #include <set>
 #include <utility>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "codecs/python_values.h"
+#include "formats/common/pickled.h"
 #include "formats/paddle/pickle.h"
-#include "formats/pickled.h"
-#include "model/error.h"
 #include "model/expect.h"
-#include "model/text.h"
 #include "sources/basic.h"
 
 namespace ckpt {

@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/bytes.h"
+#include "base/limits.h"
 #include "codecs/pickle_writer.h"
 #include "formats/paddle/formats.h"
 #include "formats/paddle/pickle.h"
-#include "model/bytes.h"
-#include "model/limits.h"
 #include "model/names.h"
 #include "sources/basic.h"
 
@@ -199,8 +199,8 @@ std::string_view unloadable_leaf(const Graph& graph, Value leaf) {
 
 }  // namespace
 
-Content write_paddle_pickle(const Graph& graph, Value root, const WriteRequest& request,
-                            PaddlePickling pickling) {
+PlannedBytes write_paddle_pickle(const Graph& graph, Value root, const WriteRequest& request,
+                                 PaddlePickling pickling) {
   return PaddlePickler(graph, root, request, pickling).dump();
 }
 

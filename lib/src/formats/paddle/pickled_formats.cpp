@@ -2,15 +2,15 @@
 #include <algorithm>
 #include <set>
 
+#include "base/error.h"
+#include "base/text.h"
+#include "formats/common/pickled.h"
 #include "formats/paddle/formats.h"
 #include "formats/paddle/names.h"
 #include "formats/paddle/pickle.h"
 #include "formats/paddle/program.h"
-#include "formats/pickled.h"
-#include "io/path.h"
-#include "model/error.h"
 #include "model/glob.h"
-#include "model/text.h"
+#include "storage/path.h"
 
 namespace ckpt {
 namespace {
@@ -164,7 +164,8 @@ OutputPlan write_static(const Contents& contents, const WriteRequest& request) {
         chosen[index++] || tensor.optimizer_state || declared_state.contains(each.name);
     graph.insert(is_state ? state : parameters, each.name, graph.add_tensor({.view = tensor.view}));
   }
-  Content parameter_file = write_paddle_pickle(graph, parameters, request, {.with_names = false});
+  PlannedBytes parameter_file =
+      write_paddle_pickle(graph, parameters, request, {.with_names = false});
   if (request.name.ends_with(".pdparams")) {
     if (graph.items(state).empty()) return single_file(request, std::move(parameter_file));
     fail_usage(

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "codecs/json.h"
-#include "io/input_file.h"
-#include "model/error.h"
 #include "model/expect.h"
-#include "model/text.h"
 #include "paddle_program.pb.h"
 #include "sources/basic.h"
+#include "storage/local/input_file.h"
 
 namespace ckpt {
 namespace {
@@ -167,7 +167,7 @@ bool plan_paddle_program(const Contents& contents, const WriteRequest& request,
     fail_usage("{} is in the way of the program, and is not one itself; move it first",
                quote(name));
   }
-  plan.push_back({name, Content(program.bytes)});
+  plan.push_back({name, PlannedBytes(program.bytes)});
   return true;
 }
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "formats/common/program.h"
 #include "formats/format.h"
-#include "formats/program.h"
 
 namespace ckpt {
 

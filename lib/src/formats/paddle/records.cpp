@@ -1,8 +1,8 @@
 #include "formats/paddle/records.h"
 
+#include "base/error.h"
 #include "codecs/cursor.h"
 #include "formats/paddle/program.h"
-#include "model/error.h"
 
 namespace ckpt {
 namespace {
@@ -43,7 +43,7 @@ Records read_records(const SourcePtr& file) {
   return records;
 }
 
-void append_record(Content& out, const Tensor& tensor) {
+void append_record(PlannedBytes& out, const Tensor& tensor) {
   const std::string description = tensor_description(tensor.dtype, tensor.shape);
   out.append(std::string(16, '\0'));  // Two versions, and no levels between them.
   out.append_number(static_cast<std::uint32_t>(description.size()));

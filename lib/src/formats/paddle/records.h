@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/output_plan.h"
+#include "engine/output_plan.h"
 
 // Paddle's binary stream: tensors one after another, without names or a count.
 namespace ckpt {
@@ -15,6 +15,6 @@ struct Records {
 
 bool starts_like_record(std::string_view head);
 Records read_records(const SourcePtr& file);
-void append_record(Content& out, const Tensor& tensor);
+void append_record(PlannedBytes& out, const Tensor& tensor);
 
 }  // namespace ckpt

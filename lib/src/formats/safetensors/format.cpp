@@ -6,13 +6,13 @@
 #include <unordered_map>
 #include <utility>
 
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "formats/safetensors/header.h"
 #include "formats/safetensors/sharding_info.h"
 #include "formats/safetensors/structure.h"
-#include "model/bytes.h"
-#include "model/error.h"
 #include "model/names.h"
-#include "model/text.h"
 #include "sources/basic.h"
 
 namespace ckpt {
@@ -176,7 +176,7 @@ OutputPlan write(const Contents& contents, const WriteRequest& request) {
   std::stable_sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
     return item_size(view(a).dtype) > item_size(view(b).dtype);
   });
-  Content data;
+  PlannedBytes data;
   std::vector<std::uint64_t> begins(tensors.size());
   for (const std::size_t index : order) {
     begins[index] = data.size();
@@ -203,7 +203,7 @@ OutputPlan write(const Contents& contents, const WriteRequest& request) {
         "--max-shard-size",
         format_size(header.size()));
   }
-  Content file;
+  PlannedBytes file;
   file.append_number<std::uint64_t>(header.size());
   file.append(header);
   file.append(data);

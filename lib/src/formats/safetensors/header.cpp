@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/text.h"
 #include "codecs/json.h"
-#include "model/error.h"
 #include "model/expect.h"
-#include "model/limits.h"
-#include "model/text.h"
 
 namespace ckpt {
 namespace {

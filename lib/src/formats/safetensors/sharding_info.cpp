@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "codecs/json.h"
-#include "model/error.h"
-#include "model/text.h"
 
 namespace ckpt {
 namespace {

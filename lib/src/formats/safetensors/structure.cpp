@@ -3,13 +3,13 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "base/big_integer.h"
+#include "base/limits.h"
+#include "base/text.h"
 #include "codecs/json.h"
 #include "codecs/pickle_writer.h"
-#include "model/big_integer.h"
 #include "model/expect.h"
-#include "model/limits.h"
 #include "model/names.h"
-#include "model/text.h"
 #include "model/value_text.h"
 
 namespace ckpt {

@@ -3,17 +3,17 @@
 #include <algorithm>
 #include <map>
 
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/text.h"
 #include "codecs/cursor.h"
 #include "codecs/pickle_reader.h"
-#include "formats/foreign_classes.h"
-#include "formats/pickled.h"
+#include "formats/common/foreign_classes.h"
+#include "formats/common/pickled.h"
 #include "formats/torch/rebuild.h"
 #include "formats/torch/torchscript.h"
-#include "model/error.h"
 #include "model/expect.h"
 #include "model/glob.h"
-#include "model/limits.h"
-#include "model/text.h"
 
 namespace ckpt {
 namespace {

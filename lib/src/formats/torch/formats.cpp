@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "formats/torch/containers.h"
 #include "formats/torch/rank_pieces.h"
 #include "formats/torch/unpacked.h"
 #include "formats/torch/writing.h"
-#include "model/error.h"
 #include "model/expect.h"
-#include "model/text.h"
 
 namespace ckpt {
 namespace {

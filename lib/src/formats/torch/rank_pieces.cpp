@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "codecs/python_values.h"
-#include "model/error.h"
 #include "model/names.h"
-#include "model/text.h"
 
 namespace ckpt {
 namespace {

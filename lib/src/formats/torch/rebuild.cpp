@@ -3,12 +3,12 @@
 #include <map>
 #include <tuple>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "codecs/python_values.h"
 #include "formats/torch/containers.h"
-#include "model/error.h"
 #include "model/expect.h"
 #include "model/outsized.h"
-#include "model/text.h"
 #include "sources/elementwise.h"
 
 namespace ckpt {

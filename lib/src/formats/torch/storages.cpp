@@ -1,8 +1,8 @@
 #include "formats/torch/storages.h"
 
-#include "model/error.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "model/expect.h"
-#include "model/text.h"
 
 namespace ckpt {
 namespace {

@@ -7,11 +7,11 @@
 #include <map>
 #include <set>
 
-#include "io/path.h"
-#include "model/digest.h"
-#include "model/error.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "model/facts/digest.h"
 #include "model/names.h"
-#include "model/text.h"
+#include "storage/path.h"
 
 namespace ckpt {
 namespace {

@@ -1,6 +1,6 @@
 #include "formats/torch/unpacked.h"
 
-#include "io/path.h"
+#include "storage/path.h"
 
 namespace ckpt {
 namespace {

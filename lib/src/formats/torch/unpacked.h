@@ -1,7 +1,7 @@
 #pragma once
 
 #include "codecs/zip_reader.h"
-#include "io/folder_view.h"
+#include "storage/local/local_folder.h"
 
 // A torch file that was unzipped, as browsers and some hosts of data sets do unasked.
 namespace ckpt {

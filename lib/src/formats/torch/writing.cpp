@@ -2,13 +2,13 @@
 
 #include <unordered_map>
 
+#include "base/bytes.h"
+#include "base/error.h"
 #include "codecs/numpy_types.h"
 #include "codecs/pickle_writer.h"
 #include "codecs/zip_writer.h"
 #include "formats/torch/storage_plan.h"
 #include "formats/torch/storages.h"
-#include "model/bytes.h"
-#include "model/error.h"
 #include "sources/basic.h"
 
 namespace ckpt {
@@ -39,7 +39,7 @@ SourcePtr legacy_stream(std::string_view storage_class, std::int64_t count, cons
   const auto add_pickle = [&](const std::function<void(PickleStream&)>& write) {
     PickleStream out(2, runtime);
     write(out);
-    const Content pickle = out.finish();
+    const PlannedBytes pickle = out.finish();
     std::string bytes(pickle.size(), '\0');
     pickle.read(0, writable_bytes(bytes));
     head += bytes;
@@ -192,19 +192,20 @@ OutputPlan write_torch(const Contents& contents, const WriteRequest& request) {
   TorchPickler pickler(contents.graph, contents.root, TorchPickler::Storages::in_records, request);
   ZipWriter zip;
   zip.add("archive/data.pkl", pickler.dump());
-  zip.add("archive/byteorder", Content("little"));
+  zip.add("archive/byteorder", PlannedBytes("little"));
   for (std::size_t key = 0; key < pickler.storages().size(); ++key) {
-    zip.add(fmt::format("archive/data/{}", key), Content(pickler.storages()[key]));
+    zip.add(fmt::format("archive/data/{}", key), PlannedBytes(pickler.storages()[key]));
   }
-  zip.add("archive/version", Content("3\n"));
+  zip.add("archive/version", PlannedBytes("3\n"));
   contents.graph.for_each_entry(contents.attachments, [&](Value name, Value bytes) {
     zip.add(fmt::format("archive/{}", contents.graph.text(name)),
-            Content(contents.graph.tensor(bytes).view.storage));
+            PlannedBytes(contents.graph.tensor(bytes).view.storage));
   });
   return single_file(request, zip.finish());
 }
 
-Content pickle_with_torch_tensors(const Graph& graph, Value root, const WriteRequest& request) {
+PlannedBytes pickle_with_torch_tensors(const Graph& graph, Value root,
+                                       const WriteRequest& request) {
   return TorchPickler(graph, root, TorchPickler::Storages::embedded, request).dump();
 }
 

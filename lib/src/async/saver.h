@@ -1,0 +1,80 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "async/snapshot_pool.h"
+#include "ckpt/async.h"
+
+namespace ckpt {
+
+struct SaveHandle::State {
+  pid_t process = ::getpid();
+  std::mutex mutex;
+  std::condition_variable finished;
+  bool done = false;
+  bool reported = false;  ///< Somebody has been told of the failure, or is waiting to be.
+  SaveReport report;
+  std::exception_ptr failure;
+};
+
+/// Snapshots checkpoints, and writes them on one background thread, in order. Each save already
+/// uses every core and all the disk, so running two at once would only make both later.
+class Saver {
+ public:
+  using Write = std::function<SaveReport(const Checkpoint&)>;
+
+  explicit Saver(std::uint64_t budget) : pool_(budget) {}
+  Saver(const Saver&) = delete;
+  Saver& operator=(const Saver&) = delete;
+  /// Finishes the pending saves.
+  ~Saver();
+
+  SaveHandle submit(Checkpoint checkpoint, Write write, bool after_others = false);
+  void drain();
+  void set_budget(std::uint64_t bytes) { pool_.set_budget(bytes); }
+
+ private:
+  struct Job {
+    Checkpoint checkpoint;
+    Write write;
+    std::shared_ptr<SaveHandle::State> state;
+  };
+
+  void work();
+  void run(Job job);
+  void throw_unreported_failure();
+
+  SnapshotPool pool_;
+  std::mutex submitting_;  // Makes the order of calls that of the queue.
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Job> queue_;
+  std::uint64_t submitted_ = 0;
+  std::uint64_t completed_ = 0;
+  std::deque<std::shared_ptr<SaveHandle::State>> failed_;
+  bool stopping_ = false;
+  std::thread worker_;
+};
+
+/// The one behind `async_save`. It finishes its saves when the program exits.
+Saver& process_saver();
+
+/// Exit handlers run newest first. Whatever pending saves need and has a handler of its own, as the
+/// CUDA runtime does, calls this once it has started.
+void finish_saves_at_exit();
+
+/// So that a later change of the working folder does not move a pending save.
+SaveOptions with_absolute_paths(SaveOptions options);
+
+/// What is worth staging: nothing, on a rank that will not write.
+Checkpoint to_stage(const Checkpoint& checkpoint, const SaveOptions& options);
+
+}  // namespace ckpt

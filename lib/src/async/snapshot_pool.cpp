@@ -1,0 +1,107 @@
+#include "async/snapshot_pool.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "base/bytes.h"
+#include "base/limits.h"
+#include "runtime/workers.h"
+
+namespace ckpt {
+namespace {
+
+SnapshotBuffer::Block allocate_block(std::size_t size, Devices* pinned_for) {
+  if (pinned_for != nullptr) {
+    return {{pinned_for->allocate_pinned(size),
+             [pinned_for](std::byte* data) { pinned_for->free_pinned(data); }},
+            size,
+            pinned_for};
+  }
+  const auto buffer = std::make_shared<Buffer>(size);
+  // Otherwise each fork, as for a data loader's workers, makes the next copy fault on every page.
+  ::madvise(buffer->data(), size, MADV_DONTFORK);
+  return {{buffer, buffer->data()}, size, nullptr};
+}
+
+}  // namespace
+
+SnapshotBuffer::SnapshotBuffer(SnapshotPool& pool, std::size_t block_size, std::uint64_t size)
+    : pool_(pool), block_size_(block_size), size_(size) {}
+
+SnapshotBuffer::~SnapshotBuffer() {
+  pool_.take_back(*this);
+}
+
+std::span<std::byte> SnapshotBuffer::span_at(std::uint64_t offset, std::uint64_t most) const {
+  const std::size_t inside = offset % block_size_;
+  return {blocks_[offset / block_size_].memory.get() + inside,
+          std::min<std::uint64_t>(most, block_size_ - inside)};
+}
+
+void SnapshotBuffer::read(std::uint64_t offset, std::span<std::byte> out) const {
+  while (!out.empty()) {
+    const std::span<const std::byte> part = span_at(offset, out.size());
+    std::copy(part.begin(), part.end(), out.begin());
+    offset += part.size();
+    out = out.subspan(part.size());
+  }
+}
+
+// Small beside the budget, so that rounding up to blocks wastes little of it.
+std::size_t SnapshotPool::block_size() const {
+  return std::clamp<std::uint64_t>(std::bit_floor(budget_ / 64), 4 * kKiB, 32 * kMiB);
+}
+
+void SnapshotPool::set_budget(std::uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  budget_ = bytes;
+  trim_kept();
+  returned_.notify_all();
+}
+
+// The caller holds the mutex.
+void SnapshotPool::trim_kept() {
+  std::erase_if(kept_,
+                [&](const SnapshotBuffer::Block& block) { return block.size != block_size(); });
+  kept_.resize(
+      std::min<std::size_t>(kept_.size(), (budget_ - std::min(budget_, on_loan_)) / block_size()));
+}
+
+std::shared_ptr<SnapshotBuffer> SnapshotPool::borrow(std::uint64_t size, Devices* pinned_for) {
+  std::shared_ptr<SnapshotBuffer> area;
+  {
+    std::unique_lock lock(mutex_);
+    const auto needed = [&] { return round_up(size, block_size()); };
+    returned_.wait(lock, [&] { return needed() > budget_ || on_loan_ + needed() <= budget_; });
+    if (needed() > budget_) return nullptr;
+    area = std::make_shared<SnapshotBuffer>(*this, block_size(), size);
+    on_loan_ += area->reserved_ = needed();
+    // Pinned memory serves host tensors just as well.
+    auto unsuitable =
+        std::partition(kept_.begin(), kept_.end(), [&](const SnapshotBuffer::Block& block) {
+          return pinned_for == nullptr || block.pinned_for == pinned_for;
+        });
+    unsuitable =
+        std::min(unsuitable, kept_.begin() + static_cast<std::ptrdiff_t>(std::min<std::size_t>(
+                                                 needed() / block_size(), kept_.size())));
+    area->blocks_.assign(kept_.begin(), unsuitable);
+    kept_.erase(kept_.begin(), unsuitable);
+    trim_kept();
+  }
+  while (area->blocks_.size() * area->block_size_ < size)
+    area->blocks_.push_back(allocate_block(area->block_size_, pinned_for));
+  return area;
+}
+
+void SnapshotPool::take_back(SnapshotBuffer& area) {
+  const std::lock_guard lock(mutex_);
+  on_loan_ -= area.reserved_;
+  kept_.insert(kept_.end(), area.blocks_.begin(), area.blocks_.end());
+  area.blocks_.clear();
+  trim_kept();
+  returned_.notify_all();
+}
+
+}  // namespace ckpt

@@ -1,0 +1,61 @@
+#include "checkpoint/findings.h"
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace ckpt {
+namespace {
+
+std::pair<std::size_t, double> rank_of(const Finding& finding) {
+  constexpr std::string_view kKinds[] = {"damaged",    "unfinished", "checksum", "missing",
+                                         "unexpected", "shape",      "dtype",    "value",
+                                         "non-finite", "all-zero"};
+  const double error = finding.max_abs.value_or(0);
+  return {std::find(std::begin(kKinds), std::end(kKinds), finding.kind) - std::begin(kKinds),
+          std::isnan(error) ? -HUGE_VAL : -error};
+}
+
+// Hints for the names of `long_kind` that are a prefix plus a name of `short_kind`.
+void match_tails(std::vector<Finding>& findings, std::string_view long_kind,
+                 std::string_view short_kind, std::string_view flag) {
+  std::unordered_map<std::string_view, Finding*> short_names;
+  for (Finding& finding : findings) {
+    if (finding.kind == short_kind) short_names.emplace(finding.name, &finding);
+  }
+  for (Finding& finding : findings) {
+    if (finding.kind != long_kind) continue;
+    const std::string_view name = finding.name;
+    for (std::size_t dot = name.find('.'); dot != std::string_view::npos;
+         dot = name.find('.', dot + 1)) {
+      const auto tail = short_names.find(name.substr(dot + 1));
+      if (tail == short_names.end()) continue;
+      const std::string prefix = quote(name.substr(0, dot + 1));
+      finding.hint = tail->second->hint =
+          fmt::format("the names differ only by the prefix {0}; try {1} {0}", prefix, flag);
+      break;
+    }
+  }
+}
+
+}  // namespace
+
+void hint_at_prefixes(std::vector<Finding>& findings) {
+  match_tails(findings, "missing", "unexpected", "--strip-prefix");
+  match_tails(findings, "unexpected", "missing", "--add-prefix");
+}
+
+void sort_worst_first(std::vector<Finding>& findings) {
+  std::stable_sort(findings.begin(), findings.end(),
+                   [](const Finding& a, const Finding& b) { return rank_of(a) < rank_of(b); });
+}
+
+void append_findings(std::vector<Finding>& findings, std::vector<Finding> more) {
+  findings.insert(findings.end(), std::make_move_iterator(more.begin()),
+                  std::make_move_iterator(more.end()));
+}
+
+}  // namespace ckpt

@@ -1,0 +1,175 @@
+#include "ckpt/items.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "checkpoint/set_value.h"
+#include "ckpt/files.h"
+#include "codecs/json.h"
+#include "model/expect.h"
+#include "sources/generated.h"
+#include "storage/local/entries.h"
+#include "storage/local/input_file.h"
+#include "storage/path.h"
+
+namespace ckpt {
+namespace {
+
+bool exists(const std::string& path) {
+  return path == kStandardStream ||
+         (path.find('\0') == std::string::npos && path_type(path) != PathType::missing);
+}
+
+bool is_generator(std::string_view word) {
+  return word == "random" || word == "zeros" || word == "ones";
+}
+
+Shape parse_shape(std::string_view text) {
+  Shape shape;
+  const std::string lower = lowercase(trim(text));
+  if (lower == "scalar") return shape;
+  for (const std::string_view part : split(lower, 'x')) {
+    const auto dimension = parse_integer(trim(part));
+    if (!dimension || *dimension < 0)
+      fail_usage("{} is not a shape; write one like 3x4, 10 or scalar", quote(text));
+    shape.push_back(*dimension);
+  }
+  return shape;
+}
+
+class Assembler {
+ public:
+  Assembler(const OpenOptions& options, std::uint64_t seed) : options_(options), seed_(seed) {}
+
+  Checkpoint take() { return std::move(checkpoint_); }
+
+  static bool is_whole_checkpoint(const std::string& item) {
+    const std::size_t equals = item.find('=');
+    return equals == std::string::npos || item.find("://") < equals || exists(item);
+  }
+
+  Checkpoint open_part(const std::string& path) const {
+    OpenOptions options = options_;
+    if (path.ends_with(".npy")) options.format.clear();
+    return open(path, options);
+  }
+
+  /// A checkpoint on its own keeps its top, whatever that is.
+  void start_from(const std::string& path) { checkpoint_ = open_part(path); }
+
+  void add_item(const std::string& item) {
+    if (is_whole_checkpoint(item)) return checkpoint_.merge(open_part(item));
+    const std::size_t equals = item.find('=');
+    if (equals == 0) fail_usage("the item {} has no name before its '='", quote(item));
+    add_named(item.substr(0, equals), item.substr(equals + 1));
+  }
+
+  void add_file(const std::string& path) {
+    // Into the checkpoint's own graph, where the plain values among the items stay.
+    Graph& json = contents_of(checkpoint_).graph;
+    const Value root = in_user_file(path, [&] {
+      const Value parsed = parse_users_json(json, read_text_file(path));
+      if (!json.is(parsed, Kind::list) && !json.is(parsed, Kind::dict))
+        fail_usage("the items are neither a list nor an object");
+      return parsed;
+    });
+    if (json.is(root, Kind::dict)) {
+      json.for_each_entry(root, [&](Value key, Value entry) {
+        add_entry(json, std::string(json.text(key)), entry, path);
+      });
+      return;
+    }
+    for (const Value entry : json.items(root)) {
+      if (json.is(entry, Kind::string)) {
+        add_item(std::string(json.text(entry)));
+      } else {
+        const auto name = in_user_file(path, [&] {
+          return expect_string(json, json.find(entry, "name"), "an item's \"name\"");
+        });
+        add_entry(json, std::string(name), entry, path);
+      }
+    }
+  }
+
+ private:
+  // A string is what follows "NAME=" in an item; an object has "source" or "value".
+  void add_entry(const Graph& json, const std::string& name, Value entry, const std::string& path) {
+    if (json.is(entry, Kind::string)) return add_named(name, std::string(json.text(entry)));
+    if (const Value value = json.find(entry, "value"); value != kAbsent)
+      return set_value(contents_of(checkpoint_), name, value);
+    std::string source;
+    std::optional<std::pair<DType, Shape>> type;
+    in_user_file(path, [&] {
+      in_tensor(name, [&] {
+        json.for_each_entry(
+            expect_dict(json, entry, "an item that is not a string"), [&](Value key, Value) {
+              const std::string_view field = json.text(key);
+              if (field != "name" && field != "source" && field != "dtype" && field != "shape") {
+                fail_usage(
+                    "{} is not a field of an item; those are name, source, dtype, shape and value",
+                    quote(field));
+              }
+            });
+        source = expect_string(json, json.find(entry, "source"), "its \"source\"");
+        if (json.find(entry, "dtype") == kAbsent && json.find(entry, "shape") == kAbsent) return;
+        type = {parse_dtype(expect_string(json, json.find(entry, "dtype"), "its \"dtype\"")),
+                expect_shape(json, json.find(entry, "shape"), "its \"shape\"")};
+      });
+    });
+    type ? add_typed(name, source, type->first, type->second) : add_named(name, source);
+  }
+
+  void add_named(const std::string& name, const std::string& source) {
+    if (source.empty()) fail_usage("the item {} has nothing after its '='", quote(name));
+    const std::vector<std::string_view> parts = split(source, ':');
+    if (exists(local_path(source)) || (parts.size() == 1 && !is_generator(source)))
+      return checkpoint_.add(name, open_part(source));
+    if (parts.size() < 3) {
+      fail_usage(
+          "{} is neither a path that exists nor of the form SOURCE:DTYPE:SHAPE, such as "
+          "random:float32:3x4",
+          quote(source));
+    }
+    const std::string_view dtype = parts[parts.size() - 2];
+    in_tensor(name, [&] {
+      add_typed(name, source.substr(0, source.size() - dtype.size() - parts.back().size() - 2),
+                parse_dtype(dtype), parse_shape(parts.back()));
+    });
+  }
+
+  void add_typed(const std::string& name, const std::string& source, DType dtype,
+                 const Shape& shape) {
+    const std::uint64_t size = in_user_file({}, [&] { return byte_size(dtype, shape); });
+    if (source == "random") return checkpoint_.add(name, random_tensor(dtype, shape, seed_, name));
+    if (source == "zeros") return checkpoint_.add(name, zeros_tensor(dtype, shape));
+    if (source == "ones") return checkpoint_.add(name, ones_tensor(dtype, shape));
+    SourcePtr file = open_file(source);
+    if (file->size() != size) {
+      throw Error(ErrorKind::usage,
+                  fmt::format("the file has {} bytes, but {} takes {}", file->size(),
+                              describe(dtype, shape), size),
+                  source, name);
+    }
+    checkpoint_.add(name, make_tensor(dtype, shape, std::move(file)));
+  }
+
+  const OpenOptions& options_;
+  std::uint64_t seed_;
+  Checkpoint checkpoint_;
+};
+
+}  // namespace
+
+Checkpoint assemble(const Items& items, const OpenOptions& options) {
+  const bool alone = items.items.size() == 1 && items.files.empty() &&
+                     Assembler::is_whole_checkpoint(items.items[0]);
+  Assembler assembler(options, items.seed);
+  if (alone) {
+    assembler.start_from(items.items[0]);
+  } else {
+    for (const std::string& item : items.items) assembler.add_item(item);
+  }
+  for (const std::string& file : items.files) assembler.add_file(file);
+  return assembler.take();
+}
+
+}  // namespace ckpt

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <tuple>
+
+#include "distributed/placement.h"
+
+namespace ckpt {
+
+/// A tensor that is split or partial, as one rank has it.
+struct PartOutline {
+  std::string name;
+  Spread spread;
+  DType dtype = DType::float32;
+  Shape shape;
+  std::size_t tie = 0;  ///< The first of the rank's parts that is the same view.
+
+  static auto fields(auto& self) {
+    return std::tie(self.name, self.spread, self.dtype, self.shape, self.tie);
+  }
+};
+
+struct ReplicaOutline {
+  std::string name;
+  std::string type;    ///< "float32 [3, 4]"; empty for a plain value.
+  std::string digest;  ///< Of its data, or its text if that is short.
+
+  static auto fields(auto& self) { return std::tie(self.name, self.type, self.digest); }
+};
+
+/// All that a merge needs to know of a rank, apart from the data of its parts.
+struct RankSummary {
+  std::vector<PartOutline> parts;
+  std::vector<ReplicaOutline> replicas;
+
+  static auto fields(auto& self) { return std::tie(self.parts, self.replicas); }
+};
+
+struct RankShare {
+  RankSummary outline;
+  std::vector<TensorNode> parts;            ///< One for each of the outline's.
+  std::vector<std::size_t> positions = {};  ///< Of each part among the tensors of a local rank.
+};
+
+/// Reads the replicas, to digest them.
+RankShare share_of(const Contents& contents, const Placement& placement, const Runtime& runtime,
+                   std::vector<Warning>& warnings);
+
+}  // namespace ckpt

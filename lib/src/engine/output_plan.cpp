@@ -1,0 +1,67 @@
+#include "engine/output_plan.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+namespace ckpt {
+
+void PlannedBytes::append(std::string_view bytes) {
+  if (bytes.empty()) return;
+  if (segments_.empty() || segments_.back().source) {
+    segments_.push_back({size_, literals_.size(), nullptr});
+  }
+  literals_ += bytes;
+  segments_.back().end = size_ += bytes.size();
+}
+
+void PlannedBytes::append(SourcePtr source) {
+  if (source->size() == 0) return;
+  size_ += source->size();
+  segments_.push_back({size_, 0, std::move(source)});
+}
+
+void PlannedBytes::append(const PlannedBytes& other) {
+  std::uint64_t begin = 0;
+  for (const Segment& segment : other.segments_) {
+    if (segment.source) {
+      append(segment.source);
+    } else {
+      append(std::string_view(other.literals_).substr(segment.literal_offset, segment.end - begin));
+    }
+    begin = segment.end;
+  }
+}
+
+std::size_t PlannedBytes::checksum_since(std::uint64_t begin) {
+  checksum_ranges_.push_back({begin, size_});
+  return checksum_ranges_.size() - 1;
+}
+
+void PlannedBytes::append_checksum(std::size_t range) {
+  checksum_fields_.push_back({size_, range});
+  append_number<std::uint32_t>(0);
+}
+
+void PlannedBytes::keep_only_size() {
+  const PlannedBytes freed = std::exchange(*this, {});
+  size_ = freed.size_;
+}
+
+void PlannedBytes::read(std::uint64_t offset, std::span<std::byte> out) const {
+  auto segment = std::partition_point(segments_.begin(), segments_.end(),
+                                      [&](const Segment& each) { return each.end <= offset; });
+  for (; !out.empty(); ++segment) {
+    const std::uint64_t inside = offset - (segment == segments_.begin() ? 0 : segment[-1].end);
+    const std::span<std::byte> part = out.first(std::min(out.size(), segment->end - offset));
+    if (segment->source) {
+      segment->source->read(inside, part);
+    } else {
+      std::memcpy(part.data(), literals_.data() + segment->literal_offset + inside, part.size());
+    }
+    offset += part.size();
+    out = out.subspan(part.size());
+  }
+}
+
+}  // namespace ckpt

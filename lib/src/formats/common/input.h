@@ -1,0 +1,63 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "ckpt/io.h"
+#include "codecs/zip_reader.h"
+#include "model/contents.h"
+#include "storage/local/local_folder.h"
+
+namespace ckpt {
+
+/// A path that is being recognised and read. What one probe parses is kept for the others.
+class Input {
+ public:
+  Input(const std::string& path, const OpenOptions& options);
+
+  const std::string& path() const { return path_; }
+  /// The last part of the path.
+  const std::string& name() const { return name_; }
+  const OpenOptions& options() const { return options_; }
+
+  bool exists() const { return file_ || folder_; }
+  bool is_file() const { return file_ != nullptr; }
+  bool is_folder() const { return folder_.has_value(); }
+
+  /// These throw if the input is of the other kind.
+  const SourcePtr& file() const;
+  const FolderView& folder() const;
+  /// The sorted names in a folder.
+  const std::vector<std::string>& entries();
+  /// The folder around it.
+  const FolderView& neighbours() const { return neighbours_; }
+
+  /// The first bytes of a file; empty for anything else.
+  std::string_view head() const { return head_; }
+  bool has_suffix(std::string_view suffix) const { return name_.ends_with(suffix); }
+
+  /// Null unless the file starts like a zip. Throws if it does and is damaged.
+  const ZipArchive* zip();
+  /// Likewise for a pickle, with Python's and NumPy's own values lifted.
+  const Contents* pickle();
+  /// Throws if the file is no pickle.
+  Contents take_pickle();
+
+ private:
+  [[noreturn]] void fail_wrong_type(std::string_view wanted) const;
+
+  std::string path_;
+  std::string name_;
+  const OpenOptions& options_;
+  FolderView neighbours_;
+  SourcePtr file_;
+  std::optional<FolderView> folder_;
+  std::optional<std::vector<std::string>> entries_;
+  std::string head_;
+  std::optional<ZipArchive> zip_;
+  std::optional<Contents> pickle_;
+  bool tried_pickle_ = false;
+};
+
+}  // namespace ckpt

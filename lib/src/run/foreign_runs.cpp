@@ -1,0 +1,72 @@
+#include "run/foreign_runs.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "base/text.h"
+#include "formats/registry.h"
+#include "storage/local/input_file.h"
+#include "storage/local/local_folder.h"
+#include "storage/path.h"
+
+namespace ckpt {
+namespace {
+
+constexpr std::string_view kLibaiPrefix = "model_";
+constexpr std::string_view kLibaiPointer = "last_checkpoint";
+
+// The files of one paddle-static checkpoint count as its prefix; those beside a stream do not
+// count.
+std::optional<std::string> checkpoint_name(const std::string& file) {
+  for (const auto suffix : {".pdopt", ".pdmodel", ".json", ".info", ".tmp"}) {
+    if (file.ends_with(suffix)) return std::nullopt;
+  }
+  return without_suffix(file, ".pdparams");
+}
+
+}  // namespace
+
+std::vector<RunEntry> checkpoints_by_name(const std::string& folder) {
+  if (path_type(folder) != PathType::folder) return {};
+  const FolderView view(folder);
+  // LiBai names its newest whole checkpoint last, so any later folder is unfinished.
+  const std::string pointer =
+      view.has_file(kLibaiPointer) ? std::string(trim(read_text(*view.open(kLibaiPointer)))) : "";
+  const auto finished = pointer.starts_with(kLibaiPrefix)
+                            ? parse_integer(pointer.substr(kLibaiPrefix.size()))
+                            : std::nullopt;
+
+  std::vector<std::tuple<std::int64_t, std::string, std::string>> found;
+  for (const std::string& file : view.names()) {
+    const auto name = checkpoint_name(file);
+    const bool libai = file.starts_with(kLibaiPrefix) && view.type(file) == PathType::folder;
+    if (!name || !(libai || name->starts_with(kCheckpointPrefix))) continue;
+    const std::string id = name->substr(libai ? kLibaiPrefix.size() : kCheckpointPrefix.size());
+    const auto number = parse_integer(id);
+    if (id.empty() || (libai && !number && id != "best")) continue;
+    const bool unfinished = libai && number && finished && *number > *finished;
+    found.emplace_back(unfinished ? -2 : number.value_or(-1), *name,
+                       libai && number ? std::to_string(*number) : id);
+  }
+  std::sort(found.begin(), found.end());
+  found.erase(std::unique(found.begin(), found.end()), found.end());
+  std::vector<RunEntry> entries;
+  entries.reserve(found.size());
+  for (const auto& [rank, name, id] : found) entries.push_back({id, join_path(folder, name)});
+  return entries;
+}
+
+std::optional<RunEntry> final_snapshot_by_name(const std::string& folder) {
+  std::vector<std::string> names = {"model.pt", "model_final", "model"};
+  for (const Format& format : all_formats()) {
+    if (!format.suffixes.empty() && format.suffixes[0] != "/")
+      names.push_back(std::string("model").append(format.suffixes[0]));
+  }
+  for (const std::string& name : names) {
+    if (path_type(join_path(folder, name)) != PathType::missing)
+      return RunEntry{"", join_path(folder, name)};
+  }
+  return std::nullopt;
+}
+
+}  // namespace ckpt

@@ -1,0 +1,209 @@
+#include "ckpt/run.h"
+
+#include <algorithm>
+
+#include "async/saver.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "ckpt/files.h"
+#include "ckpt/ranks.h"
+#include "formats/registry.h"
+#include "run/flaws.h"
+#include "run/foreign_runs.h"
+#include "run/pruning.h"
+#include "run/run_state.h"
+#include "save/save.h"
+#include "storage/local/entries.h"
+#include "storage/local/input_file.h"
+#include "storage/path.h"
+
+namespace ckpt {
+namespace {
+
+bool is_empty(const Retention& keep) {
+  return !keep.last && keep.best.empty();
+}
+
+std::string name_for(const RunCommit& commit, const SaveOptions& options) {
+  if (!commit.id.empty()) {
+    std::string name = std::string(kCheckpointPrefix) + commit.id;
+    const std::string_view problem = is_utf8(name) ? file_name_problem(name) : "it is not UTF-8";
+    if (!problem.empty()) fail_usage("{} cannot be an id: {}", quote(commit.id), problem);
+    return name;
+  }
+  const Format& format = format_named(options.format == "pytext" ? "torch" : options.format);
+  const bool bare =
+      format.suffixes.empty() || format.suffixes[0] == "/" || options.max_shard_size > 0;
+  return std::string("model").append(bare ? "" : format.suffixes[0]);
+}
+
+// Paths of the output start with the folder, since only the checkpoint's own name may be a link.
+void describe_output(const std::string& folder, const StagedOutput& output, RunRecord& record) {
+  const std::string prefix = join_path(folder, "");
+  const auto relative = [&](const std::string& path) {
+    if (!path.starts_with(prefix + record.name))
+      fail_usage("{} is a link, and a run's checkpoints lie in its own folder", quote(record.name));
+    return path.substr(prefix.size());
+  };
+  std::set<std::string> entries;
+  for (const WrittenFile& file : output.files) entries.emplace(split(relative(file.path), '/')[0]);
+  record.entries.assign(entries.begin(), entries.end());
+  record.largest_file = relative(output.largest_file_committed);
+  const SourcePtr largest_file = open_file(output.largest_file);
+  record.fingerprint = fingerprint_of(*largest_file);
+  record.starts = starts_of(*largest_file);
+  record.inode = inode_of(output.largest_file);
+}
+
+void add_pruning(const std::string& folder, const Pruning& pruning, const Runtime& runtime,
+                 SaveReport& report) {
+  // The save has succeeded, whatever becomes of this.
+  try {
+    const PruneReport pruned = prune_run(folder, pruning, runtime);
+    for (const RunEntry& entry : pruned.removed) report.pruned.push_back(entry.path);
+    for (const Warning& warning : pruned.warnings) {
+      const auto is_same = [&](const Warning& each) { return each.message == warning.message; };
+      if (std::none_of(report.warnings.begin(), report.warnings.end(), is_same))
+        report.warnings.push_back(warning);
+    }
+  } catch (const Error& error) {
+    report.warnings.push_back(
+        {"not-pruned", "", fmt::format("nothing is pruned: {}", error.what())});
+  }
+}
+
+std::vector<RunEntry> entries_in(const std::string& folder, const RunState& state) {
+  std::set<std::string> recorded;
+  for (const RunRecord& record : state.records()) recorded.insert(join_path(folder, record.name));
+  for (const RunRecord& record : state.half_removed())
+    recorded.insert(join_path(folder, record.name));
+  std::vector<RunEntry> entries = checkpoints_by_name(folder);
+  std::erase_if(entries, [&](const RunEntry& entry) { return recorded.contains(entry.path); });
+  for (const RunRecord& record : state.records()) {
+    if (!record.id.empty()) entries.push_back(entry_of(folder, record));
+  }
+  return entries;
+}
+
+}  // namespace
+
+Run::Run(std::string folder) : folder_(without_trailing_slashes(local_path(folder))) {
+  if (folder.empty() || folder == kStandardStream) fail_usage("a run needs the path of a folder");
+  if (path_type(folder_) != PathType::missing && path_type(folder_) != PathType::folder) {
+    throw Error(ErrorKind::usage, "a run is a folder, and this is not one", std::move(folder));
+  }
+}
+
+SaveReport Run::save(const Checkpoint& checkpoint, const RunCommit& commit,
+                     const SaveOptions& options, const Runtime& runtime) const {
+  require_valid(commit.keep);
+  if (runtime.crew != nullptr) fail_usage("ranks cannot share a save into a run");
+  SaveOptions chosen = options;
+  {
+    const RunState state(folder_, RunState::Access::read, runtime);
+    if (chosen.format.empty())
+      chosen.format = !state.records().empty()    ? state.records().back().format
+                      : chosen.max_shard_size > 0 ? "safetensors"
+                                                  : "torch";
+    if (!chosen.force && is_destination(options) && state.was_pruned(commit.id)) {
+      throw Error(ErrorKind::usage,
+                  fmt::format("the id {} was used before, and pruned; use --force to use it again",
+                              quote(commit.id)),
+                  folder_);
+    }
+  }
+  RunRecord record;
+  record.id = commit.id;
+  record.format = chosen.format = format_named(chosen.format).name;
+  record.name = name_for(commit, chosen);
+  record.metrics = commit.metrics;
+
+  // The lock is taken only once the data is on disk, and makes the order of renames that of
+  // sequences.
+  std::optional<RunState> state;
+  Manifest manifest;
+  SaveReport report =
+      save_and_notify(checkpoint, join_path(folder_, record.name), chosen, runtime,
+                      [&](const StagedOutput& output) {
+                        manifest = make_manifest(output.contents, runtime);
+                        describe_output(folder_, output, record);
+                        state.emplace(folder_, RunState::Access::write, runtime, chosen.sync)
+                            .set_retention(commit.keep);
+                        state->prepare(record, manifest);
+                      });
+  if (state) {
+    state->confirm(record, manifest);
+    state->write_index();
+    report.warnings.insert(report.warnings.end(), state->warnings().begin(),
+                           state->warnings().end());
+    state.reset();
+    manifest = {};
+  } else if (!chosen.dry_run || !report.written) {
+    return report;
+  }
+  if (!is_empty(commit.keep))
+    add_pruning(folder_, {commit.keep, &record, chosen.dry_run, chosen.sync}, runtime, report);
+  return report;
+}
+
+SaveHandle Run::async_save(const Checkpoint& checkpoint, const RunCommit& commit,
+                           const SaveOptions& options) const {
+  return process_saver().submit(
+      to_stage(checkpoint, options),
+      [run = Run(absolute_path(folder_)), commit, own = with_absolute_paths(options)](
+          const Checkpoint& snapshot) { return run.save(snapshot, commit, own); });
+}
+
+std::vector<RunEntry> Run::list() const {
+  return entries_in(folder_, RunState(folder_, RunState::Access::read));
+}
+
+std::optional<RunEntry> Run::latest(bool verify, std::vector<Warning>* warnings,
+                                    const Runtime& runtime) const {
+  // Listed anew after each miss: another process may have saved and pruned in the meantime.
+  std::set<std::pair<std::string, std::uint64_t>> passed_over;
+  while (true) {
+    RunState state(folder_, RunState::Access::read, runtime);
+    std::vector<RunEntry> entries = entries_in(folder_, state);
+    state.unlock();
+    std::erase_if(entries, [&](const RunEntry& entry) {
+      return passed_over.contains({entry.path, entry.sequence});
+    });
+    if (entries.empty()) return std::nullopt;
+    RunEntry newest = entries.back();
+    Examination found = examine(newest, verify ? Reading::all : Reading::index,
+                                state.manifest_of(newest.sequence), runtime);
+    if (found.flaw.empty()) {
+      if (!verify) return newest;
+      if (warnings != nullptr)
+        warnings->insert(warnings->end(), found.warnings.begin(), found.warnings.end());
+      newest.unchecked = std::move(found.unchecked);
+      return newest;
+    }
+    if (warnings != nullptr)
+      warnings->push_back({"passed-over", newest.path,
+                           fmt::format("{} is passed over: {}", quote(newest.path), found.flaw)});
+    passed_over.emplace(newest.path, newest.sequence);
+  }
+}
+
+std::optional<RunEntry> Run::final_snapshot() const {
+  const RunState state(folder_, RunState::Access::read);
+  const auto newest = std::find_if(state.records().rbegin(), state.records().rend(),
+                                   [](const RunRecord& record) { return record.id.empty(); });
+  return newest != state.records().rend() ? entry_of(folder_, *newest)
+                                          : final_snapshot_by_name(folder_);
+}
+
+PruneReport Run::prune(const Retention& keep, bool dry_run, const Runtime& runtime) const {
+  require_valid(keep);
+  if (path_type(folder_) == PathType::missing) fail_system("open", folder_, ENOENT);
+  if (is_empty(keep) && is_empty(RunState(folder_, RunState::Access::read, runtime).retention())) {
+    throw Error(ErrorKind::usage,
+                "this run has no earlier rule to prune by; use --keep-last or --keep-best",
+                folder_);
+  }
+  return prune_run(folder_, {keep, nullptr, dry_run}, runtime);
+}
+
+}  // namespace ckpt

@@ -1,0 +1,159 @@
+#include "run/run_record.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "model/expect.h"
+#include "storage/local/entries.h"
+#include "storage/local/file_status.h"
+#include "storage/local/input_file.h"
+#include "storage/path.h"
+
+namespace ckpt {
+namespace {
+
+constexpr std::uint64_t kLongestSample = 64 * kKiB;
+
+double metric_from(const Graph& json, Value value) {
+  if (json.is(value, Kind::real)) return json.real(value);
+  if (json.is(value, Kind::integer))
+    return static_cast<double>(expect_integer(json, value, "a metric"));
+  const std::string_view text = expect_string(json, value, "a metric");
+  return text == "inf" ? HUGE_VAL : text == "-inf" ? -HUGE_VAL : NAN;
+}
+
+std::uint64_t count_from(const Graph& json, Value object, std::string_view key) {
+  const std::int64_t number = expect_integer(json, json.find(object, key), key);
+  if (number < 1) fail_damaged("{} is not positive", key);
+  return static_cast<std::uint64_t>(number);
+}
+
+std::string json_strings(std::vector<std::string> texts) {
+  for (std::string& text : texts) text = json_string(text);
+  return join(texts, ", ");
+}
+
+}  // namespace
+
+std::uint64_t RunRecord::largest_file_size() const {
+  return static_cast<std::uint64_t>(parse_integer(split(fingerprint, ':')[0]).value_or(0));
+}
+
+std::string RunRecord::to_json() const {
+  std::vector<std::string> figures;
+  figures.reserve(metrics.size());
+  for (const auto& [metric, value] : metrics)
+    figures.push_back(json_string(metric) + ": " + json_number(value));
+  return fmt::format(
+      R"({{"sequence": {}, "id": {}, "name": {}, "format": {}, "metrics": {{{}}}, "entries": [{}], "largest_file": {}, "fingerprint": "{}", "inode": {}, "keep": {}, "starts": [{}]}})",
+      sequence, json_string(id), json_string(name), json_string(format), join(figures, ", "),
+      json_strings(entries), json_string(largest_file), fingerprint,
+      static_cast<std::int64_t>(inode), retention_json(keep), json_strings(starts));
+}
+
+RunRecord RunRecord::from_json(const Graph& json, Value object) {
+  const auto text = [&](std::string_view key) {
+    return std::string(expect_string(json, json.find(object, key), key));
+  };
+  RunRecord record{
+      count_from(json, object, "sequence"),
+      text("id"),
+      text("name"),
+      text("format"),
+      {},
+      {},
+      text("witness"),
+      text("fingerprint"),
+      static_cast<std::uint64_t>(expect_integer(json, json.find(object, "inode"), "inode"))};
+  for (const Value entry : expect_sequence(json, json.find(object, "entries"), "entries"))
+    record.entries.emplace_back(json.text(entry));
+  record.keep = retention_from_json(json, json.find(object, "keep"));
+  if (const Value starts = json.find(object, "starts"); starts != kAbsent) {
+    for (const Value start : expect_sequence(json, starts, "starts"))
+      record.starts.emplace_back(json.text(start));
+  }
+  // Pruning goes by these.
+  const auto is_own = [&](const std::string& entry) {
+    return entry.starts_with(record.name) && file_name_problem(entry).empty();
+  };
+  if (!file_name_problem(record.name).empty() || !stays_inside(record.largest_file) ||
+      !std::all_of(record.entries.begin(), record.entries.end(), is_own)) {
+    fail_damaged("a record names something outside its checkpoint");
+  }
+  json.for_each_entry(expect_dict(json, json.find(object, "metrics"), "metrics"),
+                      [&](Value key, Value value) {
+                        record.metrics.emplace(json.text(key), metric_from(json, value));
+                      });
+  return record;
+}
+
+std::string retention_json(const Retention& keep) {
+  std::vector<std::string> rules;
+  rules.reserve(keep.best.size());
+  for (const KeepBest& rule : keep.best) {
+    rules.push_back(fmt::format(R"({{"count": {}, "metric": {}, "highest": {}}})", rule.count,
+                                json_string(rule.metric), rule.highest));
+  }
+  return fmt::format(R"({{"last": {}, "best": [{}]}})",
+                     keep.last ? std::to_string(*keep.last) : "null", join(rules, ", "));
+}
+
+Retention retention_from_json(const Graph& json, Value object) {
+  Retention keep;
+  if (!json.is(json.find(object, "last"), Kind::none)) keep.last = count_from(json, object, "last");
+  for (const Value rule : expect_sequence(json, json.find(object, "best"), "best")) {
+    keep.best.push_back({count_from(json, rule, "count"),
+                         std::string(expect_string(json, json.find(rule, "metric"), "metric")),
+                         expect_flag(json, json.find(rule, "highest"), "highest")});
+  }
+  return keep;
+}
+
+RunEntry entry_of(const std::string& folder, const RunRecord& record) {
+  return {record.id, join_path(folder, record.name), record.format, record.sequence,
+          record.metrics};
+}
+
+std::string fingerprint_of(const Source& file) {
+  const std::uint64_t sample = std::min(file.size(), kLongestSample);
+  const std::string ends =
+      read_string(file, 0, sample) + read_string(file, file.size() - sample, sample);
+  return fmt::format("{}:{:016x}", file.size(), XXH3_64bits(ends.data(), ends.size()));
+}
+
+std::string fingerprint_of(const std::string& path) {
+  if (path_type(path) != PathType::file) return {};
+  try {
+    return fingerprint_of(*open_file(path));
+  } catch (const Error&) {
+    if (path_type(path) != PathType::missing) throw;
+    return {};
+  }
+}
+
+std::vector<std::string> starts_of(const Source& file) {
+  const std::string head = read_string(file, 0, std::min(file.size(), kLongestSample));
+  std::vector<std::string> starts;
+  for (std::size_t length = 16; length <= head.size(); length *= 16)
+    starts.push_back(fmt::format("{:016x}", XXH3_64bits(head.data(), length)));
+  return starts;
+}
+
+std::uint64_t inode_of(const std::string& path) {
+  const std::optional<FileStatus> status = status_of(path);
+  return status ? status->st_ino : 0;
+}
+
+std::optional<std::chrono::nanoseconds> time_written(const std::string& path) {
+  const std::optional<FileStatus> status = status_of(path);
+  if (!status) return std::nullopt;
+  return std::chrono::seconds(status->st_mtim.tv_sec) +
+         std::chrono::nanoseconds(status->st_mtim.tv_nsec);
+}
+
+}  // namespace ckpt

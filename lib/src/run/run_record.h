@@ -1,0 +1,52 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "ckpt/run.h"
+#include "model/graph.h"
+
+namespace ckpt {
+
+/// What a run folder knows of one commit. It is in the index, and again in the commit's manifest.
+struct RunRecord {
+  std::uint64_t sequence = 0;
+  std::string id;    ///< Empty for the final snapshot.
+  std::string name;  ///< In the run folder.
+  std::string format;
+  std::map<std::string, double> metrics;
+  std::vector<std::string> entries;  ///< All that it wrote in the run folder.
+  /// Its largest file, by which we know that the checkpoint is still the one that we wrote.
+  std::string largest_file;
+  std::string fingerprint;
+  std::uint64_t inode =
+      0;                ///< Of the largest file: tells whether an interrupted commit took place.
+  Retention keep = {};  ///< The run's rule at the time, so that it outlives the index.
+  /// `starts_of` the largest file. Empty in the records of earlier releases.
+  std::vector<std::string> starts = {};
+
+  std::uint64_t largest_file_size() const;
+  std::string to_json() const;
+  static RunRecord from_json(const Graph& json, Value object);
+};
+
+std::string retention_json(const Retention& keep);
+Retention retention_from_json(const Graph& json, Value object);
+
+RunEntry entry_of(const std::string& folder, const RunRecord& record);
+
+/// The size of a file, and a hash of its two ends.
+std::string fingerprint_of(const Source& file);
+/// Empty if it is not there.
+std::string fingerprint_of(const std::string& path);
+/// Hashes of ever longer beginnings of a file, by which it is known after it was cut short.
+std::vector<std::string> starts_of(const Source& file);
+/// 0 if it is not there.
+std::uint64_t inode_of(const std::string& path);
+/// Unset if it is not there.
+std::optional<std::chrono::nanoseconds> time_written(const std::string& path);
+
+}  // namespace ckpt

@@ -1,0 +1,157 @@
+#include "save/save_plan.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "checkpoint/integrity.h"
+#include "checkpoint/rewrite.h"
+#include "formats/common/capability_check.h"
+#include "formats/common/kept_traits.h"
+#include "formats/common/losses.h"
+#include "formats/common/program.h"
+#include "formats/common/shards/shards.h"
+#include "formats/registry.h"
+#include "model/value_text.h"
+#include "storage/local/input_file.h"
+#include "storage/path.h"
+#include "transform/steps.h"
+
+namespace ckpt {
+namespace {
+
+const Format& format_for(const std::string& path, const SaveOptions& options) {
+  if (!options.format.empty()) return format_named(options.format);
+  if (options.max_shard_size > 0) return format_named("safetensors");
+  const std::string lower = lowercase(path);
+  for (const Format& format : all_formats()) {
+    for (const std::string_view suffix : format.suffixes) {
+      if (lower.ends_with(suffix)) return format;
+    }
+  }
+  fail_usage("{} does not say which format to write; use --to FORMAT (see 'ckpt formats'){}",
+             path == kStandardStream ? "a stream" : "the name",
+             path == kStandardStream ? "" : ", a known suffix, or a final / for a OneFlow folder");
+}
+
+void require_fitting_options(const Format& format, const SaveOptions& options) {
+  if (format.write == nullptr) fail_usage("{} can be read but not written", format.name);
+  if (const auto protocol = options.protocol) {
+    if (format.protocols.empty())
+      fail_usage("--protocol is for pickled formats, and {} is not one", format.name);
+    if (std::find(format.protocols.begin(), format.protocols.end(), *protocol) ==
+        format.protocols.end()) {
+      fail_usage("--protocol {} cannot be written: {} takes {}", *protocol, format.name,
+                 format.protocols.size() == 1 ? "only 2" : "2, 3 or 4");
+    }
+  }
+  if (!options.metadata.empty() && format.name != "safetensors")
+    fail_usage("--metadata is for safetensors; {} has no place for it", format.name);
+  if (!options.optimizer.empty() && format.name != "paddle-static")
+    fail_usage("--optimizer is for paddle-static, not {}", format.name);
+}
+
+}  // namespace
+
+SavePlan::SavePlan(const Contents& source, const std::string& path, const SaveOptions& options)
+    : contents_(&source),
+      options_(options),
+      format_(format_for(path, options)),
+      sharded_(options.max_shard_size > 0 ||
+               (format_.name == "safetensors" && path.ends_with('/'))) {
+  require_fitting_options(format_, options);
+  if (sharded_) format_ = as_sharded(format_);
+  report_.path = path;
+  report_.format = format_.name;
+}
+
+Contents& SavePlan::own_copy() {
+  if (!changed_) contents_ = &changed_.emplace(*contents_);
+  return changed_.value();
+}
+
+// What the options and the format require of the checkpoint itself. The output equals the result.
+void SavePlan::adapt(const WriteRequest& request) {
+  if (!options_.program.empty() && format_.takes_program) {
+    own_copy().program = load_program(options_.program, open_file(options_.program), format_.name);
+    if (contents_->format != format_.name) own_copy().companions.clear();
+  } else if (!options_.program.empty() && !contents_->program) {
+    fail_usage(
+        "--program is for oneflow-graph, paddle-static and paddle-binary; {} has no place for "
+        "one",
+        format_.name);
+  }
+  if (options_.tied == Tied::once && !format_.abilities.shares_ties) {
+    Transforms transforms;
+    transforms.drop_tied = true;
+    Transformation job{own_copy(), transforms};
+    drop_tied_names(job);
+    for (const Decision& each : job.decisions) {
+      report_.warnings.push_back(
+          {"tied", each.name,
+           fmt::format("{} is left out: it is {}", quote(each.name), printable(each.reason))});
+    }
+  }
+  if (format_.adapt == nullptr) return;
+  if (auto adapted = format_.adapt(*contents_, request))
+    contents_ = &changed_.emplace(std::move(*adapted));
+}
+
+void SavePlan::make(const std::string& name, const FolderView* neighbours, const Runtime& runtime) {
+  const WriteRequest request{name, options_, runtime, report_.warnings, neighbours};
+  require_finished_and_typed(*contents_);
+  adapt(request);
+  drop_unwanted_arrays();
+  if (!sharded_) format_ = fitting_variant(*contents_, format_);
+  require_holdable(*contents_, format_);
+  if (loses_traits(*contents_, format_)) drop_lost_traits(own_copy(), format_, report_.warnings);
+  warn_of_losses(*contents_, format_, options_, report_.warnings);
+  count_tensors();
+  files_ =
+      sharded_ ? write_sharded(*contents_, format_, request) : format_.write(*contents_, request);
+}
+
+void SavePlan::warn_of_data(const Runtime& runtime) {
+  warn_of_zeroed(*contents_, runtime, report_.warnings);
+}
+
+void SavePlan::free_file_contents() {
+  for (PlannedFile& file : files_) file.content.keep_only_size();
+}
+
+void SavePlan::drop_unwanted_arrays() {
+  const auto is_unwanted = [&](Value value) {
+    return is_unwanted_array(*contents_, value, format_);
+  };
+  const std::span<const Value> items = contents_->graph.items(contents_->root);
+  if (std::none_of(items.begin(), items.end(), is_unwanted)) return;
+  Contents& contents = own_copy();
+  std::vector<std::string> names;
+  const Value rest = rewrite(contents.graph, contents.root,
+                             [&](const std::string& name, Value value, bool, Marks&) {
+                               if (!is_unwanted(value)) return value;
+                               names.push_back(name);
+                               return kAbsent;
+                             });
+  // With nothing left, they are better refused.
+  if (rest == kAbsent) return;
+  contents.root = rest;
+  contents.dropped += names.size();
+  report_.warnings.push_back(
+      {"arrays-dropped", names[0],
+       fmt::format("{} cannot hold arrays that are not of numbers, so these are left out: {}",
+                   format_.name, quote_some(names))});
+}
+
+void SavePlan::count_tensors() {
+  const std::vector<Named> tensors = named_tensors(contents_->graph, contents_->root);
+  const std::vector<std::size_t> ties = first_ties(contents_->graph, tensors);
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (ties[i] == i || !format_.abilities.shares_ties)
+      report_.total_bytes += facts_of(contents_->graph, tensors[i].value).bytes;
+  }
+  report_.tensors = tensors.size();
+  report_.dropped = contents_->dropped;
+}
+
+}  // namespace ckpt

@@ -1,0 +1,114 @@
+#include "save/shadows.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "codecs/json.h"
+#include "formats/common/shards/shards.h"
+#include "formats/oneflow/variables.h"
+#include "storage/local/input_file.h"
+#include "storage/path.h"
+
+namespace ckpt {
+namespace {
+
+struct Loader {
+  std::string_view name;
+  std::vector<std::string> files;  // In the order in which it looks.
+};
+
+std::vector<Loader> loaders() {
+  return {{"transformers",
+           {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
+            "pytorch_model.bin.index.json"}},
+          {"PaddleNLP",
+           {"model.safetensors.index.json", "model.safetensors", "model_state.pdparams.index.json",
+            "model_state.pdparams", "pytorch_model.bin.index.json", "pytorch_model.bin"}},
+          {"diffusers",
+           {"diffusion_pytorch_model.safetensors.index.json", "diffusion_pytorch_model.safetensors",
+            "diffusion_pytorch_model.bin"}},
+          {"PEFT", {"adapter_model.safetensors", "adapter_model.bin"}}};
+}
+
+// "fp16" of "model.fp16.safetensors".
+std::string variant_of(const std::string& file) {
+  const auto parts = split(file, '.');
+  return std::string(parts.size() == 3 ? parts[1] : "");
+}
+
+std::string in_variant(std::string file, const std::string& variant) {
+  return variant.empty() ? file : file.insert(file.rfind('.'), "." + variant);
+}
+
+/// What a folder's config.json says of its loader.
+struct Config {
+  bool is_for_transformers = false;
+  std::string weights;  // The one file that transformers then loads.
+};
+
+Config config_in(const FolderView& folder) {
+  Config config;
+  if (!folder.has_file("config.json")) return config;
+  try {
+    Graph json;
+    const Value root =
+        parse_json(json, read_text(*folder.open("config.json")), RepeatedKeys::keep_all);
+    config.is_for_transformers = json.find(root, "transformers_version") != kAbsent &&
+                                 json.find(root, "paddlenlp_version") == kAbsent;
+    if (const Value named = json.find(root, "transformers_weights"); json.is(named, Kind::string))
+      config.weights = json.text(named);
+  } catch (const Error&) {
+    return {};  // It is not ours, so it does not stop the save. Every loader then counts.
+  }
+  return config;
+}
+
+}  // namespace
+
+void warn_of_shadows(const FolderView& folder, const std::string& written,
+                     const std::vector<std::string>& removed, std::vector<Warning>& warnings) {
+  std::vector<Loader> all = loaders();
+  const std::string variant = variant_of(written);
+  for (Loader& loader : all) {
+    for (std::string& file : loader.files) file = in_variant(file, variant);
+  }
+  const auto knows_it = [&](const Loader& loader) {
+    return std::ranges::find(loader.files, written) != loader.files.end();
+  };
+  if (std::ranges::none_of(all, knows_it)) return;
+  Loader& transformers = all[0];
+  Loader& paddlenlp = all[1];
+  // A name that we choose for a folder may be the wrong one for its model, whose loader then never
+  // sees it. Weights for one framework beside those for the other are no mistake.
+  const bool is_general = knows_it(paddlenlp);
+  if (const Config config = config_in(folder); !knows_it(transformers)) {
+    transformers.files.clear();
+  } else {
+    if (!config.weights.empty() && stays_inside(config.weights))
+      transformers.files.insert(transformers.files.begin(), config.weights);
+    if (config.is_for_transformers) paddlenlp.files.clear();
+  }
+  if (is_general) all.push_back({"ckpt", {std::string(kSnapshotDone), std::string(kPickledData)}});
+
+  std::map<std::string, std::vector<std::string>> loaders_of;
+  for (const Loader& loader : all) {
+    if (!is_general && !knows_it(loader)) continue;
+    const auto first = std::ranges::find_if(loader.files, [&](const std::string& file) {
+      return file == written ||
+             (std::ranges::find(removed, file) == removed.end() && folder.has_file(file));
+    });
+    if (first != loader.files.end() && *first != written)
+      loaders_of[*first].emplace_back(loader.name);
+  }
+  for (const auto& [file, names] : loaders_of) {
+    const std::string path = join_path(folder.path(), file);
+    warnings.push_back(
+        {"shadowed", path,
+         fmt::format("from this folder, {} will load the old {} instead of the new {}",
+                     join(names, " and "), quote(path), quote(written))});
+  }
+}
+
+}  // namespace ckpt

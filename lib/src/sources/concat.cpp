@@ -1,0 +1,184 @@
+#include "sources/concat.h"
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "base/error.h"
+#include "ckpt/text.h"
+#include "model/dtype.h"
+#include "model/tensor.h"
+#include "sources/element_source.h"
+
+namespace ckpt {
+namespace {
+
+std::uint64_t at(const Shape& shape, std::size_t axis) {
+  return static_cast<std::uint64_t>(shape[axis]);
+}
+
+// A piece's elements keep their order in the whole. So those in a range of the whole are one
+// stretch of the piece, which this finds: how many of them lie before `position`.
+std::uint64_t elements_before(const TensorBox& piece, const Shape& strides,
+                              std::uint64_t position) {
+  std::uint64_t count = 0;
+  std::uint64_t slab = element_count(piece.shape);
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    const std::uint64_t index = position / at(strides, axis);
+    position %= at(strides, axis);
+    if (index < at(piece.offset, axis)) break;
+    if (index >= at(piece.offset, axis) + at(piece.shape, axis)) return count + slab;
+    slab /= at(piece.shape, axis);
+    count += (index - at(piece.offset, axis)) * slab;
+  }
+  return count;
+}
+
+class ConcatenatedBoxes final : public ElementSource {
+ public:
+  ConcatenatedBoxes(DType dtype, const Shape& shape, std::vector<TensorBox> pieces)
+      : ElementSource(element_count(shape), item_size(dtype)),
+        shape_(shape),
+        strides_(c_strides(shape)),
+        pieces_(std::move(pieces)) {}
+
+ private:
+  void read_elements(std::uint64_t first, std::size_t count, std::byte* out) const override {
+    for (const TensorBox& piece : pieces_) {
+      const std::uint64_t begin = elements_before(piece, strides_, first);
+      const std::uint64_t end = elements_before(piece, strides_, first + count);
+      if (begin < end) read_piece(piece, begin, end, first, out);
+    }
+  }
+
+  void read_piece(const TensorBox& piece, std::uint64_t begin, std::uint64_t end,
+                  std::uint64_t first, std::byte* out) const {
+    const std::size_t size = element_size();
+    const std::uint64_t run = run_length(piece);
+    const auto place = [&](std::uint64_t element) {
+      return out + (position_of(piece, element) - first) * size;
+    };
+    const bool in_place = run * size >= kScratchBytes || begin / run == (end - 1) / run;
+    const auto scratch = in_place ? nullptr : make_scratch(kScratchBytes);
+    while (begin < end) {
+      const std::uint64_t stop =
+          std::min(end, in_place ? begin - begin % run + run : begin + kScratchBytes / size);
+      piece.bytes->read(begin * size,
+                        {in_place ? place(begin) : scratch.get(), (stop - begin) * size});
+      for (const std::byte* from = scratch.get(); !in_place && begin < stop;) {
+        const std::uint64_t length = std::min(stop - begin, run - begin % run);
+        std::memcpy(place(begin), from, length * size);
+        from += length * size;
+        begin += length;
+      }
+      begin = stop;
+    }
+  }
+
+  // How many of its elements at a time are neighbours in the whole too.
+  std::uint64_t run_length(const TensorBox& piece) const {
+    std::uint64_t run = 1;
+    for (std::size_t axis = shape_.size(); axis-- > 0;) {
+      run *= at(piece.shape, axis);
+      if (piece.shape[axis] != shape_[axis]) break;
+    }
+    return run;
+  }
+
+  std::uint64_t position_of(const TensorBox& piece, std::uint64_t element) const {
+    std::uint64_t position = 0;
+    for (std::size_t axis = shape_.size(); axis-- > 0;) {
+      position += (at(piece.offset, axis) + element % at(piece.shape, axis)) * at(strides_, axis);
+      element /= at(piece.shape, axis);
+    }
+    return position;
+  }
+
+  Shape shape_;
+  Shape strides_;
+  std::vector<TensorBox> pieces_;
+};
+
+void require_inside(const TensorBox& piece, DType dtype, const Shape& shape) {
+  bool inside = piece.offset.size() == shape.size() && piece.shape.size() == shape.size();
+  for (std::size_t axis = 0; inside && axis < shape.size(); ++axis)
+    inside = piece.offset[axis] >= 0 && piece.offset[axis] <= shape[axis] - piece.shape[axis];
+  if (!inside) {
+    fail_damaged("its piece of shape {} at {} lies outside its shape {}", format_shape(piece.shape),
+                 format_shape(piece.offset), format_shape(shape));
+  }
+  if (piece.bytes->size() != byte_size(dtype, piece.shape)) {
+    fail_damaged("its piece at {} has {} bytes, which is not {}", format_shape(piece.offset),
+                 piece.bytes->size(), describe(dtype, piece.shape));
+  }
+}
+
+bool overlap(const TensorBox& a, const TensorBox& b) {
+  for (std::size_t axis = 0; axis < a.shape.size(); ++axis) {
+    if (a.offset[axis] >= b.offset[axis] + b.shape[axis] ||
+        b.offset[axis] >= a.offset[axis] + a.shape[axis])
+      return false;
+  }
+  return true;
+}
+
+// Sweeps along the axis with the most cuts, so that each piece meets few others.
+void require_apart(std::vector<TensorBox>& pieces) {
+  if (pieces.size() < 2) return;
+  if (pieces[0].shape.empty()) fail_damaged("it is a scalar, but has several pieces");
+  std::pair<std::size_t, std::size_t> best;
+  for (std::size_t axis = 0; axis < pieces[0].shape.size(); ++axis) {
+    std::set<std::int64_t> cuts;
+    for (const TensorBox& piece : pieces) cuts.insert(piece.offset[axis]);
+    best = std::max(best, {cuts.size(), axis});
+  }
+  const std::size_t axis = best.second;
+  std::stable_sort(pieces.begin(), pieces.end(), [&](const TensorBox& a, const TensorBox& b) {
+    return a.offset[axis] < b.offset[axis];
+  });
+  for (auto one = pieces.begin(); one != pieces.end(); ++one) {
+    for (auto other = one + 1;
+         other != pieces.end() && other->offset[axis] < one->offset[axis] + one->shape[axis];
+         ++other) {
+      if (overlap(*one, *other))
+        fail_damaged("its pieces at {} and {} overlap", format_shape(one->offset),
+                     format_shape(other->offset));
+    }
+  }
+}
+
+// The pieces are apart, so a prefix has a gap just when they have fewer elements in it than it has.
+void require_no_gap(const std::vector<TensorBox>& pieces, const Shape& shape) {
+  const std::uint64_t total = element_count(shape);
+  std::uint64_t covered = 0;
+  for (const TensorBox& piece : pieces) covered += element_count(piece.shape);
+  if (covered == total) return;
+  const Shape strides = c_strides(shape);
+  std::uint64_t whole_until = 0;
+  for (std::uint64_t broken_at = total; broken_at - whole_until > 1;) {
+    const std::uint64_t middle = whole_until + (broken_at - whole_until) / 2;
+    std::uint64_t before = 0;
+    for (const TensorBox& piece : pieces) before += elements_before(piece, strides, middle);
+    (before == middle ? whole_until : broken_at) = middle;
+  }
+  fail_damaged("its pieces leave a gap: {} of the {} elements of {} are in none, first at index {}",
+               total - covered, total, format_shape(shape),
+               format_shape(unravel(whole_until, shape)));
+}
+
+}  // namespace
+
+Tensor concat_boxes(DType dtype, const Shape& shape, std::vector<TensorBox> pieces) {
+  element_count(shape);
+  std::erase_if(pieces, [](const TensorBox& piece) { return element_count(piece.shape) == 0; });
+  for (const TensorBox& piece : pieces) require_inside(piece, dtype, shape);
+  require_apart(pieces);
+  require_no_gap(pieces, shape);
+  if (pieces.size() == 1) return make_tensor(dtype, shape, pieces[0].bytes);
+  if (bit_width(dtype) < 8)
+    fail_unsupported("pieces of packed {} data cannot be joined", to_string(dtype));
+  return make_tensor(dtype, shape,
+                     std::make_shared<ConcatenatedBoxes>(dtype, shape, std::move(pieces)));
+}
+
+}  // namespace ckpt

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ckpt/error.h"
+#include "storage/local/commit/journal.h"
+#include "storage/local/commit/staging_folder.h"
+#include "storage/local/permissions.h"
+
+namespace ckpt {
+
+struct StagedFile {
+  std::string path;  ///< In `Transaction::staged`.
+  std::uint64_t size = 0;
+};
+
+struct Change {
+  std::vector<std::string> installs;   ///< Staged entries; the last one is put in place last.
+  std::vector<std::string> removals;   ///< Entries of the folder that go.
+  bool replace = false;                ///< Whether an install may take the place of something.
+  std::vector<StagedFile> files = {};  ///< Nothing is committed unless these are all there.
+
+  bool is_one_rename() const { return installs.size() == 1 && removals.empty(); }
+};
+
+/// Changes entries of one folder all at once. Whenever the process dies, a `FolderView` shows the
+/// old entries or the new ones; if one rename does the change, so does every other program's view.
+class Transaction {
+ public:
+  /// Makes the folder if need be, and clears up after saves that were killed there. `runtime` can
+  /// cancel a wait for another save.
+  Transaction(const std::string& folder, bool flush, const Runtime& runtime = {});
+  Transaction(const Transaction&) = delete;
+  Transaction& operator=(const Transaction&) = delete;
+  ~Transaction();
+
+  /// The folder in which to prepare the new entries, under their final names.
+  const std::string& staged() const { return staged_; }
+  /// Keeps other users out of that folder, for entries that get their permissions later.
+  void conceal();
+  /// Keeps other commits of several renames away, for a change that depends on what is there now.
+  void reserve();
+  /// Warns if the file system had no atomic way.
+  std::vector<Warning> commit(const Change& change);
+
+ private:
+  bool commit_with_one_rename(const Change& change) const;
+  int commit_with_journal(const Change& change, bool file_by_file);
+  int refusal_of_staged_folders(const Change& change) const;
+  void record(const Journal& journal);
+  void drop_journal() noexcept;
+  void require_staged(const Change& change) const;
+  void refuse_existing(const Change& change) const;
+  void flush(const std::string& folder) const;
+
+  std::string folder_;
+  bool flush_;
+  Runtime runtime_;
+  StagingFolder staging_;
+  std::string staged_;
+  std::optional<Permissions> unconcealed_;
+  bool has_journal_ = false;  // The folder's journal is ours, and is not needed if we stop now.
+};
+
+[[noreturn]] void fail_target_exists(const std::string& path);
+
+}  // namespace ckpt

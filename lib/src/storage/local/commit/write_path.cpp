@@ -1,0 +1,38 @@
+#include "storage/local/commit/write_path.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "storage/local/commit/journal.h"
+#include "storage/local/entries.h"
+#include "storage/local/file_status.h"
+#include "storage/path.h"
+
+namespace ckpt {
+namespace {
+
+// Named by its SHA-256 or its Git hash, and shared by every snapshot that has those contents.
+bool is_cache_blob(const std::string& path) {
+  const std::string name = base_name(path);
+  return (name.size() == 64 || name.size() == 40) && from_hex(name) && entry_exists(path) &&
+         base_name(real_path(parent_of(path))) == "blobs";
+}
+
+}  // namespace
+
+std::string write_path(const std::string& path) {
+  std::string entry = without_trailing_slashes(path);
+  if (is_cache_blob(entry)) {
+    throw Error(ErrorKind::usage,
+                "this is a blob of a Hub cache, whose name is the hash of its contents; write "
+                "somewhere else",
+                path);
+  }
+  entry = follow_links(std::move(entry), is_cache_blob);
+  if (base_name(entry).starts_with(kHiddenPrefix)) {
+    throw Error(ErrorKind::usage,
+                fmt::format("names that start with {} are ckpt's own", kHiddenPrefix), path);
+  }
+  return entry;
+}
+
+}  // namespace ckpt

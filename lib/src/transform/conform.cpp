@@ -1,0 +1,137 @@
+// `--like`: the result must look like a reference, and takes over its order and Paddle names.
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "checkpoint/descriptions.h"
+#include "checkpoint/rewrite.h"
+#include "formats/paddle/names.h"
+#include "model/flatten.h"
+#include "transform/porting/layers.h"
+#include "transform/steps.h"
+
+namespace ckpt {
+namespace {
+
+using Ranks = std::unordered_map<std::string, std::size_t>;
+
+void require_same_tensors(const Contents& reference, const Contents& contents) {
+  const std::vector<Finding> findings =
+      compare_descriptions(describe_tensors(reference), describe_tensors(contents));
+  if (findings.empty()) return;
+  constexpr std::size_t kMostShown = 20;
+  std::string message = fmt::format("the result is not like {}:", quote(reference.path));
+  for (const Finding& finding : std::span(findings).first(std::min(findings.size(), kMostShown))) {
+    message += fmt::format("\n  - {}: {}", quote(finding.name), finding.message);
+    if (!finding.hint.empty()) message += "; " + finding.hint;
+  }
+  if (findings.size() > kMostShown)
+    message += fmt::format("\n  - and {} more", findings.size() - kMostShown);
+  fail_usage("{}", message);
+}
+
+// Orders each dict by the first tensor below each of its entries. Returns that of the whole.
+std::size_t reorder(Graph& graph, Value value, const std::string& name, const Ranks& ranks,
+                    int& depth) {
+  const auto rank = ranks.find(name);
+  if (graph.is(value, Kind::tensor) && rank != ranks.end()) return rank->second;
+  if (!graph.is(value, Kind::dict)) return ranks.size();
+  const DepthGuard guard(depth);
+  std::vector<std::pair<std::size_t, std::size_t>> order;
+  const std::span<const Value> items = graph.items(value);
+  bool positional_names = false;
+  for (std::size_t slot = 0; slot < items.size(); slot += 2) {
+    const std::string label = key_label(graph, items[slot], slot / 2);
+    positional_names |= label.starts_with('#');
+    order.emplace_back(
+        reorder(graph, items[slot + 1], depth == 1 ? label : fmt::format("{}.{}", name, label),
+                ranks, depth),
+        slot);
+  }
+  std::sort(order.begin(), order.end());
+  std::vector<Value> sorted;
+  for (const auto& entry : order)
+    sorted.insert(sorted.end(), {items[entry.second], items[entry.second + 1]});
+  if (!positional_names) graph.set_items(value, sorted);
+  return order.empty() ? ranks.size() : order[0].first;
+}
+
+}  // namespace
+
+// Paddle's tensors have two names, and the source may be keyed by the one that the reference is
+// not.
+void take_reference_names(Transformation& job) {
+  if (job.options.like == nullptr) return;
+  const Contents& reference = contents_of(*job.options.like);
+  const TensorsByName wanted(reference);
+  const TensorsByName own(job.contents);
+  std::multimap<std::string, std::string> structured;
+  for (const Named& tensor : named_tensors(reference.graph, reference.root)) {
+    const std::string& internal = reference.graph.tensor(tensor.value).internal_name;
+    if (!internal.empty() && !wanted.has(internal) && own.has(internal) && !own.has(tensor.name))
+      structured.emplace(internal, tensor.name);
+  }
+  Graph& graph = job.contents.graph;
+  const auto needs_internal = [&](const Named& tensor) {
+    const std::string& internal = graph.tensor(tensor.value).internal_name;
+    return !internal.empty() && !wanted.has(tensor.name) && wanted.has(internal);
+  };
+  const std::vector<Named> tensors = named_tensors(graph, job.contents.root);
+  if (structured.empty()) {
+    if (std::none_of(tensors.begin(), tensors.end(), needs_internal)) return;
+    for (const Named& tensor : tensors) {
+      const std::string& internal = graph.tensor(tensor.value).internal_name;
+      if (!internal.empty()) job.decisions.push_back({tensor.name, "rename", "to " + internal});
+    }
+    return use_paddle_names(job.contents, PaddleNames::internal);
+  }
+  std::vector<Named> entries;
+  for (const Named& entry : named_leaves(graph, job.contents.root)) {
+    const auto [first, last] = structured.equal_range(entry.name);
+    if (first == last || !graph.is(entry.value, Kind::tensor)) {
+      entries.push_back(entry);
+      continue;
+    }
+    // A recurrent or tied weight has several.
+    for (auto name = first; name != last; ++name) {
+      TensorNode& tensor = graph.tensor(
+          entries.emplace_back(Named{name->second, graph.add_copy(entry.value)}).value);
+      tensor.internal_name = entry.name;
+      tensor.structured_name.clear();
+      job.decisions.push_back({entry.name, "rename", "to " + name->second});
+    }
+  }
+  job.contents.root = add_flat_dict(graph, entries, job.contents.root, "--like");
+}
+
+void conform_to_reference(Transformation& job) {
+  if (job.options.like == nullptr) return;
+  Contents& contents = job.contents;
+  const Contents& reference = contents_of(*job.options.like);
+  require_same_tensors(reference, contents);
+
+  const std::vector<Named> wanted = named_tensors(reference.graph, reference.root);
+  Ranks ranks;
+  for (const Named& tensor : wanted) ranks.emplace(tensor.name, ranks.size());
+  const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
+  std::vector<std::optional<TensorNode>> replacements(tensors.size());
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const TensorNode& model = reference.graph.tensor(wanted[ranks.at(tensors[i].name)].value);
+    if (model.internal_name.empty() && !model.optimizer_state) continue;
+    TensorNode& tensor = replacements[i].emplace(contents.graph.tensor(tensors[i].value));
+    tensor.internal_name = model.internal_name;
+    tensor.optimizer_state = model.optimizer_state;
+  }
+  replace_tensors(contents, tensors, std::move(replacements));
+  if (is_flat_dict(reference.graph, reference.root)) {
+    contents.root = add_flat_dict(contents.graph, named_leaves(contents.graph, contents.root),
+                                  contents.root, "--like");
+  }
+  int depth = 0;
+  reorder(contents.graph, contents.root, "", ranks, depth);
+}
+
+}  // namespace ckpt

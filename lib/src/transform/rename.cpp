@@ -1,0 +1,97 @@
+#include <re2/re2.h>
+
+#include <functional>
+#include <memory>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "checkpoint/flattening.h"
+#include "codecs/pickle_writer.h"
+#include "storage/path.h"
+#include "transform/steps.h"
+
+namespace ckpt {
+namespace {
+
+struct Rule {
+  std::string_view flag;
+  std::string text;
+  std::function<bool(std::string& name)> apply;  // False if it does not match.
+};
+
+Rule regex_rule(const std::string& text) {
+  const std::size_t equals = text.rfind('=');
+  if (equals == std::string::npos)
+    fail_usage("--rename {} is not of the form REGEX=REPLACEMENT", quote(text));
+  const auto regex = std::make_shared<const RE2>(text.substr(0, equals), RE2::Quiet);
+  if (!regex->ok())
+    fail_usage("--rename {}: bad regex: {}", quote(text), printable(regex->error()));
+  const std::string replacement = text.substr(equals + 1);
+  if (std::string problem; !regex->CheckRewriteString(replacement, &problem)) {
+    fail_usage("--rename {}: bad replacement: {}", quote(text), printable(problem));
+  }
+  return {"--rename", text,
+          [=](std::string& name) { return RE2::GlobalReplace(&name, *regex, replacement) > 0; }};
+}
+
+std::vector<Rule> rules_of(const Transforms& options) {
+  std::vector<Rule> rules;
+  rules.reserve(options.strip_prefix.size() + 1 + options.rename.size());
+  for (const std::string& prefix : options.strip_prefix) {
+    rules.push_back({"--strip-prefix", prefix, [&prefix](std::string& name) {
+                       const bool matches = name.starts_with(prefix);
+                       if (matches) name.erase(0, prefix.size());
+                       return matches;
+                     }});
+  }
+  if (const std::string& prefix = options.add_prefix; !prefix.empty()) {
+    rules.push_back({"--add-prefix", prefix,
+                     [&prefix](std::string& name) { return !name.insert(0, prefix).empty(); }});
+  }
+  for (const std::string& text : options.rename) rules.push_back(regex_rule(text));
+  return rules;
+}
+
+// A state dict's `_metadata` is keyed by module prefix, so it has to follow the names.
+void rename_modules(Graph& graph, Value dict, const std::vector<Rule>& rules) {
+  if (!has_only_metadata(graph, dict)) return;
+  const Value attributes = graph.add_copy(graph.extras(dict).attributes);
+  const Value modules = graph.add_copy(graph.items(attributes)[1]);
+  graph.set_item(attributes, 1, modules);
+  graph.set_extras(dict, {graph.extras(dict).constructor, attributes});
+  for (std::size_t slot = 0; slot < graph.items(modules).size(); slot += 2) {
+    std::string prefix(graph.text(graph.items(modules)[slot]));
+    if (!prefix.empty()) prefix += '.';
+    for (const Rule& rule : rules) rule.apply(prefix);
+    graph.set_item(modules, slot, graph.add_text(without_suffix(prefix, ".")));
+  }
+}
+
+}  // namespace
+
+void rename_values(Transformation& job) {
+  const std::vector<Rule> rules = rules_of(job.options);
+  if (rules.empty()) return;
+  Graph& graph = job.contents.graph;
+  std::vector<Named> entries = named_leaves(graph, job.contents.root);
+  std::vector<bool> matched(rules.size());
+  for (Named& entry : entries) {
+    const std::string before = entry.name;
+    for (std::size_t i = 0; i < rules.size(); ++i) {
+      if (rules[i].apply(entry.name)) matched[i] = true;
+    }
+    if (entry.name == before) continue;
+    if (entry.name.empty()) fail_usage("renaming leaves nothing of the name {}", quote(before));
+    if (graph.is(entry.value, Kind::tensor))
+      job.decisions.push_back({before, "rename", "to " + entry.name});
+  }
+  for (std::size_t i = 0; i < rules.size(); ++i) {
+    if (!matched[i])
+      job.report_unmatched(rules[i].flag, rules[i].text,
+                           i > 0 ? "none of the names that the rules before it left" : "nothing");
+  }
+  flatten_contents(job.contents, entries, Keeping::every_leaf, "renaming");
+  rename_modules(graph, job.contents.root, rules);
+}
+
+}  // namespace ckpt

@@ -1,0 +1,147 @@
+// The steps that choose which values stay.
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "checkpoint/flattening.h"
+#include "checkpoint/rewrite.h"
+#include "formats/torch/rank_pieces.h"
+#include "model/flatten.h"
+#include "transform/steps.h"
+
+namespace ckpt {
+namespace {
+
+[[noreturn]] void fail_empty_selection(std::string_view cause) {
+  fail_usage("the selection is empty: {}", cause);
+}
+
+// Bytes that a foreign object is made from, as an array of a dtype that we do not know is.
+bool is_raw_data(const Graph& graph, Value leaf, bool in_object) {
+  // Fewer would be a flag or a date.
+  constexpr std::size_t kFewestBytes = 11;
+  const auto is_data = [&](Value value) {
+    return graph.is(value, Kind::bytes) && graph.text(value).size() >= kFewestBytes;
+  };
+  if (!graph.is(leaf, Kind::object)) return in_object && is_data(leaf);
+  const std::span<const Value> arguments = graph.items(graph.part(leaf, Part::arguments));
+  return std::any_of(arguments.begin(), arguments.end(), is_data);
+}
+
+}  // namespace
+
+void take_root(Transformation& job) {
+  if (!job.options.root) return;
+  Contents& contents = job.contents;
+  const std::string& name = *job.options.root;
+  leave_file_traits(contents);
+  if (const Value found = find_named(contents.graph, contents.root, name); found != kAbsent) {
+    contents.root = found;
+    return;
+  }
+  // In a checkpoint that was flattened, the subtree is the names with that prefix.
+  std::vector<Named> below;
+  const std::string prefix = name + ".";
+  for_each_leaf(contents.graph, contents.root, [&](const std::string& leaf_name, Value value) {
+    if (leaf_name.starts_with(prefix)) below.push_back({leaf_name.substr(prefix.size()), value});
+  });
+  if (below.empty()) return job.report_unmatched("--root", name);
+  require_no_rank_piece(contents.graph, contents.root, "--root");
+  contents.root = add_flat_dict(contents.graph, below, kAbsent, "--root");
+}
+
+void select_names(Transformation& job) {
+  GlobSet include(job.options.include);
+  GlobSet exclude(job.options.exclude);
+  if (include.empty() && exclude.empty()) return;
+  if (!include.empty()) leave_file_traits(job.contents);
+  std::vector<std::string> attributes;
+  const Graph& graph = job.contents.graph;
+  // Below what is excluded, names are only tried so that every pattern finds its match. That must
+  // not cost the names of a value which many others share.
+  std::uint64_t tries_left = 1'000'000;
+  const Value root =
+      rewrite(job.contents.graph, job.contents.root,
+              [&](const std::string& name, Value value, bool leaf, Marks& marks) {
+                marks.included |= include.matches(name);
+                if (exclude.matches(name) && !std::exchange(marks.excluded, true) &&
+                    marks.inside_kept_object)
+                  attributes.push_back(name);
+                marks.inside_kept_object |= marks.included && graph.is(value, Kind::object);
+                if (marks.excluded && tries_left == 0) return kAbsent;
+                if (marks.excluded) --tries_left;
+                return leaf && (marks.excluded || !marks.included) ? kAbsent : value;
+              },
+              {.included = include.empty(),
+               .inside_kept_object = include.empty() && graph.is(job.contents.root, Kind::object)});
+  if (!attributes.empty() && !job.options.tensors_only) {
+    job.contents.warn("object-changed", attributes[0],
+                      fmt::format("--exclude takes {} out of a pickled object, whose class may "
+                                  "need it; --state-dict gives a module's weights as a dict",
+                                  quote_some(attributes)));
+  }
+  job.report_unmatched("--include", include);
+  job.report_unmatched("--exclude", exclude);
+  if (root == kAbsent) fail_empty_selection("--include and --exclude leave nothing");
+  job.contents.root = root;
+}
+
+void keep_only_tensors(Transformation& job) {
+  if (!job.options.tensors_only) return;
+  Contents& contents = job.contents;
+  Graph& graph = contents.graph;
+  std::vector<Named> tensors;
+  std::vector<std::string> blobs;
+  std::vector<bool> in_object = {graph.is(contents.root, Kind::object)};
+  const NameVisitor sort_leaf = [&](const std::string& name, Value value) {
+    if (graph.is(value, Kind::tensor)) return tensors.push_back({name, value});
+    if (is_raw_data(graph, value, in_object.back())) blobs.push_back(name);
+  };
+  const std::uint64_t others =
+      walk(graph, contents.root,
+           {.leaf = sort_leaf,
+            .enter =
+                [&](const std::string&, Value container) {
+                  in_object.push_back(in_object.back() || graph.is(container, Kind::object));
+                  return true;
+                },
+            .leave = [&] { in_object.pop_back(); },
+            .tensors_only = true});
+  if (tensors.empty() && others > 0) fail_empty_selection("--tensors-only finds no tensor");
+  leave_file_traits(contents);
+  flatten_contents(contents, tensors, Keeping::tensors, "--tensors-only");
+  contents.dropped += others;
+  if (!blobs.empty()) {
+    contents.warn("raw-data-dropped", blobs[0],
+                  fmt::format("--tensors-only leaves out raw bytes inside objects, which may be "
+                              "weights that only their class can read: {}",
+                              quote_some(blobs)));
+  }
+  // What asked for plain arrays and storages was the structure around them.
+  for (const Named& each : tensors) {
+    TensorNode& tensor = graph.tensor(each.value);
+    tensor.bare_array = tensor.bare_storage = false;
+  }
+}
+
+void drop_tied_names(Transformation& job) {
+  if (!job.options.drop_tied) return;
+  Contents& contents = job.contents;
+  const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
+  const std::vector<std::size_t> ties = first_ties(contents.graph, tensors);
+  std::size_t next = 0;
+  contents.root = rewrite(
+      contents.graph, contents.root, [&](const std::string& name, Value value, bool, Marks&) {
+        if (!contents.graph.is(value, Kind::tensor)) return value;
+        const std::size_t index = next++;
+        if (ties[index] == index) return value;
+        ++contents.dropped;
+        job.decisions.push_back({name, "drop", "tied to " + tensors[ties[index]].name});
+        // As the safetensors library records it.
+        contents.metadata.emplace_back(name, tensors[ties[index]].name);
+        return kAbsent;
+      });
+}
+
+}  // namespace ckpt

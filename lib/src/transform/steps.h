@@ -1,0 +1,53 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ckpt/runtime.h"
+#include "ckpt/transform.h"
+#include "model/contents.h"
+#include "model/glob.h"
+
+// The steps of `transform`, in their order. Each does nothing unless it was asked for.
+namespace ckpt {
+
+struct Transformation {
+  Contents& contents;
+  const Transforms& options;
+  std::vector<Decision> decisions = {};
+
+  /// For a pattern or rule that matched nothing: an error, or a warning if the user allows it.
+  void report_unmatched(std::string_view flag, std::string_view pattern,
+                        std::string_view what = "nothing") const;
+  void report_unmatched(std::string_view flag, const GlobSet& globs) const;
+  void report_unmatched_rule(std::string_view rule, const std::string& message) const;
+};
+
+void take_root(Transformation& job);
+void take_state_dicts(Transformation& job);
+void select_names(Transformation& job);
+void keep_only_tensors(Transformation& job);
+void view_dtypes(Transformation& job);
+void rename_values(Transformation& job);
+void take_reference_names(Transformation& job);
+void warn_of_preset(Transformation& job);
+void orient_weights(Transformation& job);
+void port_names(Transformation& job);
+void cast_tensors(Transformation& job);
+void drop_tied_names(Transformation& job);
+void conform_to_reference(Transformation& job);
+
+/// For a pattern that matched nothing: a usage error, or if `allowed`, a warning.
+void report_unmatched(const Contents& contents, std::string_view flag, std::string_view pattern,
+                      std::string_view what, bool allowed, std::vector<Warning>& warnings);
+
+/// "the dtypes here are: float32, int64", for a rule that matched none of them.
+std::string dtypes_here(const Contents& contents);
+
+/// Warns of the tensors of which a cast left only zeros. That is known once they have been read.
+/// Every rank of a rank group must call it.
+void warn_of_zeroed(const Contents& contents, const Runtime& runtime,
+                    std::vector<Warning>& warnings);
+
+}  // namespace ckpt

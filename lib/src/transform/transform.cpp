@@ -1,0 +1,68 @@
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "model/names.h"
+#include "transform/steps.h"
+
+namespace ckpt {
+namespace {
+
+constexpr const char* kUnmatched = "unmatched";
+
+void fail_or_warn(std::string_view rule, const std::string& message, bool allowed,
+                  std::vector<Warning>& warnings) {
+  if (!allowed) fail_usage("{} (--allow-unmatched lets that pass)", message);
+  warnings.push_back({kUnmatched, std::string(rule), message});
+}
+
+}  // namespace
+
+void report_unmatched(const Contents& contents, std::string_view flag, std::string_view pattern,
+                      std::string_view what, bool allowed, std::vector<Warning>& warnings) {
+  // Finding the nearest names searches them all, so of many patterns only the first few get them.
+  constexpr std::ptrdiff_t kMostSearches = 3;
+  const bool enough = allowed && std::ssize(warnings) >= kMostSearches &&
+                      std::all_of(warnings.end() - kMostSearches, warnings.end(),
+                                  [](const Warning& each) { return each.kind == kUnmatched; });
+  std::string message = fmt::format("{} {} matches {}", flag, quote(pattern), what);
+  if (!enough) message += "; " + nearest_names(contents.graph, contents.root, pattern);
+  fail_or_warn(pattern, message, allowed, warnings);
+}
+
+std::string dtypes_here(const Contents& contents) {
+  std::set<std::string> present;
+  for (const Named& tensor : named_tensors(contents.graph, contents.root))
+    present.emplace(to_string(contents.graph.tensor(tensor.value).view.dtype));
+  return "the dtypes here are: " + join({present.begin(), present.end()}, ", ");
+}
+
+void Transformation::report_unmatched_rule(std::string_view rule,
+                                           const std::string& message) const {
+  fail_or_warn(rule, message, options.allow_unmatched, contents.warnings);
+}
+
+void Transformation::report_unmatched(std::string_view flag, std::string_view pattern,
+                                      std::string_view what) const {
+  ckpt::report_unmatched(contents, flag, pattern, what, options.allow_unmatched, contents.warnings);
+}
+
+void Transformation::report_unmatched(std::string_view flag, const GlobSet& globs) const {
+  for (const std::string& glob : globs.unmatched()) report_unmatched(flag, glob);
+}
+
+std::vector<Decision> transform(Checkpoint& checkpoint, const Transforms& transforms) {
+  Transformation job{contents_of(checkpoint), transforms};
+  in_file(job.contents.path, [&] {
+    for (const auto step :
+         {take_root, take_state_dicts, select_names, keep_only_tensors, view_dtypes, rename_values,
+          take_reference_names, warn_of_preset, orient_weights, port_names, cast_tensors,
+          drop_tied_names, conform_to_reference}) {
+      step(job);
+    }
+  });
+  return std::move(job.decisions);
+}
+
+}  // namespace ckpt

@@ -1,0 +1,112 @@
+// `--view-dtype`, and the integers that seem to need it.
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "checkpoint/rewrite.h"
+#include "formats/common/losses.h"
+#include "model/value_text.h"
+#include "transform/porting/layers.h"
+#include "transform/steps.h"
+
+namespace ckpt {
+namespace {
+
+constexpr const char* kProbablyBfloat16 = "probably-bfloat16";
+
+std::string flag_of(const DTypeView& view) {
+  return fmt::format("--view-dtype {}={}", to_string(view.from), to_string(view.to));
+}
+
+void require_possible(const DTypeView& view) {
+  if (family(view.from) == Family::quantized || family(view.to) == Family::quantized)
+    fail_usage("{}: a quantized dtype goes with scales, so it cannot be viewed", flag_of(view));
+  if (bit_width(view.from) != bit_width(view.to)) {
+    fail_usage("{}: the sizes differ, {} and {} bits; --cast-dtype converts the values",
+               flag_of(view), bit_width(view.from), bit_width(view.to));
+  }
+}
+
+void apply_views(Transformation& job) {
+  const std::vector<DTypeView>& views = job.options.view_dtypes;
+  std::for_each(views.begin(), views.end(), require_possible);
+  const Graph& graph = job.contents.graph;
+  const std::vector<Named> tensors = named_tensors(graph, job.contents.root);
+  std::vector<std::optional<TensorNode>> replacements(tensors.size());
+  for (const DTypeView& view : views) {
+    bool used = false;
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      const TensorNode& tensor = graph.tensor(tensors[i].value);
+      if (tensor.view.dtype != view.from || tensor.layout == Layout::untyped ||
+          tensor.layout == Layout::numpy_raw)
+        continue;
+      if (tensor.layout != Layout::dense) {
+        fail_unsupported("{} is a {} tensor, whose dtype cannot be viewed; use --exclude",
+                         quote(tensors[i].name), facts_of(graph, tensors[i].value).layout);
+      }
+      TensorNode& viewed = replacements[i].emplace(tensor);
+      viewed.view.dtype = view.to;
+      viewed.maybe_bfloat16 = false;
+      used = true;
+    }
+    if (used) continue;
+    job.report_unmatched_rule(flag_of(view), fmt::format("{} matches no tensor; {}", flag_of(view),
+                                                         dtypes_here(job.contents)));
+  }
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const DType from = graph.tensor(tensors[i].value).view.dtype;
+    if (!replacements[i] || replacements[i]->view.dtype == from) continue;
+    job.decisions.push_back({tensors[i].name, "view",
+                             fmt::format("the bits of {} as {}", to_string(from),
+                                         to_string(replacements[i]->view.dtype))});
+  }
+  replace_tensors(job.contents, tensors, std::move(replacements));
+}
+
+// A pickle that may be Paddle's has a warning of its own.
+bool is_unquestioned_uint16(const Graph& graph, Value value) {
+  return graph.is(value, Kind::tensor) && graph.tensor(value).view.dtype == DType::uint16 &&
+         graph.tensor(value).layout == Layout::dense && !graph.tensor(value).maybe_bfloat16;
+}
+
+bool is_named_like_parameter(std::string_view name) {
+  const std::string_view field = last_part(name);
+  return field == "weight" || field == "bias" || glob_matches("w_?*", field) ||
+         glob_matches("b_?", field);
+}
+
+// NumPy has no bfloat16, so Paddle hands out its bits as uint16, and so they get into other files.
+void warn_of_bfloat16_bits(Contents& contents) {
+  const Graph& graph = contents.graph;
+  bool any = false;
+  graph.for_each_node([&](Value value) { any = any || is_unquestioned_uint16(graph, value); });
+  if (!any || std::any_of(contents.warnings.begin(), contents.warnings.end(),
+                          [](const Warning& each) { return each.kind == kProbablyBfloat16; }))
+    return;
+  const std::string* label = find_pair(contents.metadata, "format");
+  const bool from_paddle = label != nullptr && is_paddle_label(*label);
+  std::vector<std::string> names;
+  for (Named& tensor : named_tensors(graph, contents.root)) {
+    if (is_unquestioned_uint16(graph, tensor.value) &&
+        (from_paddle || is_named_like_parameter(tensor.name)))
+      names.push_back(std::move(tensor.name));
+  }
+  if (names.empty()) return;
+  contents.warn(kProbablyBfloat16, names[0],
+                fmt::format("{}: this uint16 is probably bfloat16, which Paddle stores that way; "
+                            "--view-dtype uint16=bfloat16 takes it so, and uint16=uint16 keeps "
+                            "integers",
+                            quote_some(names)));
+}
+
+}  // namespace
+
+void view_dtypes(Transformation& job) {
+  const std::vector<DTypeView>& views = job.options.view_dtypes;
+  if (std::none_of(views.begin(), views.end(),
+                   [](const DTypeView& view) { return view.from == DType::uint16; }))
+    warn_of_bfloat16_bits(job.contents);
+  if (!views.empty()) apply_views(job);
+}
+
+}  // namespace ckpt
