@@ -11,13 +11,7 @@ from conftest import BINARY, ROOT
 from test_mpi import MPIRUN, has_mpi
 
 
-def blocks(page, language):
-    return re.findall(
-        rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL
-    )
-
-
-def run_in_shell(line):
+def run_in_shell(line, code=0):
     environment = {**os.environ, "PATH": f"{Path(BINARY).parent}:{os.environ['PATH']}"}
     line = line.replace("mpirun", " ".join(MPIRUN))
     result = subprocess.run(
@@ -29,35 +23,56 @@ def run_in_shell(line):
         text=True,
         check=False,
     )
-    assert result.returncode == 0, f"{line}\n{result.stdout}"
+    assert result.returncode == code, f"{line}\n{result.stdout}"
     return result.stdout
+
+
+def commands_of(page):
+    """Each command in order, with its output if the page shows that, and otherwise None."""
+    text = (ROOT / page).read_text()
+    for language, block in re.findall(
+        r"^```(sh|console)\n(.*?)^```", text, re.MULTILINE | re.DOTALL
+    ):
+        if language == "sh":
+            yield from ((line, None) for line in block.splitlines())
+        else:
+            yield from re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE)
+
+
+def exit_code_for(output):
+    if output.startswith("error:"):
+        return 2
+    return 1 if "FAILED:" in output else 0
 
 
 def make_what_the_manual_assumes(ckpt, fixtures):
     layers = ["embed.weight=random:f32:9x4", "head.weight=random:f32:3x4", "head.bias=random:f32:3"]
-    for name in ("model.pt", "new.pt", "ref/", "state.pt", "weights.pt"):
-        ckpt("save", name, *layers)
-    ckpt("save", "big.pdparams", "fc_0.w_0=random:f32:4x3")
+    ckpt("save", "weights.pt", *layers)
     ckpt("save", "whole.pt", "fc.weight=random:f32:9x4")
     shutil.copy(fixtures / "torch/lightning.ckpt", "last.ckpt")
     shutil.copytree(fixtures / "torch/dcp", "dcp")
 
 
-@pytest.mark.parametrize("page", ["docs/recipes.md", "docs/ranks.md", "docs/training.md"])
-def test_every_command_of_a_page_succeeds_in_order(ckpt, fixtures, page):
+@pytest.mark.parametrize(
+    "page", ["commands", "formats", "guarantees", "ranks", "recipes", "training"]
+)
+def test_every_command_of_a_page_does_what_the_page_shows(ckpt, fixtures, page):
     make_what_the_manual_assumes(ckpt, fixtures)
-    lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
-    assert len(lines) > 5
-    for line in lines:
-        if "--device cuda" not in line and (has_mpi or not line.startswith("mpirun")):
-            run_in_shell(line)
+    commands = list(commands_of(f"docs/{page}.md"))
+    assert len(commands) > 2
+    for line, shown in commands:
+        if "--device cuda" in line or (line.startswith("mpirun") and not has_mpi):
+            continue
+        output = run_in_shell(line, exit_code_for(shown or ""))
+        assert shown in (None, output), f"{line}\n{output}"
 
 
 @pytest.mark.usefixtures("ckpt", "large_disk")
 def test_the_readme_shows_the_real_output_of_its_large_example():
-    [session] = blocks("README.md", "console")
-    commands = re.findall(r"^\$ (.*)", session, re.MULTILINE)
-    assert "".join(f"$ {line}\n{run_in_shell(line)}" for line in commands) == session
+    commands = [each for each in commands_of("README.md") if each[1] is not None]
+    assert commands
+    for line, shown in commands:
+        assert run_in_shell(line) == shown
 
 
 def test_every_link_in_the_manual_leads_somewhere():
