@@ -13,8 +13,18 @@ namespace ckpt {
 
 /// Nested values as ordinary C++ data, for building a checkpoint and for taking one apart.
 struct Tree {
-  /// Whose formats can hold an object. `python` is for one that all formats with objects can.
-  enum class Origin : std::uint8_t { none, numpy, paddle, oneflow, torch, torchscript, python };
+  /// Whose formats can hold an object. All formats with objects hold one from `python`. All but
+  /// Paddle's, whose loader raises on it, hold a `python_iterable`.
+  enum class Origin : std::uint8_t {
+    none,
+    numpy,
+    paddle,
+    oneflow,
+    torch,
+    torchscript,
+    python,
+    python_iterable
+  };
   /// How a pickle makes an object: by looking up a name, or by one of its ways of calling.
   enum class Making : std::uint8_t { unknown, name, reduce, new_object, instance };
 

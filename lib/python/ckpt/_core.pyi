@@ -13,6 +13,7 @@ class Origin(enum.Enum):
     TORCH = 4
     TORCHSCRIPT = 5
     PYTHON = 6
+    PYTHON_ITERABLE = 7
 
 class Making(enum.Enum):
     UNKNOWN = 0

@@ -163,7 +163,11 @@ class Describer:
             memory.parameter, memory.requires_grad, memory.bare, memory.origin = role[:4]
             memory.subclass = role.subclass
         # paddle.load makes no tensors of those in an object.
-        if within is not None and within.origin is Origin.PYTHON and not memory.bare:
+        if (
+            within is not None
+            and within.origin in (Origin.PYTHON, Origin.PYTHON_ITERABLE)
+            and not memory.bare
+        ):
             within.origin = Origin.ONEFLOW if _is_tensor_of("oneflow", tensor) else Origin.TORCH
         return memory
 

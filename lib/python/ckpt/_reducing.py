@@ -20,7 +20,7 @@ def _refusal(value: Any, reason: object) -> Error:
 
 def _origin(value: Any, is_outermost: bool) -> Origin:
     # paddle.load raises on an iterable object, but does not look inside any other.
-    return Origin.TORCH if is_outermost and isinstance(value, Iterable) else Origin.PYTHON
+    return Origin.PYTHON_ITERABLE if is_outermost and isinstance(value, Iterable) else Origin.PYTHON
 
 
 def by_name(value: Any, name: str, is_outermost: bool) -> Call:

@@ -67,7 +67,8 @@ void bind_terms(nb::module_& module) {
       .value("ONEFLOW", Tree::Origin::oneflow)
       .value("TORCH", Tree::Origin::torch)
       .value("TORCHSCRIPT", Tree::Origin::torchscript)
-      .value("PYTHON", Tree::Origin::python);
+      .value("PYTHON", Tree::Origin::python)
+      .value("PYTHON_ITERABLE", Tree::Origin::python_iterable);
   nb::enum_<Tree::Making>(module, "Making")
       .value("UNKNOWN", Tree::Making::unknown)
       .value("NAME", Tree::Making::name)

@@ -11,10 +11,14 @@ namespace ckpt {
 constexpr std::size_t kCallParts = 6;
 
 constexpr std::pair<Tree::Origin, Framework> kOrigins[] = {
-    {Tree::Origin::none, Framework::none},     {Tree::Origin::numpy, Framework::numpy},
-    {Tree::Origin::paddle, Framework::paddle}, {Tree::Origin::oneflow, Framework::oneflow},
-    {Tree::Origin::torch, Framework::torch},   {Tree::Origin::torchscript, Framework::torchscript},
-    {Tree::Origin::python, Framework::python}};
+    {Tree::Origin::none, Framework::none},
+    {Tree::Origin::numpy, Framework::numpy},
+    {Tree::Origin::paddle, Framework::paddle},
+    {Tree::Origin::oneflow, Framework::oneflow},
+    {Tree::Origin::torch, Framework::torch},
+    {Tree::Origin::torchscript, Framework::torchscript},
+    {Tree::Origin::python, Framework::python},
+    {Tree::Origin::python_iterable, Framework::python_iterable}};
 constexpr std::pair<Tree::Making, Flavor> kCalls[] = {
     {Tree::Making::reduce, Flavor::reduce},
     {Tree::Making::new_object, Flavor::new_object},

@@ -45,15 +45,15 @@ class Merge {
   Merge(const RankShare& own, World world) : own_(own), world_(world), parts_(own_.parts.size()) {}
 
   void add(unsigned rank, const RankShare& share) {
-    pair_up(own_.outline.replicas, share.outline.replicas, rank,
+    pair_up(own_.summary.replicas, share.summary.replicas, rank,
             [&](std::size_t mine, std::size_t theirs) {
-              compare(own_.outline.replicas[mine], share.outline.replicas[theirs], rank);
+              compare(own_.summary.replicas[mine], share.summary.replicas[theirs], rank);
             });
-    pair_up(own_.outline.parts, share.outline.parts, rank,
+    pair_up(own_.summary.parts, share.summary.parts, rank,
             [&](std::size_t mine, std::size_t theirs) {
-              compare(own_.outline.parts[mine], share.outline.parts[theirs], rank);
+              compare(own_.summary.parts[mine], share.summary.parts[theirs], rank);
               parts_[mine].nodes.push_back(share.parts[theirs]);
-              parts_[mine].ties.push_back(share.outline.parts[theirs].tie);
+              parts_[mine].ties.push_back(share.summary.parts[theirs].tie);
             });
   }
 
@@ -65,11 +65,11 @@ class Merge {
     std::map<std::pair<std::vector<std::size_t>, Spread>, Tensor> joined;  // So that ties survive.
     std::vector<TensorNode> wholes = own_.parts;
     for (std::size_t i = 0; i < wholes.size(); ++i) {
-      const PartOutline& outline = own_.outline.parts[i];
-      const auto [whole, is_new] = joined.try_emplace({parts_[i].ties, outline.spread});
+      const PartSummary& summary = own_.summary.parts[i];
+      const auto [whole, is_new] = joined.try_emplace({parts_[i].ties, summary.spread});
       if (is_new)
         whole->second =
-            in_tensor(outline.name, [&] { return join_parts(outline, parts_[i].nodes); });
+            in_tensor(summary.name, [&] { return join_parts(summary, parts_[i].nodes); });
       wholes[i].view = whole->second;
       wholes[i].keep_strides = false;
       wholes[i].checksums.clear();
@@ -87,8 +87,8 @@ class Merge {
   };
 
   // By name, and in order where a name repeats.
-  template <class Outlined, class Visit>
-  void pair_up(const std::vector<Outlined>& mine, const std::vector<Outlined>& theirs,
+  template <class Summarised, class Visit>
+  void pair_up(const std::vector<Summarised>& mine, const std::vector<Summarised>& theirs,
                unsigned rank, Visit&& visit) {
     std::size_t same = 0;
     for (; same < std::min(mine.size(), theirs.size()) && mine[same].name == theirs[same].name;
@@ -114,8 +114,8 @@ class Merge {
     return fmt::format("it is {} on rank {}, but {} on rank {}", mine, world_.rank, theirs, rank);
   }
 
-  void compare(const ReplicaOutline& mine, const ReplicaOutline& theirs, unsigned rank) {
-    const auto shown = [](const ReplicaOutline& each) {
+  void compare(const ReplicaSummary& mine, const ReplicaSummary& theirs, unsigned rank) {
+    const auto shown = [](const ReplicaSummary& each) {
       return each.type.empty() ? each.digest : each.type;
     };
     if (shown(mine) != shown(theirs)) {
@@ -126,7 +126,7 @@ class Merge {
     }
   }
 
-  void compare(const PartOutline& mine, const PartOutline& theirs, unsigned rank) {
+  void compare(const PartSummary& mine, const PartSummary& theirs, unsigned rank) {
     Shape shape = theirs.shape;
     if (mine.spread.way == Spread::Way::split && shape.size() == mine.shape.size())
       shape[mine.spread.axis] = mine.shape[mine.spread.axis];
@@ -138,24 +138,24 @@ class Merge {
                                      : ""));
   }
 
-  static Tensor join_parts(const PartOutline& outline, const std::vector<TensorNode>& parts) {
-    if (outline.spread.way == Spread::Way::partial) {
+  static Tensor join_parts(const PartSummary& summary, const std::vector<TensorNode>& parts) {
+    if (summary.spread.way == Spread::Way::partial) {
       std::vector<SourcePtr> terms;
       terms.reserve(parts.size());
       for (const TensorNode& part : parts) terms.push_back(dense_bytes(part.view));
-      return make_tensor(outline.dtype, outline.shape,
-                         summed(outline.dtype, std::move(terms), outline.name));
+      return make_tensor(summary.dtype, summary.shape,
+                         summed(summary.dtype, std::move(terms), summary.name));
     }
-    const std::size_t axis = outline.spread.axis;
+    const std::size_t axis = summary.spread.axis;
     std::vector<TensorBox> pieces;
-    Shape offset(outline.shape.size());
+    Shape offset(summary.shape.size());
     for (const TensorNode& part : parts) {
       pieces.push_back({offset, part.view.shape, dense_bytes(part.view)});
       offset[axis] += part.view.shape[axis];
     }
-    Shape shape = outline.shape;
+    Shape shape = summary.shape;
     shape[axis] = offset[axis];
-    return concat_boxes(outline.dtype, shape, std::move(pieces));
+    return concat_boxes(summary.dtype, shape, std::move(pieces));
   }
 
   const RankShare& own_;

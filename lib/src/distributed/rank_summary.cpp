@@ -31,7 +31,7 @@ RankShare share_of(const Contents& contents, const Placement& placement, const R
     const std::vector<std::size_t> ties = first_ties(graph, tensors);
 
     RankShare share;
-    std::vector<ReplicaOutline>& replicas = share.outline.replicas;
+    std::vector<ReplicaSummary>& replicas = share.summary.replicas;
     std::vector<Named> to_digest;
     std::vector<std::size_t> slots;
     std::size_t next = 0;
@@ -50,7 +50,7 @@ RankShare share_of(const Contents& contents, const Placement& placement, const R
       const TensorNode& node = graph.tensor(value);
       if (i < tensors.size() && spreads[i].way != Spread::Way::replica) {
         in_tensor(name, [&] { require_readable(node); });
-        share.outline.parts.push_back(
+        share.summary.parts.push_back(
             {name, spreads[i], node.view.dtype, node.view.shape, ties[i]});
         share.positions.push_back(i);
         return share.parts.push_back(node);

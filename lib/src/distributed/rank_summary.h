@@ -7,7 +7,7 @@
 namespace ckpt {
 
 /// A tensor that is split or partial, as one rank has it.
-struct PartOutline {
+struct PartSummary {
   std::string name;
   Spread spread;
   DType dtype = DType::float32;
@@ -19,7 +19,7 @@ struct PartOutline {
   }
 };
 
-struct ReplicaOutline {
+struct ReplicaSummary {
   std::string name;
   std::string type;    ///< "float32 [3, 4]"; empty for a plain value.
   std::string digest;  ///< Of its data, or its text if that is short.
@@ -29,15 +29,15 @@ struct ReplicaOutline {
 
 /// All that a merge needs to know of a rank, apart from the data of its parts.
 struct RankSummary {
-  std::vector<PartOutline> parts;
-  std::vector<ReplicaOutline> replicas;
+  std::vector<PartSummary> parts;
+  std::vector<ReplicaSummary> replicas;
 
   static auto fields(auto& self) { return std::tie(self.parts, self.replicas); }
 };
 
 struct RankShare {
-  RankSummary outline;
-  std::vector<TensorNode> parts;            ///< One for each of the outline's.
+  RankSummary summary;
+  std::vector<TensorNode> parts;            ///< One for each of the summary's.
   std::vector<std::size_t> positions = {};  ///< Of each part among the tensors of a local rank.
 };
 

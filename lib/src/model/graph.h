@@ -52,11 +52,22 @@ enum class Flavor : std::uint8_t {
 };
 
 /// Whose files a value came from. Foreign objects stay within that framework's formats.
-/// `python` is for the values of a running program, which every format with objects holds.
-enum class Framework : std::uint8_t { none, numpy, paddle, oneflow, torch, torchscript, python };
+/// `python` is for the values of a running program, which every format with objects holds. But
+/// `paddle.load` raises on an iterable object.
+enum class Framework : std::uint8_t {
+  none,
+  numpy,
+  paddle,
+  oneflow,
+  torch,
+  torchscript,
+  python,
+  python_iterable
+};
 
 constexpr bool is_native_to(Framework origin, Framework format) {
-  return origin == format || origin == Framework::python;
+  return origin == format || origin == Framework::python ||
+         (origin == Framework::python_iterable && format != Framework::paddle);
 }
 
 /// The slots of an object. An unused one holds `kAbsent`.

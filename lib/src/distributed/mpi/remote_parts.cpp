@@ -62,7 +62,7 @@ void serve_parts(Channel& channel, const Contents& contents, const RankShare& sh
   parts.reserve(share.parts.size());
   for (const TensorNode& part : share.parts) parts.push_back(dense_bytes(part.view));
   const Buffer buffer(kLargestReply);
-  channel.send(channel.leader(), pack(share.outline));
+  channel.send(channel.leader(), pack(share.summary));
 
   while (const auto message = channel.receive_unless_finished(channel.leader())) {
     const auto request = unpack<Request>(*message);
@@ -88,7 +88,7 @@ void serve_parts(Channel& channel, const Contents& contents, const RankShare& sh
 
 RankShare remote_share(const std::shared_ptr<Channel>& channel, unsigned rank) {
   RankShare share{unpack<RankSummary>(channel->receive(rank)), {}};
-  for (const PartOutline& part : share.outline.parts) {
+  for (const PartSummary& part : share.summary.parts) {
     auto data = std::make_shared<RemotePart>(channel, rank, share.parts.size(),
                                              byte_size(part.dtype, part.shape));
     share.parts.push_back({.view = make_tensor(part.dtype, part.shape, std::move(data))});
