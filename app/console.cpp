@@ -6,6 +6,7 @@
 #include <map>
 
 #include "interruption.h"
+#include "spelling.h"
 
 namespace ckpt::app {
 namespace {
@@ -21,9 +22,10 @@ std::string printable_lines(std::string_view text) {
 }
 
 void add_error(const Error& error, JsonDocument& document) {
-  document.raw(
-      "error",
-      JsonObject().text("kind", to_string(error.kind())).text("message", error.what()).str());
+  document.raw("error", JsonObject()
+                            .text("kind", to_string(error.kind()))
+                            .text("message", error.message(as_flag))
+                            .str());
 }
 
 }  // namespace
@@ -52,7 +54,7 @@ Runtime Console::runtime(unsigned threads) {
 }
 
 void Console::warn(const std::vector<Warning>& warnings) {
-  warnings_.insert(warnings_.end(), warnings.begin(), warnings.end());
+  for (const Warning& warning : warnings) spell_as_flags(warnings_.emplace_back(warning));
 }
 
 void Console::flush_notes() {
@@ -107,7 +109,8 @@ void Console::end_json(bool ok) {
 
 void Console::print_error(const Error& error) {
   flush_notes();
-  err_.line(fmt::format("{} {}", err_.styled("error:", Style::red), printable_lines(error.what())));
+  err_.line(fmt::format("{} {}", err_.styled("error:", Style::red),
+                        printable_lines(error.message(as_flag))));
   if (!json_) return;
   // One that the error broke off is completed.
   JsonDocument& document = document_ ? *document_ : document_.emplace(out_);

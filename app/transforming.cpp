@@ -1,4 +1,5 @@
 #include "commands.h"
+#include "spelling.h"
 
 namespace ckpt::app {
 
@@ -19,6 +20,7 @@ std::vector<Decision> apply_transforms(Checkpoint& checkpoint, Transforms transf
   try {
     std::vector<Decision> decisions = transform(checkpoint, transforms);
     pass_on();
+    for (Decision& decision : decisions) spell_as_flags(decision);
     return decisions;
   } catch (const Error&) {
     pass_on();

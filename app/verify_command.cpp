@@ -10,6 +10,7 @@
 #include "findings_output.h"
 #include "interruption.h"
 #include "junit.h"
+#include "spelling.h"
 #include "table.h"
 
 namespace ckpt::app {
@@ -52,6 +53,10 @@ class Verification {
       return check_each_in_folder();
     }
     check_other_files();
+  }
+
+  void spell_findings() {
+    for (Finding& finding : report_.findings) spell_as_flags(finding);
   }
 
   bool ok() const { return report_.findings.empty(); }
@@ -182,11 +187,11 @@ class Verification {
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged) throw;
       if (!ranks_.leads()) throw;
-      const char* kind = error.cause().starts_with("checksum")     ? "checksum"
-                         : error.cause().starts_with("unfinished") ? "unfinished"
-                                                                   : "damaged";
+      const char* kind = error.code() == ErrorCode::checksum     ? "checksum"
+                         : error.code() == ErrorCode::unfinished ? "unfinished"
+                                                                 : "damaged";
       report_.findings.push_back(
-          {kind, error.name(), printable(error.file()) + ": " + error.cause()});
+          {kind, error.name(), printable(error.file()) + ": " + spell(error.problems(), as_flag)});
       return std::nullopt;
     }
   }
@@ -244,9 +249,11 @@ Exit run_verify(const Arguments& arguments, const Ranks& ranks, Console& console
     verification.run();
   } catch (const Error& error) {
     // Otherwise CI would show the report of an earlier run.
-    if (!junit.empty()) console.warn(write_junit(junit, verification.junit(error.what())));
+    if (!junit.empty())
+      console.warn(write_junit(junit, verification.junit(error.message(as_flag))));
     throw;
   }
+  verification.spell_findings();
   if (!junit.empty()) console.warn(write_junit(junit, verification.junit({})));
   if (console.json()) {
     console.print_json(verification.ok(),

@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS src/borrowed.cpp src/memory.cpp src/module.cpp
-                    src/names.cpp src/streams.cpp src/values.cpp)
+                    src/names.cpp src/spelling.cpp src/streams.cpp src/values.cpp)
 ckpt_enable_warnings(_core)
 target_link_libraries(_core PRIVATE ckpt::ckpt)
 install(TARGETS _core LIBRARY DESTINATION ckpt)

@@ -59,8 +59,33 @@ def crowded_folders() -> Iterator[str]:
                 yield f"{folder}: holds {count} files; group them by subject"
 
 
+def lines_that_match(pattern: str, paths: list[Path]) -> Iterator[str]:
+    for path in paths:
+        for number, line in enumerate(path.read_text().splitlines(), 1):
+            if re.search(pattern, line) and not line.lstrip().startswith("//"):
+                yield f"{path}:{number}"
+
+
+def flags_in_messages() -> Iterator[str]:
+    for place in lines_that_match(r'"(?:[^"]*[ (])?--[a-z][^"]*"', sources_in(LIBRARY)):
+        yield f"{place}: names a flag; pass an Option, which each front end spells"
+
+
+def searches_of_messages() -> Iterator[str]:
+    text = r"(?:cause\(\)|what\(\)|\.message|\.hint)"
+    search = rf"{text}\)?(?:\.(?:starts_with|ends_with|r?find\w*|substr)\(| [!=]= [\"k])"
+    for place in lines_that_match(search, sources_in(Path("lib")) + sources_in(Path("app"))):
+        yield f"{place}: searches a message; use Error::code() or problems()"
+
+
 def main() -> str | None:
-    checks = [includes_against_the_order, includes_of_private_headers, crowded_folders]
+    checks = [
+        includes_against_the_order,
+        includes_of_private_headers,
+        crowded_folders,
+        flags_in_messages,
+        searches_of_messages,
+    ]
     return "\n".join(breach for check in checks for breach in check()) or None
 
 

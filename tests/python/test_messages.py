@@ -20,8 +20,8 @@ MISTAKES = [
     (lambda: package.async_save({}, "b.pt", optimizer=["*"]).wait(), "optimizer="),
     (lambda: package.save({}, "b.pt", global_dst_rank=3), "global_dst_rank=3"),
     (lambda: package.save(STATE, "b", format="oneflow-graph"), "program="),
-    (lambda: package.save({"epoch": 1}, "b.npz"), "('epoch'): leave them out"),
-    (lambda: package.save({"w": np.ones(1, "u4")}, "b.pdparams"), "convert uint32 to int64"),
+    (lambda: package.save({"epoch": 1}, "b.npz"), "values that are not tensors ('epoch')\n"),
+    (lambda: package.save({"w": np.ones(1, "u4")}, "b.pdparams"), "uint32 tensors ('w')\n"),
     (lambda: package.Run(".").prune(), "keep_last= or keep_best="),
     (lambda: package.load(__file__), "format="),
 ]
@@ -43,14 +43,14 @@ def test_names_and_paths_are_left_alone():
         package.save({"it's --to": 1, "--root": 2}, "a.npz")
 
 
-def test_warnings_name_keywords_or_the_command():
+def test_warnings_name_keywords_and_no_option_that_python_lacks():
     package.save({"w": np.ones(2, "u2")}, "a.bin", format="pickle")
     either = 'format="pickle" or format="paddle"'
     with pytest.warns(package.CheckpointWarning, match=either), pytest.raises(package.Error):
         package.load("a.bin")
     package.save({"w": np.ones(2), "b": np.ones(2)}, "net.pdiparams", format="paddle-binary")
     os.remove("net.pdiparams.info")
-    with pytest.warns(package.CheckpointWarning, match="the ckpt command's option program"):
+    with pytest.warns(package.CheckpointWarning, match="its tensors are numbered$"):
         package.load("net.pdiparams")
 
 

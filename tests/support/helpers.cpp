@@ -1,5 +1,6 @@
 #include "support/helpers.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <fstream>
 
@@ -73,11 +74,17 @@ std::string json_of(const Checkpoint& checkpoint) {
   return to_json(contents_of(checkpoint).graph, contents_of(checkpoint).root);
 }
 
+std::string as_flag(const Setting& setting) {
+  std::string flag(to_string(setting.option));
+  std::replace(flag.begin(), flag.end(), '_', '-');
+  return "--" + flag + (setting.value.empty() ? "" : " " + setting.value);
+}
+
 std::string error_from(const std::function<void()>& work) {
   try {
     work();
   } catch (const Error& error) {
-    return std::string(to_string(error.kind())) + ": " + error.what();
+    return std::string(to_string(error.kind())) + ": " + error.message(as_flag);
   }
   return "no error";
 }

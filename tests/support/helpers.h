@@ -62,6 +62,9 @@ Checkpoint open_bytes(std::string_view bytes, std::string_view name = "file");
 std::string names_in(const Checkpoint& checkpoint);
 std::string json_of(const Checkpoint& checkpoint);
 
+/// A spelling like the command line's.
+std::string as_flag(const Setting& setting);
+
 /// "KIND: MESSAGE" of what `work` throws, or "no error".
 std::string error_from(const std::function<void()>& work);
 /// "KIND NAME" for each, joined by commas.

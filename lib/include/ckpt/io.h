@@ -63,6 +63,8 @@ struct Finding {
   std::optional<double> max_abs = {};
   std::optional<Shape> first_index = {};
   std::optional<Shape> max_index = {};  ///< Where `max_abs` is.
+  Wording wording = {};                 ///< The message as data, if it names an option.
+  Wording hint_wording = {};            ///< Likewise for the hint.
 };
 
 struct WrittenFile {

@@ -59,6 +59,7 @@ struct Decision {
   std::string
       action;  ///< "transpose", "keep", "rename", "drop", "add", "cast", "view" or "reshape"
   std::string reason;
+  Wording wording = {};  ///< The reason as data, if it names an option.
 };
 
 /// Changes `checkpoint` lazily: data is cast and transposed when it is read, so that is when an

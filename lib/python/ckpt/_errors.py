@@ -2,8 +2,6 @@ import inspect
 import warnings
 from collections.abc import Iterable, Sequence
 
-from ckpt._wording import reworded
-
 
 class Error(Exception):
     """`kind` is "usage", "io", "damaged", "unsupported" or "limit"."""
@@ -15,11 +13,6 @@ class Error(Exception):
 
 class CheckpointWarning(UserWarning):
     """Something that was lost or passed over, though the call succeeded."""
-
-
-def from_library(message: str, cause: str, kind: str) -> Error:
-    """`message` is the path and name concerned, followed by `cause`."""
-    return Error(message.removesuffix(cause) + reworded(cause), kind)
 
 
 def about(names: Sequence[str], message: str) -> str:
@@ -52,6 +45,6 @@ def warn(message: str) -> None:
 def warn_of(messages: Iterable[tuple[str, str]]) -> None:
     """Issues the library's warnings."""
     for kind, message in messages:
-        # That one only suggests a command-line flag.
+        # That one only suggests an option which the package does not have.
         if kind != "flattened":
-            warn(reworded(message))
+            warn(message)

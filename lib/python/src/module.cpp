@@ -11,6 +11,7 @@
 #include "ckpt/run.h"
 #include "gil.h"
 #include "names.h"
+#include "spelling.h"
 #include "streams.h"
 #include "values.h"
 
@@ -43,7 +44,7 @@ auto with_target(nb::handle target, Save&& save_to) {
 nb::list messages_of(const std::vector<Warning>& warnings) {
   nb::list list;
   for (const Warning& warning : warnings)
-    list.append(nb::make_tuple(warning.kind, to_str(warning.message, "replace")));
+    list.append(nb::make_tuple(warning.kind, to_str(message_of(warning), "replace")));
   return list;
 }
 
@@ -53,8 +54,7 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   } catch (const Error& error) {
     const nb::object raised =
         nb::module_::import_("ckpt._errors")
-            .attr("from_library")(to_str(error.what(), "replace"), to_str(error.cause(), "replace"),
-                                  to_string(error.kind()));
+            .attr("Error")(to_str(error.message(as_keyword), "replace"), to_string(error.kind()));
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
 }

@@ -40,7 +40,7 @@ class KeyPath {
     try {
       return work();
     } catch (const Error& error) {
-      throw Error(error.kind(), error.cause(), error.file(),
+      throw Error(error.kind(), error.code(), error.problems(), error.file(),
                   error.name().empty() ? name() : error.name());
     } catch (const nb::python_error& error) {
       nb::module_::import_("ckpt._errors").attr("raise_at")(to_str(name()), error.value());

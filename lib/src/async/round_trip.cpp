@@ -13,11 +13,11 @@
 namespace ckpt {
 namespace {
 
-// What a format cannot hold is listed over several lines; a table has room for the first.
-std::string first_obstacle(const std::string& cause) {
-  const std::size_t start = cause.find("\n  - ");
-  if (start == std::string::npos) return cause;
-  return "cannot hold " + cause.substr(start + 5, cause.find("): ", start) + 1 - (start + 5));
+// What a format cannot hold is listed below a heading; a table has space for the first.
+std::string first_obstacle(const Error& error) {
+  const Wording& lines = error.problems();
+  if (lines.size() == 1) return cause_of(error).text_without_remedies();
+  return "cannot hold " + lines[1].text[0].substr(kBullet.size());
 }
 
 // `verify` in the options compares the file with the snapshot. This compares it with the original,
@@ -76,7 +76,7 @@ std::vector<RoundTrip> round_trip(const Checkpoint& checkpoint, const RoundTripO
           !error.name().empty())
         throw;
       trip.status = "skipped";
-      trip.reason = first_obstacle(error.cause());
+      trip.reason = first_obstacle(error);
     }
     if (trip.findings.empty()) continue;
     trip.status = "failed";

@@ -32,7 +32,23 @@ Error::Error(ErrorKind kind, std::string cause, std::string file, std::string na
       kind_(kind),
       cause_(std::move(cause)),
       file_(std::move(file)),
-      name_(std::move(name)) {}
+      name_(std::move(name)),
+      problems_(Message(cause_).lines()) {}
+
+Error::Error(ErrorKind kind, ErrorCode code, Wording problems, std::string file, std::string name)
+    : Error(kind, spell(problems), std::move(file), std::move(name)) {
+  code_ = code;
+  problems_ = std::move(problems);
+}
+
+std::string Error::message(const Spelling& spelling) const {
+  return with_place(spell(problems_, spelling), file_, name_);
+}
+
+void fail_at(ErrorKind kind, const Message& cause, std::string file, std::string name,
+             ErrorCode code) {
+  throw Error(kind, code, cause.lines(), std::move(file), std::move(name));
+}
 
 void fail_system(std::string_view action, const std::string& path, int error_number) {
   throw Error(ErrorKind::io,
@@ -41,7 +57,8 @@ void fail_system(std::string_view action, const std::string& path, int error_num
 }
 
 void rethrow_at(const Error& error, std::string_view file, std::string_view name) {
-  throw Error(error.kind(), error.cause(), error.file().empty() ? std::string(file) : error.file(),
+  throw Error(error.kind(), error.code(), error.problems(),
+              error.file().empty() ? std::string(file) : error.file(),
               error.name().empty() ? std::string(name) : error.name());
 }
 

@@ -6,28 +6,51 @@
 #include <string_view>
 #include <utility>
 
-#include "ckpt/error.h"
+#include "base/message.h"
 
 namespace ckpt {
 
+[[noreturn]] void fail_at(ErrorKind kind, const Message& cause, std::string file = {},
+                          std::string name = {}, ErrorCode code = ErrorCode::none);
+
+// These take the arguments of `say`.
+
 template <class... Args>
-[[noreturn]] void fail(ErrorKind kind, fmt::format_string<Args...> format, Args&&... args) {
-  throw Error(kind, fmt::format(format, std::forward<Args>(args)...));
+[[noreturn]] void fail(ErrorKind kind, MessageFormat<Args...> format, Args&&... args) {
+  fail_at(kind, say(format, std::forward<Args>(args)...));
 }
 
 template <class... Args>
-[[noreturn]] void fail_damaged(fmt::format_string<Args...> format, Args&&... args) {
+[[noreturn]] void fail_damaged(MessageFormat<Args...> format, Args&&... args) {
   fail(ErrorKind::damaged, format, std::forward<Args>(args)...);
 }
 
 template <class... Args>
-[[noreturn]] void fail_usage(fmt::format_string<Args...> format, Args&&... args) {
+[[noreturn]] void fail_usage(MessageFormat<Args...> format, Args&&... args) {
   fail(ErrorKind::usage, format, std::forward<Args>(args)...);
 }
 
 template <class... Args>
-[[noreturn]] void fail_unsupported(fmt::format_string<Args...> format, Args&&... args) {
+[[noreturn]] void fail_unsupported(MessageFormat<Args...> format, Args&&... args) {
   fail(ErrorKind::unsupported, format, std::forward<Args>(args)...);
+}
+
+/// Damage whose message starts with "truncated: ".
+template <class... Args>
+[[noreturn]] void fail_truncated(MessageFormat<Args...> format, Args&&... args) {
+  fail_at(ErrorKind::damaged, Message("truncated: ") += say(format, std::forward<Args>(args)...),
+          {}, {}, ErrorCode::truncated);
+}
+
+/// Damage whose message starts with "unfinished: ".
+template <class... Args>
+[[noreturn]] void fail_unfinished(MessageFormat<Args...> format, Args&&... args) {
+  fail_at(ErrorKind::damaged, Message("unfinished: ") += say(format, std::forward<Args>(args)...),
+          {}, {}, ErrorCode::unfinished);
+}
+
+inline Message cause_of(const Error& error) {
+  return Message(error.problems());
 }
 
 /// Throws an I/O error such as "PATH: cannot write: No space left on device".
@@ -73,7 +96,7 @@ decltype(auto) in_user_file(const std::string& file, Work&& work) {
     return work();
   } catch (const Error& error) {
     const ErrorKind kind = error.kind() == ErrorKind::damaged ? ErrorKind::usage : error.kind();
-    throw Error(kind, error.cause(), file, error.name());
+    fail_at(kind, cause_of(error), file, error.name());
   }
 }
 

@@ -52,7 +52,7 @@ std::string utf16_to_utf8(std::string_view bytes, bool big_endian) {
     const auto second = static_cast<unsigned char>(bytes[at + 1]);
     return static_cast<char32_t>(big_endian ? first << 8 | second : second << 8 | first);
   };
-  if (bytes.size() % 2 != 0) fail_damaged("truncated: UTF-16 text of an odd length");
+  if (bytes.size() % 2 != 0) fail_truncated("UTF-16 text of an odd length");
   std::string text;
   for (std::size_t at = 0; at < bytes.size(); at += 2) {
     char32_t code_point = unit(at);

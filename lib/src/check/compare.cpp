@@ -216,15 +216,13 @@ class Comparison {
     const auto shown = [](const Graph& graph, const Fact& fact) {
       return fact.value == kAbsent ? printable(fact.text) : brief_text(graph, fact.value);
     };
-    report_.findings.push_back(
-        {"value",
-         name,
-         wanted.trait == Trait::code
-             ? "the TorchScript code differs; --tensors-only compares just the weights"
-             : fmt::format("it is {}, not {}", shown(b, found), shown(a, wanted)),
-         {},
-         1,
-         error});
+    Finding& finding = report_.findings.emplace_back(make_finding(
+        "value", name,
+        wanted.trait == Trait::code ? say("the TorchScript code differs",
+                                          with({Option::tensors_only}, "compares just the weights"))
+                                    : say("it is {}, not {}", shown(b, found), shown(a, wanted))));
+    finding.mismatched = 1;
+    finding.max_abs = error;
   }
 
   // About the latest finding.
@@ -248,8 +246,9 @@ class Comparison {
     const std::vector<PairOutcome> outcomes = compare_data(suspects_, tolerance_, runtime_);
     for (std::size_t i = 0; i < suspects_.size(); ++i) {
       if (outcomes[i].difference.mismatched > 0 || !outcomes[i].damage.empty()) continue;
-      report_.findings[suspect_findings_[i]].hint =
-          "it equals the transpose of the expected tensor; try --transpose or --preset";
+      set_hint(report_.findings[suspect_findings_[i]],
+               say("it equals the transpose of the expected tensor",
+                   Remedy{"try", {Option::transpose, Option::preset}, ""}));
     }
   }
 

@@ -117,11 +117,10 @@ Manifest make_manifest(const Contents& contents, const std::vector<Named>& tenso
     const std::string& name = tensors[i].name;
     const TensorNode& tensor = contents.graph.tensor(tensors[i].value);
     if (tensor.layout == Layout::untyped)
-      fail_usage("the dtype and shape of {} are unknown; describe it with --spec FILE",
-                 quote(name));
+      fail_usage("the dtype and shape of {} are unknown", quote(name), describe_with_spec());
     if (!is_utf8(name))
-      fail_unsupported("a manifest cannot hold the name {}, which is not UTF-8; use --rename",
-                       quote(name));
+      fail_unsupported("a manifest cannot hold the name {}, which is not UTF-8", quote(name),
+                       use({Option::rename}));
     Description entry{facts_of(contents.graph, tensors[i].value), scans[i].digest};
     if (tensor.details != kAbsent)
       entry.digest = with_plain_details(contents.graph, tensor.details, entry.digest);

@@ -62,10 +62,6 @@ VerifyReport check(const Checkpoint& checkpoint, const VerifyOptions& options, R
   return report;
 }
 
-Finding finding_of(const Error& error) {
-  return {"damaged", error.name(), error.file() + ": " + error.cause()};
-}
-
 /// Goes through files and folders, and gives each a verdict or a reason why it has none.
 class Survey {
  public:
@@ -165,7 +161,7 @@ class Survey {
       } else if (judged) {
         report_.findings.push_back(finding_of(*opening.error));
       } else if (!alone) {
-        skip(path, opening.error->cause(), true);
+        skip(path, cause_of(*opening.error).text_without_remedies(), true);
       }
     }
     const bool listed = report_.checked.size() > entry;
@@ -201,7 +197,10 @@ class Survey {
       return report_.findings.push_back(finding_of(error));
     }
     const bool stranger = !named && error.kind() == ErrorKind::unsupported;
-    skip(path, stranger ? "it is not a checkpoint that ckpt reads" : error.cause(), named);
+    skip(path,
+         stranger ? "it is not a checkpoint that ckpt reads"
+                  : cause_of(error).text_without_remedies(),
+         named);
   }
 
   // Each file of a save that lost a rank is whole on its own.
@@ -224,13 +223,14 @@ class Survey {
       own = check(checkpoint, options_, reading_, runtime_);
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::io) throw;
-      if (error.kind() != ErrorKind::damaged) return skip(path, error.cause(), true);
-      own.findings.push_back({"damaged", error.name(), error.cause()});
+      if (error.kind() != ErrorKind::damaged)
+        return skip(path, cause_of(error).text_without_remedies(), true);
+      own.findings.push_back(make_finding("damaged", error.name(), cause_of(error)));
     }
     report_.checked.push_back({path, checkpoint.format(), own.checksummed, own.findings.empty()});
     totals_.compared += own.compared;
     totals_.total_bytes += own.total_bytes;
-    for (Finding& finding : own.findings) finding.message.insert(0, path + ": ");
+    for (Finding& finding : own.findings) name_file(finding, path);
     append_findings(report_.findings, std::move(own.findings));
     // The other warnings of a reader are about loading or rewriting, and not about being whole.
     for (const Warning& warning : checkpoint.warnings()) {

@@ -18,10 +18,10 @@ namespace {
 
 void report_unfinished(const Contents& contents, VerifyReport& report) {
   for (const std::string& folder : contents.unfinished) {
-    report.findings.push_back({"unfinished", "",
-                               fmt::format("{} has no snapshot_done, so its save may be "
-                                           "unfinished; --allow-unfinished accepts that",
-                                           quote(folder))});
+    report.findings.push_back(
+        make_finding("unfinished", "",
+                     say("{} has no snapshot_done, so its save may be unfinished", quote(folder),
+                         with({Option::allow_unfinished}, "accepts that"))));
   }
 }
 
@@ -72,7 +72,7 @@ class DataChecks {
                    });
     for (std::size_t glob = 0; glob < used.size(); ++glob) {
       if (used[glob]) continue;
-      report_unmatched(contents_, "--nonzero", options_.nonzero[glob], "no tensor",
+      report_unmatched(contents_, {Option::nonzero, options_.nonzero[glob]}, "no tensor",
                        options_.allow_unmatched, report_.warnings);
     }
   }
@@ -80,28 +80,27 @@ class DataChecks {
   void judge(const Named& tensor, const Scan& scan) {
     const TensorNode& node = contents_.graph.tensor(tensor.value);
     if (options_.finite && node.layout == Layout::untyped) {
-      fail_usage(
-          "the dtype of {} is unknown, so --finite cannot check it; describe it with --spec FILE",
-          quote(tensor.name));
+      fail_usage("the dtype of {} is unknown, so it cannot be checked for NaN", quote(tensor.name),
+                 describe_with_spec());
     }
     if (!scan.damage.empty()) report_.findings.push_back({"damaged", tensor.name, scan.damage});
     if (scan.nans + scan.infinities == 0) return;
     const Shape index = unravel(scan.first_non_finite, without_repeats(node).shape);
     // Trainers start their "best so far" at infinity.
     const bool may_be_meant = scan.nans == 0 && element_count(node.view.shape) == 1;
-    report_.findings.push_back(
-        {"non-finite",
-         tensor.name,
-         fmt::format("{} NaN and {} infinite, first at index {}", scan.nans, scan.infinities,
-                     format_shape(index)),
-         may_be_meant
-             ? fmt::format("a lone infinity is often meant, as a best score so far; --exclude {} "
-                           "leaves it out, with --both if there are two checkpoints",
-                           quote(tensor.name))
-             : "",
-         scan.nans + scan.infinities,
-         {},
-         index});
+    report_.findings.push_back({"non-finite",
+                                tensor.name,
+                                fmt::format("{} NaN and {} infinite, first at index {}", scan.nans,
+                                            scan.infinities, format_shape(index)),
+                                "",
+                                scan.nans + scan.infinities,
+                                {},
+                                index});
+    if (!may_be_meant) return;
+    set_hint(report_.findings.back(),
+             say("a lone infinity is often meant, as a best score so far",
+                 with({{Option::exclude, quote(tensor.name)}}, "leaves it out"),
+                 Remedy{"that and", {Option::both}, "if there are two checkpoints"}));
   }
 
   void check_nonzero(const std::vector<Named>& tensors, const std::vector<Scan>& scans) {

@@ -97,7 +97,7 @@ std::string doubt_about_name(const Graph& graph, Value root, std::string_view na
 void assign(Checkpoint& checkpoint, const std::string& assignment) {
   const std::size_t equals = assignment.find('=');
   if (equals == std::string::npos || equals == 0)
-    fail_usage("--set {} is not of the form NAME=JSON", quote(assignment));
+    fail_usage("{} is not of the form NAME=JSON", Setting(Option::set, quote(assignment)));
   const std::string name = assignment.substr(0, equals);
   const std::string text = assignment.substr(equals + 1);
   Contents& contents = contents_of(checkpoint);
@@ -122,14 +122,14 @@ void assign(Checkpoint& checkpoint, const std::string& assignment) {
   set_value(contents, name, value);
   if (!name_doubt.empty()) {
     contents.warn("set-new-name", name,
-                  fmt::format("--set adds {} at the top, since no value has that name; {}",
-                              quote(name), name_doubt));
+                  say("{} adds {} at the top, since no value has that name; {}", Option::set,
+                      quote(name), name_doubt));
   }
   if (!text_doubt.empty()) {
     contents.warn("set-as-string", name,
-                  fmt::format("--set makes {} the string {}; {}. Double quotes around the text say "
-                              "that a string is meant",
-                              quote(name), quote(text), text_doubt));
+                  say("{} makes {} the string {}; {}. Double quotes around the text say "
+                      "that a string is meant",
+                      Option::set, quote(name), quote(text), text_doubt));
   }
 }
 

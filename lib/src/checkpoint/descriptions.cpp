@@ -26,7 +26,8 @@ Descriptions describe_tensors(const Contents& contents) {
   for (const Named& tensor : named_tensors(contents.graph, contents.root)) {
     if (!descriptions.emplace(tensor.name, Description{facts_of(contents.graph, tensor.value)})
              .second) {
-      fail_usage("two tensors are named {}; use --root to take one of them", quote(tensor.name));
+      fail_usage("two tensors are named {}", quote(tensor.name),
+                 use({Option::root}, "to take one of them"));
     }
   }
   return descriptions;
@@ -35,8 +36,8 @@ Descriptions describe_tensors(const Contents& contents) {
 bool compare_facts(const std::string& name, const TensorFacts& expected, const TensorFacts& actual,
                    bool across_floats, std::vector<Finding>& findings) {
   if (expected.shape.has_value() != actual.shape.has_value()) {
-    fail_usage("the dtype and shape of {} are unknown on one side; describe it with --spec FILE",
-               quote(name));
+    fail_usage("the dtype and shape of {} are unknown on one side", quote(name),
+               describe_with_spec());
   }
   const std::size_t before = findings.size();
   const auto shape_text = [](const TensorFacts& facts) {

@@ -11,6 +11,11 @@
 // Comparing tensors without reading them.
 namespace ckpt {
 
+/// For a OneFlow variable that has no `meta`.
+inline Remedy describe_with_spec() {
+  return {"describe it with", {{Option::spec, "FILE"}}, ""};
+}
+
 struct Description {
   TensorFacts facts;
   std::string digest = {};  ///< Empty if it is not known.

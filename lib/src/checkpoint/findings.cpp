@@ -21,7 +21,7 @@ std::pair<std::size_t, double> rank_of(const Finding& finding) {
 
 // Hints for the names of `long_kind` that are a prefix plus a name of `short_kind`.
 void match_tails(std::vector<Finding>& findings, std::string_view long_kind,
-                 std::string_view short_kind, std::string_view flag) {
+                 std::string_view short_kind, Option option) {
   std::unordered_map<std::string_view, Finding*> short_names;
   for (Finding& finding : findings) {
     if (finding.kind == short_kind) short_names.emplace(finding.name, &finding);
@@ -34,8 +34,10 @@ void match_tails(std::vector<Finding>& findings, std::string_view long_kind,
       const auto tail = short_names.find(name.substr(dot + 1));
       if (tail == short_names.end()) continue;
       const std::string prefix = quote(name.substr(0, dot + 1));
-      finding.hint = tail->second->hint =
-          fmt::format("the names differ only by the prefix {0}; try {1} {0}", prefix, flag);
+      const Message hint = say("the names differ only by the prefix {}", prefix,
+                               Remedy{"try", {{option, prefix}}, ""});
+      set_hint(finding, hint);
+      set_hint(*tail->second, hint);
       break;
     }
   }
@@ -43,9 +45,33 @@ void match_tails(std::vector<Finding>& findings, std::string_view long_kind,
 
 }  // namespace
 
+Finding make_finding(std::string kind, std::string name, const Message& message) {
+  Finding finding{std::move(kind), std::move(name), message.text()};
+  finding.wording = message.wording();
+  return finding;
+}
+
+Finding finding_of(const Error& error) {
+  const char* kind = error.code() == ErrorCode::checksum     ? "checksum"
+                     : error.code() == ErrorCode::unfinished ? "unfinished"
+                                                             : "damaged";
+  return make_finding(kind, error.name(), say("{}: {}", printable(error.file()), cause_of(error)));
+}
+
+void set_hint(Finding& finding, const Message& hint) {
+  finding.hint = hint.text();
+  finding.hint_wording = hint.wording();
+}
+
+void name_file(Finding& finding, const std::string& path) {
+  const Message message = say("{}: {}", path, Message(finding.message, finding.wording));
+  finding.message = message.text();
+  finding.wording = message.wording();
+}
+
 void hint_at_prefixes(std::vector<Finding>& findings) {
-  match_tails(findings, "missing", "unexpected", "--strip-prefix");
-  match_tails(findings, "unexpected", "missing", "--add-prefix");
+  match_tails(findings, "missing", "unexpected", Option::strip_prefix);
+  match_tails(findings, "unexpected", "missing", Option::add_prefix);
 }
 
 void sort_worst_first(std::vector<Finding>& findings) {

@@ -2,9 +2,17 @@
 
 #include <vector>
 
+#include "base/message.h"
 #include "ckpt/io.h"
 
 namespace ckpt {
+
+Finding make_finding(std::string kind, std::string name, const Message& message);
+/// For a "damaged" error.
+Finding finding_of(const Error& error);
+void set_hint(Finding& finding, const Message& hint);
+/// Puts the path before its message.
+void name_file(Finding& finding, const std::string& path);
 
 /// Gives a hint to each missing name that an unexpected one differs from by a prefix.
 void hint_at_prefixes(std::vector<Finding>& findings);

@@ -17,7 +17,7 @@ bool goes_with_leaves(Trait trait) {
 }
 
 void warn_of_lost_traits(Contents& contents, const std::vector<Named>& entries, Keeping keeping,
-                         std::string_view step) {
+                         const Message& step) {
   const Graph& graph = contents.graph;
   const bool root_stays = is_flat_dict(graph, contents.root);
   const auto is_lost = [&](Trait trait, Value owner) {
@@ -50,7 +50,7 @@ void warn_of_lost_traits(Contents& contents, const std::vector<Named>& entries, 
     if (is_lost(fact.trait, fact.owner) && matters(name, fact)) lost.add(fact.trait, name);
   });
   lost.warn(contents.warnings, "flattening-loses", [&](std::string_view what) {
-    return fmt::format("{} flattens the checkpoint, which leaves out {}", step, what);
+    return say("{} flattens the checkpoint, which leaves out {}", step, what);
   });
 }
 
@@ -62,7 +62,7 @@ void leave_file_traits(Contents& contents) {
 }
 
 void flatten_contents(Contents& contents, const std::vector<Named>& entries, Keeping keeping,
-                      std::string_view step) {
+                      const Message& step) {
   require_no_rank_piece(contents.graph, contents.root, step);
   const Value flat = add_flat_dict(contents.graph, entries, contents.root, step);
   warn_of_lost_traits(contents, entries, keeping, step);

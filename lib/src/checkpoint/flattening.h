@@ -17,6 +17,6 @@ enum class Keeping { every_leaf, tensors };
 /// Makes the checkpoint a flat dict of `entries`. What their names cannot carry is named in
 /// warnings: keys, attributes, tensors without names, and unless only tensors are wanted, classes.
 void flatten_contents(Contents& contents, const std::vector<Named>& entries, Keeping keeping,
-                      std::string_view step);
+                      const Message& step);
 
 }  // namespace ckpt

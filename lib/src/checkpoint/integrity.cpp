@@ -109,23 +109,25 @@ std::vector<Finding> check_checksums(const Contents& contents, Records which,
 
 void require_checksums(const Contents& contents, const Runtime& runtime) {
   for (const Finding& finding : check_checksums(contents, Records::in_use, runtime)) {
-    throw Error(ErrorKind::damaged, finding.message, contents.path, finding.name);
+    fail_at(ErrorKind::damaged, finding.message, contents.path, finding.name,
+            finding.kind == "checksum" ? ErrorCode::checksum : ErrorCode::none);
   }
 }
 
 void require_finished_and_typed(const Contents& contents) {
   for (const std::string& folder : contents.unfinished) {
-    throw Error(ErrorKind::damaged,
-                "the folder is unfinished: it has no snapshot_done; use --allow-unfinished to take "
-                "it as it is",
-                folder);
+    fail_at(ErrorKind::damaged,
+            say("the folder is unfinished: it has no snapshot_done",
+                use({Option::allow_unfinished}, "to take it as it is")),
+            folder, {}, ErrorCode::unfinished);
   }
   for (const Named& tensor : named_tensors(contents.graph, contents.root)) {
     if (!contents.graph.tensor(tensor.value).maybe_bfloat16) continue;
-    throw Error(ErrorKind::usage,
-                "a u2 array is uint16 to NumPy but bfloat16 to Paddle, and nothing tells which "
-                "wrote this file; use --from pickle or --from paddle",
-                contents.path, tensor.name);
+    fail_at(ErrorKind::usage,
+            say("a u2 array is uint16 to NumPy but bfloat16 to Paddle, and nothing tells which "
+                "wrote this file",
+                use({{Option::from, "pickle"}, {Option::from, "paddle"}})),
+            contents.path, tensor.name);
   }
 }
 

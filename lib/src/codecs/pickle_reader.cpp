@@ -82,8 +82,8 @@ class Machine {
       }
       result_.root = pop();
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::damaged || error.cause().starts_with("truncated")) throw;
-      fail_damaged("bad pickle at byte {}: {}", start, error.cause());
+      if (error.kind() != ErrorKind::damaged || error.code() == ErrorCode::truncated) throw;
+      fail_damaged("bad pickle at byte {}: {}", start, cause_of(error));
     }
     result_.discarded_calls += stack_.size();
     result_.end = in_.position();
@@ -198,8 +198,8 @@ class Machine {
 
   void check_frame(std::uint64_t size) const {
     if (size <= in_.remaining()) return;
-    fail_damaged("truncated: {} bytes are needed at byte {}, but the data ends at byte {}", size,
-                 in_.position(), in_.position() + in_.remaining());
+    fail_truncated("{} bytes are needed at byte {}, but the data ends at byte {}", size,
+                   in_.position(), in_.position() + in_.remaining());
   }
 
   std::size_t available() const { return stack_.size() - (marks_.empty() ? 0 : marks_.back()); }

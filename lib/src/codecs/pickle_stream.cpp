@@ -56,9 +56,8 @@ void PickleStream::sized(Op opcode, std::uint64_t size) {
     op(Op::binbytes8);
     out_.append_number(size);
   } else {
-    fail_unsupported(
-        "an array takes {} at pickle protocol {}, whose limit is 4 GiB; use --protocol 4",
-        format_size(size), protocol_);
+    fail_unsupported("an array takes {} at pickle protocol {}, whose limit is 4 GiB",
+                     format_size(size), protocol_, use({{Option::protocol, "4"}}));
   }
 }
 

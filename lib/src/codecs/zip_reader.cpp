@@ -47,7 +47,7 @@ Directory find_directory(const Source& file) {
   const std::size_t end =
       tail.size() < kEndSize ? std::string::npos : tail.rfind(zip::kEnd, tail.size() - kEndSize);
   if (end == std::string::npos) {
-    fail_damaged("truncated: the zip file ends at byte {} without its directory", file.size());
+    fail_truncated("the zip file ends at byte {} without its directory", file.size());
   }
   if (end < kLocatorSize || tail.compare(end - kLocatorSize, 4, zip::kEnd64Locator) != 0) {
     return {load<std::uint16_t>(&tail[end + 10]), load<std::uint32_t>(&tail[end + 12]),

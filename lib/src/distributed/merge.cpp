@@ -26,11 +26,13 @@ class Misfits {
     if (names_.empty()) return;
     if (names_.size() > kMostShown)
       lines_.push_back(fmt::format("and {} more", names_.size() - kMostShown));
-    fail_usage(
-        "the ranks do not fit together:\n  - {}\n  A value is a replica, and must be equal on "
-        "every rank, unless --split GLOB=AXIS or --partial GLOB matches it; --exclude leaves it "
-        "out.",
-        join(lines_, "\n  - "));
+    Message message = "the ranks do not fit together:";
+    for (const std::string& line : lines_) message.add_item(line);
+    message.add_line(
+        say("A value is a replica, and must be equal on every rank, unless {} or {} matches it",
+            Setting(Option::split, "GLOB=AXIS"), Setting(Option::partial, "GLOB"),
+            with({Option::exclude}, "leaves it out")));
+    fail_at(ErrorKind::usage, message);
   }
 
  private:

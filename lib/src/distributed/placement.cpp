@@ -31,8 +31,8 @@ std::vector<Spread> spreads_of(const Contents& contents, const std::vector<Named
   });
   for (std::size_t glob = 0; glob < globs.size(); ++glob) {
     if (used[glob]) continue;
-    report_unmatched(contents, glob < splits ? "--split" : "--partial", globs[glob], "no tensor",
-                     placement.allow_unmatched, warnings);
+    report_unmatched(contents, {glob < splits ? Option::split : Option::partial, globs[glob]},
+                     "no tensor", placement.allow_unmatched, warnings);
   }
 
   for (std::size_t i = 0; i < tensors.size(); ++i) {
@@ -40,7 +40,8 @@ std::vector<Spread> spreads_of(const Contents& contents, const std::vector<Named
     if (!axes[i] && !partial) continue;
     const std::string name = quote(tensors[i].name);
     const TensorNode& node = graph.tensor(tensors[i].value);
-    if (axes[i] && partial) fail_usage("both --split and --partial match {}", name);
+    if (axes[i] && partial)
+      fail_usage("both {} and {} match {}", Option::split, Option::partial, name);
     if (node.layout != Layout::dense || bit_width(node.view.dtype) < 8 ||
         (partial && !can_sum(node.view.dtype))) {
       const TensorFacts facts = facts_of(graph, tensors[i].value);
@@ -51,7 +52,7 @@ std::vector<Spread> spreads_of(const Contents& contents, const std::vector<Named
     const std::int64_t axis = axes[i].value();
     const auto rank = static_cast<std::int64_t>(node.view.shape.size());
     if (axis < -rank || axis >= rank)
-      fail_usage("--split: {} has the shape {}, and so no axis {}", name,
+      fail_usage("{}: {} has the shape {}, and so no axis {}", Option::split, name,
                  format_shape(node.view.shape), axis);
     spreads[i] = {Spread::Way::split, static_cast<std::uint32_t>(axis < 0 ? axis + rank : axis)};
   }

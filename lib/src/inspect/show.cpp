@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "base/text.h"
+#include "checkpoint/descriptions.h"
 #include "ckpt/inspect.h"
 #include "inspect/element_text.h"
 #include "model/contents.h"
@@ -119,7 +120,7 @@ void show_tensor(const Graph& graph, Value value, ShowAs as, const TextSink& sin
   if (tensor.dtype == DType::quint8) tensor.dtype = DType::uint8;
   if (tensor.dtype == DType::qint32) tensor.dtype = DType::int32;
   if (node.layout == Layout::untyped)
-    fail_usage("its dtype and shape are unknown; describe it with --spec FILE");
+    fail_usage("its dtype and shape are unknown", describe_with_spec());
   if ((node.layout != Layout::dense && node.layout != Layout::quantized) ||
       !is_numeric(tensor.dtype)) {
     const TensorFacts facts = facts_of(graph, value);

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/message.h"
 #include "ckpt/checkpoint.h"
 #include "model/graph.h"
 
@@ -65,8 +66,8 @@ struct Contents {
   bool orientation_chosen = false;        ///< The user said whether to transpose weights.
   Framework ported_to = Framework::none;  ///< By a preset: torch or Paddle.
 
-  void warn(std::string kind, std::string name, std::string message) {
-    warnings.push_back({std::move(kind), std::move(name), std::move(message)});
+  void warn(std::string kind, std::string name, const Message& message) {
+    warnings.push_back(make_warning(std::move(kind), std::move(name), message));
   }
 
   bool came_from(std::string_view name) const {

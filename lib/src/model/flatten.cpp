@@ -8,7 +8,7 @@
 namespace ckpt {
 
 Value add_flat_dict(Graph& graph, const std::vector<Named>& entries, Value like,
-                    std::string_view step) {
+                    const Message& step) {
   std::vector<std::string_view> names;
   names.reserve(entries.size());
   for (const Named& entry : entries) names.push_back(entry.name);
@@ -20,9 +20,8 @@ Value add_flat_dict(Graph& graph, const std::vector<Named>& entries, Value like,
   graph.set_items(dict, {});
   for (const Named& entry : entries) {
     if (!is_leaf(graph, entry.value)) {
-      fail_unsupported(
-          "{} flattens the checkpoint, but {} contains itself; use --tensors-only or --exclude",
-          step, quote(entry.name));
+      fail_unsupported("{} flattens the checkpoint, but {} contains itself", step,
+                       quote(entry.name), use({Option::tensors_only, Option::exclude}));
     }
     graph.insert(dict, entry.name, entry.value);
   }

@@ -7,9 +7,9 @@ namespace ckpt {
 namespace {
 
 [[noreturn]] void fail_outsized(const Tensor& view) {
-  fail(ErrorKind::limit, "a view expands {} to {}, over the limit of {}; --exclude leaves it out",
+  fail(ErrorKind::limit, "a view expands {} to {}, over the limit of {}",
        format_size(view.storage->size()), format_size(byte_size(view)),
-       format_size(limits::kExpandedBytes));
+       format_size(limits::kExpandedBytes), with({Option::exclude}, "leaves it out"));
 }
 
 }  // namespace

@@ -137,8 +137,8 @@ std::string describe(DType dtype, const Shape& shape) {
 
 void check_range(const Source& source, std::uint64_t offset, std::uint64_t size) {
   if (offset > source.size() || size > source.size() - offset) {
-    fail_damaged("truncated: {} bytes are needed at byte {}, but the data ends at byte {}", size,
-                 offset, source.size());
+    fail_truncated("{} bytes are needed at byte {}, but the data ends at byte {}", size, offset,
+                   source.size());
   }
 }
 

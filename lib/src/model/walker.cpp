@@ -51,10 +51,8 @@ NameBudget::NameBudget(const Graph& graph)
 
 void NameBudget::spend(const std::string& name, bool tensor) {
   if (names_left_ == 0 || bytes_left_ < name.size() || (tensor && tensors_left_ == 0)) {
-    fail(ErrorKind::limit,
-         "values that refer to each other expand to too many names, around {}; --root or --exclude "
-         "can leave that part out",
-         quote(name));
+    fail(ErrorKind::limit, "values that refer to each other expand to too many names, around {}",
+         quote(name), with({Option::root, Option::exclude}, "can leave that part out"));
   }
   --names_left_;
   bytes_left_ -= name.size();

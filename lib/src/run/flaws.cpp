@@ -4,14 +4,13 @@
 #include "base/text.h"
 #include "runtime/workers.h"
 #include "storage/local/entries.h"
-#include "storage/local/read_watch.h"
 
 namespace ckpt {
 namespace {
 
 // Another process has pruned it, or is still writing it.
 bool is_another_writers_doing(const Error& error) {
-  return error.cause() == kChangedWhileRead ||
+  return error.code() == ErrorCode::changed ||
          (!error.file().empty() && path_type(error.file()) == PathType::missing);
 }
 
@@ -29,14 +28,16 @@ Examination examine(const RunEntry& entry, Reading reading, const std::string& m
     VerifyReport report = check_path(entry.path, options, checks, reading, runtime);
     for (const Finding& finding : report.findings) {
       if (finding.kind == "empty") continue;
-      return {(finding.name.empty() ? "" : quote(finding.name) + ": ") + finding.message};
+      return {(finding.name.empty() ? "" : quote(finding.name) + ": ") +
+              Message(finding.message, finding.wording).text_without_remedies()};
     }
     return {{}, std::move(report.unchecked), std::move(report.warnings)};
   } catch (const Error& error) {
     throw_if_cancelled(runtime);
     if (error.kind() == ErrorKind::io && !is_another_writers_doing(error)) throw;
     const bool about_manifest = !manifest.empty() && error.file() == manifest;
-    return {about_manifest ? "its manifest is damaged: " + error.cause() : error.cause()};
+    return {(about_manifest ? "its manifest is damaged: " : "") +
+            cause_of(error).text_without_remedies()};
   }
 }
 

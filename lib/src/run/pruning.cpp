@@ -163,9 +163,9 @@ PruneReport prune_in(const std::string& folder, RunState& state, Chooser& choose
       report.removed.push_back(entry_of(folder, record));
     } catch (const Error& error) {
       if (is_cancelled(runtime)) break;
-      report.warnings.push_back(
-          {"not-pruned", record.name,
-           fmt::format("{} is not pruned: {}", quote(record.name), error.cause())});
+      report.warnings.push_back({"not-pruned", record.name,
+                                 fmt::format("{} is not pruned: {}", quote(record.name),
+                                             cause_of(error).text_without_remedies())});
     }
   }
   if (dry_run || report.removed.empty()) throw_if_cancelled(runtime);

@@ -106,10 +106,10 @@ SaveReport Run::save(const Checkpoint& checkpoint, const RunCommit& commit,
                       : chosen.max_shard_size > 0 ? "safetensors"
                                                   : "torch";
     if (!chosen.force && is_destination(options) && state.was_pruned(commit.id)) {
-      throw Error(ErrorKind::usage,
-                  fmt::format("the id {} was used before, and pruned; use --force to use it again",
-                              quote(commit.id)),
-                  folder_);
+      fail_at(ErrorKind::usage,
+              say("the id {} was used before, and pruned", quote(commit.id),
+                  use({Option::force}, "to use it again")),
+              folder_);
     }
   }
   RunRecord record;
@@ -199,9 +199,10 @@ PruneReport Run::prune(const Retention& keep, bool dry_run, const Runtime& runti
   require_valid(keep);
   if (path_type(folder_) == PathType::missing) fail_system("open", folder_, ENOENT);
   if (is_empty(keep) && is_empty(RunState(folder_, RunState::Access::read, runtime).retention())) {
-    throw Error(ErrorKind::usage,
-                "this run has no earlier rule to prune by; use --keep-last or --keep-best",
-                folder_);
+    fail_at(ErrorKind::usage,
+            say("this run has no earlier rule to prune by",
+                use({Option::keep_last, Option::keep_best})),
+            folder_);
   }
   return prune_run(folder_, {keep, nullptr, dry_run}, runtime);
 }

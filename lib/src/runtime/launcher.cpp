@@ -57,7 +57,8 @@ bool is_destination(const SaveOptions& options) {
   if (!options.global_dst_rank) return true;
   const World world = options.world ? *options.world : launcher_world().value_or(World{});
   if (*options.global_dst_rank < 0 || *options.global_dst_rank >= world.size) {
-    fail_usage("--global-dst-rank {} is not in [0, {}): this job has {}", *options.global_dst_rank,
+    fail_usage("{} is not in [0, {}): this job has {}",
+               Setting(Option::global_dst_rank, std::to_string(*options.global_dst_rank)),
                world.size, count_of(world.size, "rank"));
   }
   return *options.global_dst_rank == world.rank;

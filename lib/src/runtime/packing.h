@@ -13,6 +13,15 @@
 // copyable, or has `static auto fields(auto& self)` that ties its members.
 namespace ckpt {
 
+/// Specialised for a public struct, which cannot have that member.
+template <class T>
+struct Packing {
+  template <class Self>
+  static auto fields(Self& self) -> decltype(Self::fields(self)) {
+    return Self::fields(self);
+  }
+};
+
 template <class T>
 void pack_into(std::string& out, const T& value) {
   if constexpr (std::is_trivially_copyable_v<T>) {
@@ -20,8 +29,9 @@ void pack_into(std::string& out, const T& value) {
   } else if constexpr (std::is_same_v<T, std::string>) {
     pack_into(out, value.size());
     out += value;
-  } else if constexpr (requires { T::fields(value); }) {
-    std::apply([&](const auto&... field) { (pack_into(out, field), ...); }, T::fields(value));
+  } else if constexpr (requires { Packing<T>::fields(value); }) {
+    std::apply([&](const auto&... field) { (pack_into(out, field), ...); },
+               Packing<T>::fields(value));
   } else {
     pack_into(out, value.size());
     for (const auto& item : value) pack_into(out, item);
@@ -37,8 +47,8 @@ void unpack_from(std::string_view& in, T& value) {
     require(sizeof value);
     std::memcpy(&value, in.data(), sizeof value);
     in.remove_prefix(sizeof value);
-  } else if constexpr (requires { T::fields(value); }) {
-    std::apply([&](auto&... field) { (unpack_from(in, field), ...); }, T::fields(value));
+  } else if constexpr (requires { Packing<T>::fields(value); }) {
+    std::apply([&](auto&... field) { (unpack_from(in, field), ...); }, Packing<T>::fields(value));
   } else {
     std::size_t size = 0;
     unpack_from(in, size);

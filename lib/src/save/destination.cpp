@@ -143,9 +143,9 @@ Destination::Survey Destination::survey_once() const {
   if (!found.own.empty() && !options_.force) fail_target_exists(path_);
   if (found.own.empty() && !found.foreign.empty() && !sharded_) {
     fail_usage(
-        "the folder is not empty (it holds {}) and is not a OneFlow checkpoint, so not even "
-        "--force replaces it",
-        quote_some(found.foreign));
+        "the folder is not empty (it holds {}) and is not a OneFlow checkpoint, so not even {} "
+        "replaces it",
+        quote_some(found.foreign), Option::force);
   }
   return found;
 }

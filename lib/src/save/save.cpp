@@ -55,7 +55,8 @@ class Save {
     if (plan_.is_sharded() || plan_.format().footprint != Footprint::file)
       fail_usage("{} is several files, so it cannot go to a pipe",
                  plan_.is_sharded() ? "a set of shards" : plan_.format().name);
-    if (options_.verify) fail_usage("--verify reads the output back, which a pipe does not allow");
+    if (options_.verify)
+      fail_usage("{} reads the output back, which a pipe does not allow", Option::verify);
     if (runtime_.crew != nullptr) fail_usage("ranks cannot share the writing of a pipe");
     plan_.make(path_, nullptr, runtime_);
     const PlannedBytes& content = plan_.files().at(0).content;

@@ -29,26 +29,30 @@ const Format& format_for(const std::string& path, const SaveOptions& options) {
       if (lower.ends_with(suffix)) return format;
     }
   }
-  fail_usage("{} does not say which format to write; use --to FORMAT (see 'ckpt formats'){}",
-             path == kStandardStream ? "a stream" : "the name",
-             path == kStandardStream ? "" : ", a known suffix, or a final / for a OneFlow folder");
+  Message message = say("{} does not say which format to write",
+                        path == kStandardStream ? "a stream" : "the name",
+                        use({{Option::to, "FORMAT"}}, "(see 'ckpt formats')"));
+  if (path != kStandardStream)
+    message += advice("give it a known suffix, or a final / for a OneFlow folder");
+  fail_at(ErrorKind::usage, message);
 }
 
 void require_fitting_options(const Format& format, const SaveOptions& options) {
   if (format.write == nullptr) fail_usage("{} can be read but not written", format.name);
   if (const auto protocol = options.protocol) {
     if (format.protocols.empty())
-      fail_usage("--protocol is for pickled formats, and {} is not one", format.name);
+      fail_usage("{} is for pickled formats, and {} is not one", Option::protocol, format.name);
     if (std::find(format.protocols.begin(), format.protocols.end(), *protocol) ==
         format.protocols.end()) {
-      fail_usage("--protocol {} cannot be written: {} takes {}", *protocol, format.name,
+      fail_usage("{} cannot be written: {} takes {}",
+                 Setting(Option::protocol, std::to_string(*protocol)), format.name,
                  format.protocols.size() == 1 ? "only 2" : "2, 3 or 4");
     }
   }
   if (!options.metadata.empty() && format.name != "safetensors")
-    fail_usage("--metadata is for safetensors; {} has no place for it", format.name);
+    fail_usage("{} is for safetensors; {} has no place for it", Option::metadata, format.name);
   if (!options.optimizer.empty() && format.name != "paddle-static")
-    fail_usage("--optimizer is for paddle-static, not {}", format.name);
+    fail_usage("{} is for paddle-static, not {}", Option::optimizer, format.name);
 }
 
 }  // namespace
@@ -77,9 +81,9 @@ void SavePlan::adapt(const WriteRequest& request) {
     if (contents_->format != format_.name) own_copy().companions.clear();
   } else if (!options_.program.empty() && !contents_->program) {
     fail_usage(
-        "--program is for oneflow-graph, paddle-static and paddle-binary; {} has no place for "
+        "{} is for oneflow-graph, paddle-static and paddle-binary; {} has no place for "
         "one",
-        format_.name);
+        Option::program, format_.name);
   }
   if (options_.tied == Tied::once && !format_.abilities.shares_ties) {
     Transforms transforms;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/crc32.h"
+#include "base/error.h"
 #include "base/text.h"
 #include "runtime/workers.h"
 #include "sources/element_source.h"
@@ -87,7 +88,8 @@ std::string ChecksummedSource::mismatch_message(std::string_view checkpoint) con
 
 void ChecksummedSource::check(const Runtime& runtime) const {
   if (!find_damaged({this}, runtime).empty())
-    throw Error(ErrorKind::damaged, mismatch_message(file_ ? *file_ : ""), file_ ? *file_ : "");
+    fail_at(ErrorKind::damaged, mismatch_message(file_ ? *file_ : ""), file_ ? *file_ : "", {},
+            ErrorCode::checksum);
 }
 
 bool ChecksummedSource::is_begun() const {

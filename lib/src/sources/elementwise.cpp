@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/bytes.h"
+#include "base/error.h"
 #include "base/text.h"
 #include "kernels/cast.h"
 #include "kernels/measure.h"
@@ -133,11 +134,10 @@ class Cast final : public ElementSource {
     while (cast_elements(from, in, component_type(to_), ignored, 1)) in += item_size(from);
     double value = 0;
     widen_to_double(from, in, &value, 1);
-    throw Error(ErrorKind::unsupported,
-                fmt::format("the value {:.9g} overflows {}; cast this tensor to a wider dtype, or "
-                            "use --allow-overflow",
-                            value, to_string(to_)),
-                {}, options_.name);
+    fail_at(ErrorKind::unsupported,
+            say("the value {:.9g} overflows {}", value, to_string(to_),
+                advice("cast this tensor to a wider dtype"), use({Option::allow_overflow})),
+            {}, options_.name);
   }
 
   SourcePtr elements_;

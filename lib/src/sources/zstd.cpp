@@ -52,7 +52,7 @@ SourcePtr ZstdSpool::add(const Source& stream, std::uint64_t most) {
       used_ += out.pos;
     }
   }
-  if (to_come != 0) fail_damaged("truncated: zstd data ends inside a frame");
+  if (to_come != 0) fail_truncated("zstd data ends inside a frame");
   return std::make_shared<Stretch>(shared_from_this(), start, used_ - start);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "checkpoint/descriptions.h"
 #include "checkpoint/rewrite.h"
 #include "model/value_text.h"
 #include "runtime/rank_group.h"
@@ -30,12 +31,11 @@ void report_unused(const Transformation& job, const CastRule& rule) {
   const std::string_view to = to_string(rule.to);
   if (!rule.glob.empty())
     return job.report_unmatched(
-        "--cast", rule.glob,
+        {Option::cast, rule.glob},
         fmt::format("no tensor that it turns into {} (it never makes floats of integers)", to));
-  const std::string text = rule.from ? fmt::format("--cast-dtype {}={}", to_string(*rule.from), to)
-                                     : fmt::format("--cast {}", to);
   job.report_unmatched_rule(
-      text, fmt::format("{} matches no tensor; {}", text, dtypes_here(job.contents)));
+      rule.from ? Setting(Option::cast_dtype, fmt::format("{}={}", to_string(*rule.from), to))
+                : Setting(Option::cast, std::string(to)));
 }
 
 // For each tensor, what the last rule that applies to it asks for.
@@ -50,7 +50,7 @@ std::vector<std::optional<DType>> targets_of(const Transformation& job,
   }
   for (const Named& tensor : tensors) {
     if (graph.tensor(tensor.value).layout == Layout::untyped)
-      fail_usage("the dtype of {} is unknown; describe it with --spec FILE", quote(tensor.name));
+      fail_usage("the dtype of {} is unknown", quote(tensor.name), describe_with_spec());
   }
   std::vector<std::optional<DType>> targets(tensors.size());
   std::vector<bool> used(rules.size());
@@ -84,10 +84,12 @@ void cast_tensors(Transformation& job) {
     if (to == from) continue;
     if (tensor.layout != Layout::dense) {
       fail_unsupported(
-          "{} is a {} tensor, which cannot be cast; leave it out with --exclude, or as it is with "
-          "--cast {}",
-          quote(tensors[i].name), facts_of(graph, tensors[i].value).layout,
-          quote(fmt::format("{}={}", tensors[i].name, to_string(from))));
+          "{} is a {} tensor, which cannot be cast", quote(tensors[i].name),
+          facts_of(graph, tensors[i].value).layout,
+          Remedy{"leave it out with", {Option::exclude}, ""},
+          Remedy{"as it is with",
+                 {{Option::cast, quote(fmt::format("{}={}", tensors[i].name, to_string(from)))}},
+                 ""});
     }
     const auto [result, is_new] = results.try_emplace({view_key(tensor.view), to});
     if (is_new)
@@ -123,12 +125,11 @@ void warn_of_zeroed(const Contents& contents, const Runtime& runtime,
   }
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     if (outcomes[i] != CastOutcome::zeroed) continue;
-    warnings.push_back(
-        {"cast-to-zero", tensors[i].name,
-         fmt::format("the cast leaves only zeros in {}, whose values are too small for {}; a last "
-                     "--cast GLOB=DTYPE gives it another dtype",
-                     quote(tensors[i].name),
-                     to_string(graph.tensor(tensors[i].value).view.dtype))});
+    warnings.push_back(make_warning(
+        "cast-to-zero", tensors[i].name,
+        say("the cast leaves only zeros in {}, whose values are too small for {}",
+            quote(tensors[i].name), to_string(graph.tensor(tensors[i].value).view.dtype),
+            Remedy{"a last", {{Option::cast, "GLOB=DTYPE"}}, "gives it another dtype"})));
   }
 }
 

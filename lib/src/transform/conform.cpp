@@ -1,4 +1,4 @@
-// `--like`: the result must look like a reference, and takes over its order and Paddle names.
+// The result must look like a reference, and takes over its order and Paddle names.
 #include <algorithm>
 #include <map>
 #include <unordered_map>
@@ -23,13 +23,13 @@ void require_same_tensors(const Contents& reference, const Contents& contents) {
       compare_descriptions(describe_tensors(reference), describe_tensors(contents));
   if (findings.empty()) return;
   constexpr std::size_t kMostShown = 20;
-  std::string message = fmt::format("the result is not like {}:", quote(reference.path));
+  Message message = say("the result is not like {}:", quote(reference.path));
   for (const Finding& finding : std::span(findings).first(std::min(findings.size(), kMostShown))) {
-    message += fmt::format("\n  - {}: {}", quote(finding.name), finding.message);
-    if (!finding.hint.empty()) message += "; " + finding.hint;
+    message.add_item(say("{}: {}", quote(finding.name), finding.message));
+    if (!finding.hint.empty()) message += say("; {}", Message(finding.hint, finding.hint_wording));
   }
   if (findings.size() > kMostShown)
-    message += fmt::format("\n  - and {} more", findings.size() - kMostShown);
+    message.add_item(say("and {} more", findings.size() - kMostShown));
   fail_usage("{}", message);
 }
 
@@ -104,7 +104,7 @@ void take_reference_names(Transformation& job) {
       job.decisions.push_back({entry.name, "rename", "to " + name->second});
     }
   }
-  job.contents.root = add_flat_dict(graph, entries, job.contents.root, "--like");
+  job.contents.root = add_flat_dict(graph, entries, job.contents.root, Option::like);
 }
 
 void conform_to_reference(Transformation& job) {
@@ -128,7 +128,7 @@ void conform_to_reference(Transformation& job) {
   replace_tensors(contents, tensors, std::move(replacements));
   if (is_flat_dict(reference.graph, reference.root)) {
     contents.root = add_flat_dict(contents.graph, named_leaves(contents.graph, contents.root),
-                                  contents.root, "--like");
+                                  contents.root, Option::like);
   }
   int depth = 0;
   reorder(contents.graph, contents.root, "", ranks, depth);

@@ -14,23 +14,21 @@ namespace ckpt {
 namespace {
 
 struct Rule {
-  std::string_view flag;
-  std::string text;
+  Setting setting;
   std::function<bool(std::string& name)> apply;  // False if it does not match.
 };
 
 Rule regex_rule(const std::string& text) {
+  const Setting shown(Option::rename, quote(text));
   const std::size_t equals = text.rfind('=');
-  if (equals == std::string::npos)
-    fail_usage("--rename {} is not of the form REGEX=REPLACEMENT", quote(text));
+  if (equals == std::string::npos) fail_usage("{} is not of the form REGEX=REPLACEMENT", shown);
   const auto regex = std::make_shared<const RE2>(text.substr(0, equals), RE2::Quiet);
-  if (!regex->ok())
-    fail_usage("--rename {}: bad regex: {}", quote(text), printable(regex->error()));
+  if (!regex->ok()) fail_usage("{}: bad regex: {}", shown, printable(regex->error()));
   const std::string replacement = text.substr(equals + 1);
   if (std::string problem; !regex->CheckRewriteString(replacement, &problem)) {
-    fail_usage("--rename {}: bad replacement: {}", quote(text), printable(problem));
+    fail_usage("{}: bad replacement: {}", shown, printable(problem));
   }
-  return {"--rename", text,
+  return {{Option::rename, text},
           [=](std::string& name) { return RE2::GlobalReplace(&name, *regex, replacement) > 0; }};
 }
 
@@ -38,14 +36,14 @@ std::vector<Rule> rules_of(const Transforms& options) {
   std::vector<Rule> rules;
   rules.reserve(options.strip_prefix.size() + 1 + options.rename.size());
   for (const std::string& prefix : options.strip_prefix) {
-    rules.push_back({"--strip-prefix", prefix, [&prefix](std::string& name) {
+    rules.push_back({{Option::strip_prefix, prefix}, [&prefix](std::string& name) {
                        const bool matches = name.starts_with(prefix);
                        if (matches) name.erase(0, prefix.size());
                        return matches;
                      }});
   }
   if (const std::string& prefix = options.add_prefix; !prefix.empty()) {
-    rules.push_back({"--add-prefix", prefix,
+    rules.push_back({{Option::add_prefix, prefix},
                      [&prefix](std::string& name) { return !name.insert(0, prefix).empty(); }});
   }
   for (const std::string& text : options.rename) rules.push_back(regex_rule(text));
@@ -87,7 +85,7 @@ void rename_values(Transformation& job) {
   }
   for (std::size_t i = 0; i < rules.size(); ++i) {
     if (!matched[i])
-      job.report_unmatched(rules[i].flag, rules[i].text,
+      job.report_unmatched(rules[i].setting,
                            i > 0 ? "none of the names that the rules before it left" : "nothing");
   }
   flatten_contents(job.contents, entries, Keeping::every_leaf, "renaming");

@@ -13,7 +13,7 @@
 namespace ckpt {
 namespace {
 
-[[noreturn]] void fail_empty_selection(std::string_view cause) {
+[[noreturn]] void fail_empty_selection(const Message& cause) {
   fail_usage("the selection is empty: {}", cause);
 }
 
@@ -46,9 +46,9 @@ void take_root(Transformation& job) {
   for_each_leaf(contents.graph, contents.root, [&](const std::string& leaf_name, Value value) {
     if (leaf_name.starts_with(prefix)) below.push_back({leaf_name.substr(prefix.size()), value});
   });
-  if (below.empty()) return job.report_unmatched("--root", name);
-  require_no_rank_piece(contents.graph, contents.root, "--root");
-  contents.root = add_flat_dict(contents.graph, below, kAbsent, "--root");
+  if (below.empty()) return job.report_unmatched({Option::root, name});
+  require_no_rank_piece(contents.graph, contents.root, Option::root);
+  contents.root = add_flat_dict(contents.graph, below, kAbsent, Option::root);
 }
 
 void select_names(Transformation& job) {
@@ -77,13 +77,14 @@ void select_names(Transformation& job) {
                .inside_kept_object = include.empty() && graph.is(job.contents.root, Kind::object)});
   if (!attributes.empty() && !job.options.tensors_only) {
     job.contents.warn("object-changed", attributes[0],
-                      fmt::format("--exclude takes {} out of a pickled object, whose class may "
-                                  "need it; --state-dict gives a module's weights as a dict",
-                                  quote_some(attributes)));
+                      say("{} takes {} out of a pickled object, whose class may need it",
+                          Option::exclude, quote_some(attributes),
+                          with({Option::state_dict}, "gives a module's weights as a dict")));
   }
-  job.report_unmatched("--include", include);
-  job.report_unmatched("--exclude", exclude);
-  if (root == kAbsent) fail_empty_selection("--include and --exclude leave nothing");
+  job.report_unmatched(Option::include, include);
+  job.report_unmatched(Option::exclude, exclude);
+  if (root == kAbsent)
+    fail_empty_selection(say("{} and {} leave nothing", Option::include, Option::exclude));
   job.contents.root = root;
 }
 
@@ -108,15 +109,16 @@ void keep_only_tensors(Transformation& job) {
                 },
             .leave = [&] { in_object.pop_back(); },
             .tensors_only = true});
-  if (tensors.empty() && others > 0) fail_empty_selection("--tensors-only finds no tensor");
+  if (tensors.empty() && others > 0)
+    fail_empty_selection(say("{} finds no tensor", Option::tensors_only));
   leave_file_traits(contents);
-  flatten_contents(contents, tensors, Keeping::tensors, "--tensors-only");
+  flatten_contents(contents, tensors, Keeping::tensors, Option::tensors_only);
   contents.dropped += others;
   if (!blobs.empty()) {
     contents.warn("raw-data-dropped", blobs[0],
-                  fmt::format("--tensors-only leaves out raw bytes inside objects, which may be "
-                              "weights that only their class can read: {}",
-                              quote_some(blobs)));
+                  say("{} leaves out raw bytes inside objects, which may be "
+                      "weights that only their class can read: {}",
+                      Option::tensors_only, quote_some(blobs)));
   }
   // What asked for plain arrays and storages was the structure around them.
   for (const Named& each : tensors) {

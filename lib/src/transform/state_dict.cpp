@@ -1,4 +1,4 @@
-// `--state-dict`: what a pickled module's own `state_dict()` would give.
+// What a pickled module's own `state_dict()` would give.
 #include <algorithm>
 #include <set>
 
@@ -56,10 +56,9 @@ std::string_view sign_of_extra_state(const Graph& graph, Value module, Value sta
 }
 
 [[noreturn]] void fail_own_state(std::string_view what) {
-  fail_unsupported(
-      "--state-dict cannot name the weights of {}, which its class stores in a way of its own; "
-      "--tensors-only takes every tensor under its path",
-      quote(what));
+  fail_unsupported("{} cannot name the weights of {}, which its class stores in a way of its own",
+                   Option::state_dict, quote(what),
+                   with({Option::tensors_only}, "takes every tensor under its path"));
 }
 
 /// Lists a module's tensors as its `state_dict()` would.
@@ -167,11 +166,9 @@ void report_leftovers(Contents& contents, Value module, const std::vector<Named>
   }
   if (names.empty()) return;
   contents.dropped += names.size();
-  contents.warn(
-      "not-in-state-dict", names[0],
-      fmt::format(
-          "--state-dict leaves out tensors that are neither parameters nor persistent buffers: {}",
-          quote_some(names)));
+  contents.warn("not-in-state-dict", names[0],
+                say("{} leaves out tensors that are neither parameters nor persistent buffers: {}",
+                    Option::state_dict, quote_some(names)));
 }
 
 }  // namespace
@@ -186,17 +183,17 @@ void take_state_dicts(Transformation& job) {
       return value;
     }
     found = true;
-    require_no_rank_piece(graph, value, "--state-dict");
+    require_no_rank_piece(graph, value, Option::state_dict);
     StateCollector collector(graph);
     const std::vector<Named> entries = collector.collect(value);
     if (const auto& names = collector.possible_extra_state(); !names.empty()) {
       job.contents.warn("extra-state", names[0],
-                        fmt::format("--state-dict runs no get_extra_state() and no hook, so it "
-                                    "leaves out any _extra_state entry made from {}",
-                                    quote_some(names)));
+                        say("{} runs no get_extra_state() and no hook, so it "
+                            "leaves out any _extra_state entry made from {}",
+                            Option::state_dict, quote_some(names)));
     }
     report_leftovers(job.contents, value, entries);
-    const Value dict = add_flat_dict(graph, entries, kAbsent, "--state-dict");
+    const Value dict = add_flat_dict(graph, entries, kAbsent, Option::state_dict);
     graph.set_flavor(dict, Flavor::ordered);
     return dict;
   };
@@ -204,7 +201,8 @@ void take_state_dicts(Transformation& job) {
   const Value wrapper = graph.add_container(Kind::list, std::span(&job.contents.root, 1));
   job.contents.root = graph.items(rewrite(graph, wrapper, replace_module))[0];
   if (!found) {
-    job.contents.warn("no-module", "", "--state-dict changes nothing: there is no pickled module");
+    job.contents.warn("no-module", "",
+                      say("{} changes nothing: there is no pickled module", Option::state_dict));
     return;
   }
   leave_file_traits(job.contents);

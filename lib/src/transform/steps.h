@@ -18,10 +18,10 @@ struct Transformation {
   std::vector<Decision> decisions = {};
 
   /// For a pattern or rule that matched nothing: an error, or a warning if the user allows it.
-  void report_unmatched(std::string_view flag, std::string_view pattern,
-                        std::string_view what = "nothing") const;
-  void report_unmatched(std::string_view flag, const GlobSet& globs) const;
-  void report_unmatched_rule(std::string_view rule, const std::string& message) const;
+  void report_unmatched(const Setting& pattern, std::string_view what = "nothing") const;
+  void report_unmatched(Option option, const GlobSet& globs) const;
+  /// For a rule that goes by dtypes.
+  void report_unmatched_rule(const Setting& rule) const;
 };
 
 void take_root(Transformation& job);
@@ -39,11 +39,8 @@ void drop_tied_names(Transformation& job);
 void conform_to_reference(Transformation& job);
 
 /// For a pattern that matched nothing: a usage error, or if `allowed`, a warning.
-void report_unmatched(const Contents& contents, std::string_view flag, std::string_view pattern,
-                      std::string_view what, bool allowed, std::vector<Warning>& warnings);
-
-/// "the dtypes here are: float32, int64", for a rule that matched none of them.
-std::string dtypes_here(const Contents& contents);
+void report_unmatched(const Contents& contents, const Setting& pattern, std::string_view what,
+                      bool allowed, std::vector<Warning>& warnings);
 
 /// Warns of the tensors of which a cast left only zeros. That is known once they have been read.
 /// Every rank of a rank group must call it.

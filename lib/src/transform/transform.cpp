@@ -11,45 +11,42 @@ namespace {
 
 constexpr const char* kUnmatched = "unmatched";
 
-void fail_or_warn(std::string_view rule, const std::string& message, bool allowed,
+void fail_or_warn(const std::string& rule, const Message& message, bool allowed,
                   std::vector<Warning>& warnings) {
-  if (!allowed) fail_usage("{} (--allow-unmatched lets that pass)", message);
-  warnings.push_back({kUnmatched, std::string(rule), message});
+  if (!allowed) fail_usage("{}", message, with({Option::allow_unmatched}, "lets that pass"));
+  warnings.push_back(make_warning(kUnmatched, rule, message));
 }
 
 }  // namespace
 
-void report_unmatched(const Contents& contents, std::string_view flag, std::string_view pattern,
-                      std::string_view what, bool allowed, std::vector<Warning>& warnings) {
+void report_unmatched(const Contents& contents, const Setting& pattern, std::string_view what,
+                      bool allowed, std::vector<Warning>& warnings) {
   // Finding the nearest names searches them all, so of many patterns only the first few get them.
   constexpr std::ptrdiff_t kMostSearches = 3;
   const bool enough = allowed && std::ssize(warnings) >= kMostSearches &&
                       std::all_of(warnings.end() - kMostSearches, warnings.end(),
                                   [](const Warning& each) { return each.kind == kUnmatched; });
-  std::string message = fmt::format("{} {} matches {}", flag, quote(pattern), what);
-  if (!enough) message += "; " + nearest_names(contents.graph, contents.root, pattern);
-  fail_or_warn(pattern, message, allowed, warnings);
+  Message message = say("{} matches {}", Setting(pattern.option, quote(pattern.value)), what);
+  if (!enough) message += "; " + nearest_names(contents.graph, contents.root, pattern.value);
+  fail_or_warn(pattern.value, message, allowed, warnings);
 }
 
-std::string dtypes_here(const Contents& contents) {
+void Transformation::report_unmatched_rule(const Setting& rule) const {
   std::set<std::string> present;
   for (const Named& tensor : named_tensors(contents.graph, contents.root))
     present.emplace(to_string(contents.graph.tensor(tensor.value).view.dtype));
-  return "the dtypes here are: " + join({present.begin(), present.end()}, ", ");
+  fail_or_warn(rule.value,
+               say("{} matches no tensor; the dtypes here are: {}", rule,
+                   join({present.begin(), present.end()}, ", ")),
+               options.allow_unmatched, contents.warnings);
 }
 
-void Transformation::report_unmatched_rule(std::string_view rule,
-                                           const std::string& message) const {
-  fail_or_warn(rule, message, options.allow_unmatched, contents.warnings);
+void Transformation::report_unmatched(const Setting& pattern, std::string_view what) const {
+  ckpt::report_unmatched(contents, pattern, what, options.allow_unmatched, contents.warnings);
 }
 
-void Transformation::report_unmatched(std::string_view flag, std::string_view pattern,
-                                      std::string_view what) const {
-  ckpt::report_unmatched(contents, flag, pattern, what, options.allow_unmatched, contents.warnings);
-}
-
-void Transformation::report_unmatched(std::string_view flag, const GlobSet& globs) const {
-  for (const std::string& glob : globs.unmatched()) report_unmatched(flag, glob);
+void Transformation::report_unmatched(Option option, const GlobSet& globs) const {
+  for (const std::string& glob : globs.unmatched()) report_unmatched({option, glob});
 }
 
 std::vector<Decision> transform(Checkpoint& checkpoint, const Transforms& transforms) {

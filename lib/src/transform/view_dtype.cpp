@@ -1,4 +1,4 @@
-// `--view-dtype`, and the integers that seem to need it.
+// Viewing bits as another dtype, and the integers that seem to need it.
 #include <algorithm>
 
 #include "base/error.h"
@@ -14,16 +14,16 @@ namespace {
 
 constexpr const char* kProbablyBfloat16 = "probably-bfloat16";
 
-std::string flag_of(const DTypeView& view) {
-  return fmt::format("--view-dtype {}={}", to_string(view.from), to_string(view.to));
+Setting setting_of(const DTypeView& view) {
+  return {Option::view_dtype, fmt::format("{}={}", to_string(view.from), to_string(view.to))};
 }
 
 void require_possible(const DTypeView& view) {
   if (family(view.from) == Family::quantized || family(view.to) == Family::quantized)
-    fail_usage("{}: a quantized dtype goes with scales, so it cannot be viewed", flag_of(view));
+    fail_usage("{}: a quantized dtype goes with scales, so it cannot be viewed", setting_of(view));
   if (bit_width(view.from) != bit_width(view.to)) {
-    fail_usage("{}: the sizes differ, {} and {} bits; --cast-dtype converts the values",
-               flag_of(view), bit_width(view.from), bit_width(view.to));
+    fail_usage("{}: the sizes differ, {} and {} bits", setting_of(view), bit_width(view.from),
+               bit_width(view.to), with({Option::cast_dtype}, "converts the values"));
   }
 }
 
@@ -41,8 +41,8 @@ void apply_views(Transformation& job) {
           tensor.layout == Layout::numpy_raw)
         continue;
       if (tensor.layout != Layout::dense) {
-        fail_unsupported("{} is a {} tensor, whose dtype cannot be viewed; use --exclude",
-                         quote(tensors[i].name), facts_of(graph, tensors[i].value).layout);
+        fail_unsupported("{} is a {} tensor, whose dtype cannot be viewed", quote(tensors[i].name),
+                         facts_of(graph, tensors[i].value).layout, use({Option::exclude}));
       }
       TensorNode& viewed = replacements[i].emplace(tensor);
       viewed.view.dtype = view.to;
@@ -50,8 +50,7 @@ void apply_views(Transformation& job) {
       used = true;
     }
     if (used) continue;
-    job.report_unmatched_rule(flag_of(view), fmt::format("{} matches no tensor; {}", flag_of(view),
-                                                         dtypes_here(job.contents)));
+    job.report_unmatched_rule(setting_of(view));
   }
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const DType from = graph.tensor(tensors[i].value).view.dtype;
@@ -92,11 +91,11 @@ void warn_of_bfloat16_bits(Contents& contents) {
       names.push_back(std::move(tensor.name));
   }
   if (names.empty()) return;
-  contents.warn(kProbablyBfloat16, names[0],
-                fmt::format("{}: this uint16 is probably bfloat16, which Paddle stores that way; "
-                            "--view-dtype uint16=bfloat16 takes it so, and uint16=uint16 keeps "
-                            "integers",
-                            quote_some(names)));
+  contents.warn(
+      kProbablyBfloat16, names[0],
+      say("{}: this uint16 is probably bfloat16, which Paddle stores that way", quote_some(names),
+          with({{Option::view_dtype, "uint16=bfloat16"}},
+               "takes it so, and uint16=uint16 keeps integers")));
 }
 
 }  // namespace

@@ -8,10 +8,6 @@
 
 namespace ckpt {
 
-Error PackedError::from_rank(unsigned rank) const {
-  return {kind, fmt::format("{} (on rank {})", cause, rank), file, name};
-}
-
 Channel::Channel(std::unique_ptr<Transport> transport, unsigned leader,
                  const std::atomic<bool>* cancelled)
     : transport_(std::move(transport)),

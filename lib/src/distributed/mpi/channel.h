@@ -8,24 +8,11 @@
 #include <string>
 
 #include "ckpt/error.h"
+#include "distributed/mpi/packed_error.h"
 #include "distributed/mpi/transport.h"
 #include "runtime/rank_group.h"
 
 namespace ckpt {
-
-/// An error as another rank is told of it.
-struct PackedError {
-  ErrorKind kind = ErrorKind::io;
-  std::string cause;
-  std::string file;
-  std::string name;
-
-  static PackedError of(const Error& error) {
-    return {error.kind(), error.cause(), error.file(), error.name()};
-  }
-  Error from_rank(unsigned rank) const;
-  static auto fields(auto& self) { return std::tie(self.kind, self.cause, self.file, self.name); }
-};
 
 /// Messages between the leader and each other rank. Whoever stops, for whatever reason, says so in
 /// place of its next message and then takes all that is still coming, so nobody waits for ever.

@@ -21,8 +21,9 @@ std::string find_module() {
     if (path_type(path) == PathType::file) return path;
   }
   fail_unsupported(
-      "--mpi needs the module libckpt_mpi.so, which is built where MPI is installed (on Debian, "
-      "libopenmpi-dev); build ckpt there, or name the module in CKPT_MPI_MODULE");
+      "{} needs the module libckpt_mpi.so, which is built where MPI is installed (on Debian, "
+      "libopenmpi-dev); build ckpt there, or name the module in CKPT_MPI_MODULE",
+      Option::mpi);
 }
 
 }  // namespace

@@ -77,7 +77,7 @@ void serve_parts(Channel& channel, const Contents& contents, const RankShare& sh
     } catch (const Error& error) {
       failure = pack(PackedError::of(error));
     } catch (const std::exception& error) {
-      failure = pack(PackedError{ErrorKind::io, error.what(), {}, {}});
+      failure = pack(PackedError::of(Error(ErrorKind::io, error.what())));
     }
     if (!failure.empty() && failure.size() == request.size) failure += '\0';
     const std::span<const std::byte> answer =

@@ -19,9 +19,13 @@
 namespace ckpt {
 namespace {
 
-constexpr std::string_view kLeaveOut = "use --exclude to leave them out";
-constexpr std::string_view kTensorsOnly =
-    "use --tensors-only, --root or --exclude to leave them out";
+Remedy leave_out_tensors() {
+  return use({Option::exclude}, "to leave them out");
+}
+
+Remedy leave_out_values() {
+  return use({Option::tensors_only, Option::root, Option::exclude}, "to leave them out");
+}
 
 template <class List, class Item>
 bool contains(const List& list, const Item& item) {
@@ -58,11 +62,11 @@ class CapabilityCheck {
   }
 
  private:
-  void report(std::string_view name, std::string_view problem, std::string_view remedy) {
+  void report(std::string_view name, std::string_view problem, const Remedy& remedy) {
     auto same = std::find_if(obstacles_.begin(), obstacles_.end(),
                              [&](const Obstacle& each) { return each.problem == problem; });
     if (same == obstacles_.end()) {
-      same = obstacles_.insert(same, {std::string(problem), std::string(remedy)});
+      same = obstacles_.insert(same, {std::string(problem), remedy});
     }
     if (same->count++ < 3) same->first_names.emplace_back(name);
   }
@@ -70,18 +74,18 @@ class CapabilityCheck {
   void check_one_tensor() {
     const std::vector<Named> tensors = named_tensors(graph_, root_);
     if (tensors.empty())
-      report("(the top)", "a checkpoint without a tensor", "choose another format");
+      report("(the top)", "a checkpoint without a tensor", advice("choose another format"));
     for (const Named& tensor : tensors) {
       if (tensor.name == "tensor") continue;
       report(tensor.name, "names, only one bare array",
-             fmt::format("use --root {} to take that tensor alone", quote(tensors[0].name)));
+             use({{Option::root, quote(tensors[0].name)}}, "to take that tensor alone"));
     }
   }
 
   void check_name(const std::string& name) {
     if (abilities_.name_problem == nullptr) return;
     if (const std::string_view problem = abilities_.name_problem(name); !problem.empty()) {
-      report(name, fmt::format("a name when {}", problem), "use --rename");
+      report(name, fmt::format("a name when {}", problem), use({Option::rename}));
     }
   }
 
@@ -89,7 +93,7 @@ class CapabilityCheck {
   bool check_container(const std::string& name, Value container) {
     if (is_rank_piece(graph_, container) && !is_native(container)) {
       report(name, "one rank's pieces of distributed tensors",
-             "gather the model in torch, or save it with torch.distributed.checkpoint");
+             advice("gather the model in torch, or save it with torch.distributed.checkpoint"));
       return false;
     }
     if (levels_in_objects_ > 0 || graph_.is(container, Kind::object)) ++levels_in_objects_;
@@ -113,21 +117,21 @@ class CapabilityCheck {
     if (tensor || !abilities_.needs_distinct_names) check_name(name);
     if (tensor) {
       if (abilities_.needs_distinct_names && !names_.insert(name).second) {
-        report(name, "two tensors of one name", "use --root to take one of them");
+        report(name, "two tensors of one name", use({Option::root}, "to take one of them"));
       }
       check_tensor(name, leaf);
     } else if (abilities_.structure < Structure::plain_values) {
-      return report(name, "values that are not tensors", kTensorsOnly);
+      return report(name, "values that are not tensors", leave_out_values());
     } else if (is_leaf(graph_, leaf)) {
       check_nameless(name, leaf);
     } else if (abilities_.structure < Structure::python_objects) {
-      return report(name, "values that contain themselves", kTensorsOnly);
+      return report(name, "values that contain themselves", leave_out_values());
     }
     // A framework's loader looks through containers, but leaves an object's insides to its class.
     const bool hidden = levels_in_objects_ > 0 && !tensor && leaf != root_;
     if (abilities_.leaf_problem == nullptr || hidden) return;
     if (const std::string_view problem = abilities_.leaf_problem(graph_, leaf); !problem.empty()) {
-      report(name, problem, tensor ? kLeaveOut : kTensorsOnly);
+      report(name, problem, tensor ? leave_out_tensors() : leave_out_values());
     }
   }
 
@@ -137,7 +141,7 @@ class CapabilityCheck {
     if (graph_.is(value, Kind::object) || graph_.is(value, Kind::symbol)) {
       check_foreign(name, value);
     } else if (graph_.is(value, Kind::tensor)) {
-      if (!is_native(value)) report(name, "tensors as keys", kTensorsOnly);
+      if (!is_native(value)) report(name, "tensors as keys", leave_out_values());
       check_tensor(name, value);
     } else if (!graph_.items(value).empty() && seen_.insert(value).second) {
       for (const Value item : graph_.items(value)) check_nameless(name, item);
@@ -156,14 +160,15 @@ class CapabilityCheck {
     const Value state = graph_.is(value, Kind::object) ? graph_.part(value, Part::state) : kAbsent;
     if (graph_.origin(value) == Framework::torchscript) {
       report(name, "TorchScript modules",
-             "use --state-dict or --tensors-only to take their weights");
+             use({Option::state_dict, Option::tensors_only}, "to take their weights"));
     } else if (is_module_state(graph_, state)) {
-      report(name, "pickled modules from elsewhere", "use --state-dict to take their weights");
+      report(name, "pickled modules from elsewhere",
+             use({Option::state_dict}, "to take their weights"));
     } else {
       report(
           name,
           fmt::format("objects from elsewhere, of class {}", printable(class_name(graph_, value))),
-          kTensorsOnly);
+          leave_out_values());
     }
   }
 
@@ -175,11 +180,12 @@ class CapabilityCheck {
                              (dtype != DType::uint16 || format_.framework != Framework::paddle);
     if (tensor.outsized &&
         !(abilities_.keeps_strides && tensor.keep_strides && is_outsized(tensor.view))) {
-      report(name, expansion_limit_text(), kLeaveOut);
+      report(name, expansion_limit_text(), leave_out_tensors());
     } else if (stays_array) {
       return;
     } else if (tensor.layout == Layout::untyped) {
-      report(name, "variables whose dtype and shape are unknown", "describe them with --spec FILE");
+      report(name, "variables whose dtype and shape are unknown",
+             {"describe them with", {{Option::spec, "FILE"}}, ""});
     } else if (!contains(abilities_.layouts, tensor.layout)) {
       const TensorFacts facts = facts_of(graph_, value);
       report(name,
@@ -187,17 +193,18 @@ class CapabilityCheck {
              : tensor.layout == Layout::numpy_raw
                  ? fmt::format("NumPy arrays of type {}", printable(facts.dtype))
                  : facts.layout + " tensors",
-             kLeaveOut);
+             leave_out_tensors());
     } else if (!contains(abilities_.dtypes, dtype)) {
       const auto substitute = substitute_for(dtype, abilities_);
       report(name, fmt::format("{} tensors", to_string(dtype)),
-             substitute
-                 ? fmt::format("use --cast-dtype {}={}", to_string(dtype), to_string(*substitute))
-                 : std::string(kLeaveOut));
+             substitute ? use({{Option::cast_dtype,
+                                fmt::format("{}={}", to_string(dtype), to_string(*substitute))}})
+                        : leave_out_tensors());
     } else if (family(dtype) == Family::quantized && tensor.layout == Layout::dense) {
-      report(name, "quantized integers without their scales", kLeaveOut);
+      report(name, "quantized integers without their scales", leave_out_tensors());
     } else if (tensor.view.shape.size() > abilities_.max_rank) {
-      report(name, fmt::format("more than {} dimensions", abilities_.max_rank), kLeaveOut);
+      report(name, fmt::format("more than {} dimensions", abilities_.max_rank),
+             leave_out_tensors());
     }
   }
 
@@ -230,19 +237,17 @@ void require_holdable(const Contents& contents, const Format& format) {
   const std::vector<Obstacle> obstacles = find_obstacles(contents, format);
   if (obstacles.empty()) return;
   constexpr std::size_t kMostShown = 12;
-  std::string message = fmt::format("{} cannot hold:", format.name);
+  Message message = say("{} cannot hold:", format.name);
   for (const Obstacle& obstacle :
        std::span(obstacles).first(std::min(obstacles.size(), kMostShown))) {
     const std::uint64_t more = obstacle.count - obstacle.first_names.size();
-    message +=
-        fmt::format("\n  - {} ({}{}): {}", obstacle.problem, quote_some(obstacle.first_names),
-                    more > 0 ? fmt::format(" and {} more", more) : "", obstacle.remedy);
+    message.add_item(say("{} ({}{})", obstacle.problem, quote_some(obstacle.first_names),
+                         more > 0 ? fmt::format(" and {} more", more) : "", obstacle.remedy));
   }
   if (obstacles.size() > kMostShown)
-    message += fmt::format("\n  - and {} more kinds", obstacles.size() - kMostShown);
-  if (const std::string suggestion = root_suggestion(contents); !suggestion.empty()) {
-    message += "\n  Note that " + suggestion + ".";
-  }
+    message.add_item(say("and {} more kinds", obstacles.size() - kMostShown));
+  if (const auto suggestion = root_suggestion(contents))
+    message.add_line(say("Note that {}", *suggestion));
   std::vector<std::string> able;
   for (const Format& other : all_formats()) {
     // These two need more than the values: a program, and a snapshot's keys.
@@ -253,8 +258,9 @@ void require_holdable(const Contents& contents, const Format& format) {
       able.emplace_back(other.name);
     }
   }
-  message += able.empty() ? "\n  No other format holds it as it is."
-                          : "\n  Formats that hold everything (--to): " + join(able, ", ");
+  message.add_line(
+      able.empty() ? Message("No other format holds it as it is.")
+                   : say("Formats that hold everything ({}): {}", Option::to, join(able, ", ")));
   fail_unsupported("{}", message);
 }
 

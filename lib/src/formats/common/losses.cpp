@@ -25,21 +25,20 @@ Framework layout_of(const Contents& contents) {
   return labelled ? Framework::paddle : contents.framework;
 }
 
-// Loaders go by the label, which is the source's or else "pt". Empty if it fits the weights.
-std::string label_problem(const Contents& contents) {
+// Loaders go by the label, which is the source's or else "pt". Unset if it fits the weights.
+std::optional<Message> label_problem(const Contents& contents) {
   const std::string* kept = find_pair(contents.metadata, "format");
   const std::string label = kept != nullptr ? *kept : "pt";
   if (contents.ported_to == Framework::torch && is_paddle_label(label)) {
-    return fmt::format(
-        "the weights are ported to torch, but keep the label format={}; --metadata format=pt "
-        "changes it",
-        label);
+    return say("the weights are ported to torch, but keep the label format={}", label,
+               with({{Option::metadata, "format=pt"}}, "changes it"));
   }
-  if (label != "pt" || layout_of(contents) != Framework::paddle) return {};
-  return fmt::format(
-      "Paddle's weights get torch's label, format=pt; use --metadata format=np for PaddleNLP, or "
-      "{}--metadata format=pt to keep it",
-      contents.ported_to == Framework::none ? "--preset paddle-to-torch for torch, or " : "");
+  if (label != "pt" || layout_of(contents) != Framework::paddle) return std::nullopt;
+  Message message = say("Paddle's weights get torch's label, format=pt",
+                        use({{Option::metadata, "format=np"}}, "for PaddleNLP"));
+  if (contents.ported_to == Framework::none)
+    message += with({{Option::preset, "paddle-to-torch"}}, "for torch");
+  return message += with({{Option::metadata, "format=pt"}}, "to keep it");
 }
 
 // The keys that PyText looks up in a snapshot of this version, and would not find.
@@ -80,14 +79,14 @@ bool is_torch_like(Framework framework) {
          framework == Framework::oneflow;
 }
 
-std::string root_suggestion(const Contents& contents) {
+std::optional<Message> root_suggestion(const Contents& contents) {
   for (const std::string_view key : {"state_dict", "model", "model_state", "model_state_dict"}) {
     const Value weights = contents.graph.find(contents.root, key);
     if (weights == kAbsent || is_leaf(contents.graph, weights)) continue;
-    return fmt::format(
-        "the weights seem to be under '{0}'; --root {0} takes just them, without that prefix", key);
+    return say("the weights seem to be under '{}'", key,
+               with({{Option::root, std::string(key)}}, "takes just them, without that prefix"));
   }
-  return {};
+  return std::nullopt;
 }
 
 void warn_of_losses(const Contents& contents, const Format& format, const SaveOptions& options,
@@ -105,8 +104,8 @@ void warn_of_losses(const Contents& contents, const Format& format, const SaveOp
     matrices |= tensor.view.shape.size() == 2;
     weights |= tensor.view.shape.size() >= 2;
   });
-  const auto warn = [&](const char* kind, std::string message) {
-    warnings.push_back({kind, "", std::move(message)});
+  const auto warn = [&](const char* kind, const Message& message) {
+    warnings.push_back(make_warning(kind, "", message));
   };
   if (internal_names && format.name != "paddle") {
     warn(
@@ -116,14 +115,16 @@ void warn_of_losses(const Contents& contents, const Format& format, const SaveOp
   }
   if (optimizer_state && format.name != "paddle-static") {
     warn("pdopt-merged",
-         "the .pdopt's variables are merged with the parameters; --optimizer GLOB or --like parts "
-         "them again");
+         say("the .pdopt's variables are merged with the parameters",
+             with({{Option::optimizer, "GLOB"}, Option::like}, "parts them again")));
   }
   if (matrices && !contents.orientation_chosen &&
       crosses_orientation(layout_of(contents), format.framework)) {
-    warn("orientation",
-         "2-D weights keep their orientation; Paddle's Linear weights are transposed to torch's "
-         "and OneFlow's (see --preset)");
+    warn(
+        "orientation",
+        say("2-D weights keep their orientation; Paddle's Linear weights are transposed to torch's "
+            "and OneFlow's",
+            Remedy{"see", {Option::preset}, ""}));
   }
   if (crosses_orientation(contents.ported_to, format.framework)) {
     warn("preset-direction",
@@ -131,15 +132,14 @@ void warn_of_losses(const Contents& contents, const Format& format, const SaveOp
                      contents.ported_to == Framework::paddle ? "Paddle" : "torch", format.name));
   }
   if (weights && format.name == "safetensors" && !options.metadata.contains("format")) {
-    if (std::string problem = label_problem(contents); !problem.empty())
-      warn("format-label", std::move(problem));
+    if (const auto problem = label_problem(contents)) warn("format-label", *problem);
   }
   if (format.framework == Framework::torch) {
     if (const auto keys = missing_snapshot_keys(contents); !keys.empty()) {
       warn("snapshot-incomplete",
-           fmt::format("PyText needs {} to load this snapshot; --to pytext writes every key, with "
-                       "None for a part that is left out",
-                       quote_some(keys, keys.size())));
+           say("PyText needs {} to load this snapshot", quote_some(keys, keys.size()),
+               with({{Option::to, "pytext"}},
+                    "writes every key, with None for a part that is left out")));
     }
   }
   if (contents.program && contents.program->format != format.name) {
@@ -153,9 +153,9 @@ void warn_of_losses(const Contents& contents, const Format& format, const SaveOp
   }
   if (format.abilities.structure == Structure::flat_tensors)
     warn_of_typed_keys(contents, format, warnings);
-  if (const std::string suggestion = root_suggestion(contents);
-      !suggestion.empty() && format.abilities.needs_distinct_names) {
-    warn("flattened", suggestion);
+  if (const auto suggestion = root_suggestion(contents);
+      suggestion && format.abilities.needs_distinct_names) {
+    warn("flattened", *suggestion);
   }
 }
 

@@ -17,7 +17,7 @@ bool is_paddle_label(std::string_view label);
 /// Whether the framework names and lays out its layers as torch does.
 bool is_torch_like(Framework framework);
 
-/// Points to `--root` if this looks like a training checkpoint; empty if it does not.
-std::string root_suggestion(const Contents& contents);
+/// Points to the weights if this looks like a training checkpoint.
+std::optional<Message> root_suggestion(const Contents& contents);
 
 }  // namespace ckpt

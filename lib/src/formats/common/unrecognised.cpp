@@ -109,7 +109,7 @@ void fail_unrecognised(Input& input) {
   if (input.is_folder()) fail_folder(input.folder());
   const std::string_view head = input.head();
   if (kNpyMagic.starts_with(head) || zip::kLocalHeader.starts_with(head)) {
-    fail_damaged("truncated: the data ends at byte {}", head.size());
+    fail_truncated("the data ends at byte {}", head.size());
   }
   if (const std::string_view package = torch_package_kind(input.zip()); !package.empty())
     fail_unsupported("this is {}", package);
@@ -118,9 +118,8 @@ void fail_unrecognised(Input& input) {
   if (input.has_suffix(".pdmodel") || input.name() == "__model__" || input.has_suffix(".mlir")) {
     fail_unsupported("this is a program, which holds no tensors; name the weights beside it");
   }
-  fail_unsupported(
-      "not a checkpoint in any known format: it starts with {}; --from FORMAT forces one",
-      quote(head.substr(0, 16)));
+  fail_unsupported("not a checkpoint in any known format: it starts with {}",
+                   quote(head.substr(0, 16)), with({{Option::from, "FORMAT"}}, "forces one"));
 }
 
 }  // namespace ckpt

@@ -48,7 +48,7 @@ std::string metadata_file(const Input& input, Contents& contents) {
   for (const std::string& name : input.folder().names()) {
     if (const auto id = id_of_metadata(name)) by_id.emplace(*id, name);
   }
-  if (by_id.empty()) fail_damaged("unfinished: the folder has data files but no ID.metadata");
+  if (by_id.empty()) fail_unfinished("the folder has data files but no ID.metadata");
   const std::string& latest = by_id.rbegin()->second;
   if (by_id.size() > 1) {
     const std::string& other = std::next(by_id.rbegin())->second;

@@ -42,13 +42,11 @@ std::vector<std::string> metadata_files(const FolderView& folder) {
   if (folder.has_file(kMetadata)) return {std::string(kMetadata)};
   std::vector<std::string> files = folder.names();
   std::erase_if(files, [](const std::string& name) { return !is_rank_metadata(name); });
-  if (files.empty())
-    fail_damaged("unfinished: the folder has no .metadata, which torch writes last");
+  if (files.empty()) fail_unfinished("the folder has no .metadata, which torch writes last");
   for (const std::string& name : folder.names()) {
     const std::string own = name.substr(0, name.rfind('_')).append(kMetadata);
     if (is_data_file(name) && !folder.has_file(own))
-      fail_damaged("unfinished: {} is there, but its rank's {} is missing", quote(name),
-                   quote(own));
+      fail_unfinished("{} is there, but its rank's {} is missing", quote(name), quote(own));
   }
   std::stable_sort(files.begin(), files.end(),
                    [](const auto& a, const auto& b) { return a.size() < b.size(); });

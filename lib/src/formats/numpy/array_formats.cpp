@@ -129,8 +129,8 @@ OutputPlan zip_of(const std::vector<Named>& members, const WriteRequest& request
   for (const Named& member : members) {
     if (member.name.ends_with(kMemberSuffix) &&
         names.contains(without_suffix(member.name, kMemberSuffix))) {
-      fail_unsupported("NumPy would take {} for the file of {}; use --rename", quote(member.name),
-                       quote(without_suffix(member.name, kMemberSuffix)));
+      fail_unsupported("NumPy would take {} for the file of {}", quote(member.name),
+                       quote(without_suffix(member.name, kMemberSuffix)), use({Option::rename}));
     }
     zip.add(member.name + std::string(kMemberSuffix), file_of(member.value));
   }

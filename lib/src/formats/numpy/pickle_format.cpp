@@ -21,10 +21,10 @@ void flag_ambiguous_arrays(Contents& contents) {
     names.push_back(each.name);
   }
   if (names.empty()) return;
-  contents.warn("ambiguous-dtype", names[0],
-                fmt::format("{}: a u2 array is uint16 to NumPy but bfloat16 to Paddle; say which "
-                            "with --from pickle or --from paddle",
-                            quote_some(names)));
+  contents.warn(
+      "ambiguous-dtype", names[0],
+      say("{}: a u2 array is uint16 to NumPy but bfloat16 to Paddle", quote_some(names),
+          Remedy{"say which with", {{Option::from, "pickle"}, {Option::from, "paddle"}}, ""}));
 }
 
 Contents read(Input& input) {
@@ -38,9 +38,9 @@ Contents read(Input& input) {
 
 OutputPlan write(const Contents& contents, const WriteRequest& request) {
   if (contents.came_from("pickle") && contents.framework == Framework::torch) {
-    request.warnings.push_back(
-        {"arrays-for-tensors", "",
-         "torch's tensors are written as NumPy arrays; --to torch keeps them"});
+    request.warnings.push_back(make_warning("arrays-for-tensors", "",
+                                            say("torch's tensors are written as NumPy arrays",
+                                                with({{Option::to, "torch"}}, "keeps them"))));
   }
   return single_file(request,
                      write_plain_pickle(contents.graph, contents.root, Framework::numpy, request));

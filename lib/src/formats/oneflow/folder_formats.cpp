@@ -106,7 +106,8 @@ Contents read_graph(Input& input) {
 
 OutputPlan write_graph(const Contents& contents, const WriteRequest& request) {
   if (!contents.program || contents.program->language != Program::Language::mlir) {
-    fail_unsupported("oneflow-graph needs the graph's model.mlir; give it with --program FILE");
+    fail_unsupported("oneflow-graph needs the graph's model.mlir",
+                     Remedy{"give it with", {{Option::program, "FILE"}}, ""});
   }
   const std::string mismatch =
       first_mismatch(mlir_variables(read_text(*contents.program->bytes)), contents.graph,

@@ -112,10 +112,10 @@ TensorNode VariableReader::read_with_meta(const std::string& folder) {
   const auto given = spec_.find(name);
   if (given != spec_.end() &&
       (given->second.dtype != meta.dtype || given->second.shape != meta.shape)) {
-    contents_.warn("spec-ignored", name,
-                   fmt::format("--spec has {} as {}, but it is read as its meta file says: {}",
-                               quote(name), describe(given->second.dtype, given->second.shape),
-                               describe(meta.dtype, meta.shape)));
+    contents_.warn(
+        "spec-ignored", name,
+        say("the spec has {} as {}, but it is read as its meta file says: {}", quote(name),
+            describe(given->second.dtype, given->second.shape), describe(meta.dtype, meta.shape)));
   }
   return {.view = typed(meta, root_.open(join_path(folder, "out")))};
 }
@@ -125,7 +125,7 @@ TensorNode VariableReader::read_without_meta(const std::string& name, SourcePtr 
     try {
       return {.view = typed(given->second, std::move(data))};
     } catch (const Error& error) {
-      fail_usage("--spec does not fit: {}", error.cause());
+      fail_usage("{} does not fit: {}", Option::spec, cause_of(error));
     }
   }
   if (const auto known = assumed_.find(name); known != assumed_.end()) {
@@ -163,8 +163,8 @@ Value VariableReader::read_all(const std::set<std::string_view>& expected) {
   }
   if (!untyped.empty()) {
     contents_.warn("no-meta", untyped[0],
-                   fmt::format("no meta file gives the dtype and shape of {}; --spec FILE can",
-                               quote_some(untyped)));
+                   say("no meta file gives the dtype and shape of {}", quote_some(untyped),
+                       with({{Option::spec, "FILE"}}, "can")));
   }
   return dict;
 }

@@ -39,10 +39,9 @@ void require_fit(const Contents& contents, const Program& program,
     }
   }
   if (mismatch.empty()) return;
-  fail_unsupported(
-      "the output would not load with the program {}: {}; give the right one with --program FILE, "
-      "or go through another format to leave it behind",
-      quote(program.path), mismatch);
+  fail_unsupported("the output would not load with the program {}: {}", quote(program.path),
+                   mismatch, Remedy{"give the right one with", {{Option::program, "FILE"}}, ""},
+                   advice("go through another format to leave it behind"));
 }
 
 bool are_numbered(const std::vector<Named>& tensors) {
@@ -81,9 +80,11 @@ OutputPlan write(const Contents& contents, const WriteRequest& request) {
 
   OutputPlan plan;
   if (request.name == kStandardStream) {
-    request.warnings.push_back({"no-names", "",
-                                "the stream holds no names, and a pipe has no room for a file that "
-                                "does; --program FILE names it when it is read"});
+    request.warnings.push_back(
+        make_warning("no-names", "",
+                     say("the stream holds no names, and a pipe has no room for a file that "
+                         "does",
+                         with({{Option::input_program, "FILE"}}, "names it when it is read"))));
   } else {
     const std::string info_name = request.name + std::string(kInfoSuffix);
     const bool new_program = plan_paddle_program(

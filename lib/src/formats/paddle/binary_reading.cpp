@@ -85,8 +85,9 @@ void read_stream(const Input& input, const FolderView& folder, const std::string
     for (std::size_t i = 0; i < tensors.size(); ++i)
       declared.push_back({record_number(i, tensors.size())});
     contents.warn("no-names", "",
-                  "the stream holds no names and no program is beside it, so its tensors are "
-                  "numbered; --program FILE names them");
+                  say("the stream holds no names and no program is beside it, so its tensors are "
+                      "numbered",
+                      with({{Option::input_program, "FILE"}}, "names them")));
   }
   if (declared.size() != tensors.size()) {
     fail_damaged("{}the stream has {}, but {} names {}",

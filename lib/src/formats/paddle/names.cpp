@@ -65,9 +65,10 @@ std::optional<Contents> with_internal_names(const Contents& contents, const Writ
   }
   Contents renamed = contents;
   use_paddle_names(renamed, PaddleNames::internal);
-  request.warnings.push_back({"internal-names", "",
-                              "tensors are written under Paddle's internal names; compare the "
-                              "output with --paddle-names internal"});
+  request.warnings.push_back(make_warning(
+      "internal-names", "",
+      say("tensors are written under Paddle's internal names",
+          Remedy{"compare the output with", {{Option::paddle_names, "internal"}}, ""})));
   return renamed;
 }
 

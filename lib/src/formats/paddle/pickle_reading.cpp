@@ -125,10 +125,9 @@ void apply_name_table(Graph& graph, Value root, Value table) {
     name_tensor(graph.tensor(items[slot]), name == key ? "" : name);
   }
   if (!unused.empty()) {
-    fail_damaged(
-        "the name table lists {}, which is not in the file; paddle.load fails on that "
-        "(--from pickle reads the file as it is)",
-        quote(unused.begin()->first));
+    fail_damaged("the name table lists {}, which is not in the file; paddle.load fails on that",
+                 quote(unused.begin()->first),
+                 with({{Option::from, "pickle"}}, "reads the file as it is"));
   }
 }
 

@@ -112,7 +112,7 @@ std::vector<bool> chosen_as_state(const Contents& contents, const std::vector<st
                  [&](std::size_t tensor, std::size_t glob) { chosen[tensor] = used[glob] = true; });
   for (std::size_t i = 0; i < globs.size(); ++i) {
     if (used[i]) continue;
-    fail_usage("--optimizer {} matches no tensor; {}", quote(globs[i]),
+    fail_usage("{} matches no tensor; {}", Setting(Option::optimizer, quote(globs[i])),
                nearest_names(contents.graph, contents.root, globs[i]));
   }
   return chosen;
@@ -138,11 +138,12 @@ void warn_of_misplaced_state(const Graph& graph, Value parameters, const WriteRe
     if (is_named_like_state(graph.text(key))) names.emplace_back(graph.text(key));
   });
   if (names.empty()) return;
-  request.warnings.push_back(
-      {"optimizer-state-misplaced", names[0],
-       fmt::format("{}: named like optimizer state, but written to the .pdparams, while Paddle "
-                   "resumes from the .pdopt; --optimizer GLOB, --like or --program puts it there",
-                   quote_some(names))});
+  request.warnings.push_back(make_warning(
+      "optimizer-state-misplaced", names[0],
+      say("{}: named like optimizer state, but written to the .pdparams, while Paddle "
+          "resumes from the .pdopt",
+          quote_some(names),
+          with({{Option::optimizer, "GLOB"}, Option::like, Option::program}, "puts it there"))));
 }
 
 OutputPlan write_static(const Contents& contents, const WriteRequest& request) {

@@ -106,8 +106,8 @@ void require_tiling(const std::vector<HeaderEntry>& entries, std::uint64_t data_
     end = static_cast<std::uint64_t>(entry->end);
   }
   if (end > file_size - data_start) {
-    fail_damaged("truncated: the tensors need {} bytes, but the data ends at byte {}",
-                 data_start + end, file_size);
+    fail_truncated("the tensors need {} bytes, but the data ends at byte {}", data_start + end,
+                   file_size);
   }
   if (end < file_size - data_start)
     fail_damaged("{} follow the last tensor", count_of(file_size - data_start - end, "stray byte"));
@@ -198,10 +198,9 @@ OutputPlan write(const Contents& contents, const WriteRequest& request) {
   header += '}';
   header.resize(round_up(header.size(), 8), ' ');
   if (header.size() > kLargestSafetensorsHeader) {
-    fail_unsupported(
-        "the safetensors header would take {}, over its limit of 100 MB; use --tensors-only or "
-        "--max-shard-size",
-        format_size(header.size()));
+    fail_unsupported("the safetensors header would take {}, over its limit of 100 MB",
+                     format_size(header.size()),
+                     use({Option::tensors_only, Option::max_shard_size}));
   }
   PlannedBytes file;
   file.append_number<std::uint64_t>(header.size());

@@ -43,9 +43,8 @@ class Encoder {
   void write(Value value) {
     const DepthGuard guard(depth_);
     if (out_.size() > kLargestSafetensorsHeader) {
-      fail_unsupported(
-          "the plain values are too many for a safetensors header; use --tensors-only or "
-          "--exclude");
+      fail_unsupported("the plain values are too many for a safetensors header",
+                       use({Option::tensors_only, Option::exclude}));
     }
     switch (graph_.kind(value)) {
       case Kind::tensor:
@@ -211,7 +210,7 @@ void restore_structure(Contents& contents, std::string_view key, std::string_vie
       return;
     }
   } catch (const Error& error) {
-    fail(error.kind(), "in the metadata entry {}: {}", key, error.cause());
+    fail(error.kind(), "in the metadata entry {}: {}", key, cause_of(error));
   }
   contents.warn("stale-structure", std::string(key),
                 "the tensors have changed since their nesting and plain values were recorded, so "

@@ -79,9 +79,10 @@ std::optional<Contents> as_latest_snapshot(const Contents& contents, const Write
   const auto part = [&](std::string_view key) { return contents.graph.find(contents.root, key); };
   if (!contents.graph.is(part("model_state"), Kind::dict) ||
       !contents.graph.is(part("config_json"), Kind::dict)) {
-    fail_unsupported(
-        "a PyText snapshot needs the dicts model_state and config_json, as in: "
-        "ckpt save OUT --to pytext model_state=WEIGHTS --set config_json=@config.json");
+    fail_unsupported("a PyText snapshot needs the dicts model_state and config_json",
+                     Remedy{"save the item model_state=WEIGHTS with",
+                            {{Option::set, "config_json=@config.json"}},
+                            ""});
   }
   const std::int64_t version = snapshot_version(contents);
   if (version > kLatestVersion)

@@ -78,14 +78,14 @@ void warn_of_rank_pieces(Contents& contents) {
   }
 }
 
-void require_no_rank_piece(const Graph& graph, Value root, std::string_view step) {
+void require_no_rank_piece(const Graph& graph, Value root, const Message& step) {
   const std::vector<std::string> names = piece_names(graph, root);
   if (names.empty()) return;
   fail_unsupported(
       "{} would pass off one rank's piece of {} as the whole; the rest is in the other ranks' "
       "files, in the same folder. Gather the model in torch, or save it with "
-      "torch.distributed.checkpoint, whose folder ckpt reads; --root takes one piece as it is",
-      step, quote_some(names));
+      "torch.distributed.checkpoint, whose folder ckpt reads",
+      step, quote_some(names), with({Option::root}, "takes one piece as it is"));
 }
 
 }  // namespace ckpt

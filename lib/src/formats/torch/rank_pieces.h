@@ -14,6 +14,6 @@ bool is_rank_piece(const Graph& graph, Value value);
 void warn_of_rank_pieces(Contents& contents);
 
 /// Throws if `root` leads to a piece, which `step` would pass off as a tensor of the model.
-void require_no_rank_piece(const Graph& graph, Value root, std::string_view step);
+void require_no_rank_piece(const Graph& graph, Value root, const Message& step);
 
 }  // namespace ckpt

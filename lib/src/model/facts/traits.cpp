@@ -251,13 +251,13 @@ void TraitTally::add(Trait trait, const std::string& name) {
 }
 
 void TraitTally::warn(std::vector<Warning>& warnings, std::string_view kind,
-                      const std::function<std::string(std::string_view)>& word) const {
+                      const std::function<Message(std::string_view)>& word) const {
   for (const auto& [trait, places] : places_) {
     const std::uint64_t more = places.count - places.first.size();
     warnings.push_back(
-        {std::string(kind), places.first[0],
-         fmt::format("{}: {}{}", word(description_of(trait)), quote_some(places.first),
-                     more > 0 ? fmt::format(" and {} more", more) : "")});
+        make_warning(std::string(kind), places.first[0],
+                     say("{}: {}{}", word(description_of(trait)), quote_some(places.first),
+                         more > 0 ? fmt::format(" and {} more", more) : "")));
   }
 }
 

@@ -60,7 +60,7 @@ class TraitTally {
   void add(Trait trait, const std::string& name);
   /// `word` makes the message from the traits' description and some of their names.
   void warn(std::vector<Warning>& warnings, std::string_view kind,
-            const std::function<std::string(std::string_view what)>& word) const;
+            const std::function<Message(std::string_view what)>& word) const;
 
  private:
   struct Places {

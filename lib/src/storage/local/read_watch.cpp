@@ -127,7 +127,7 @@ std::string change_for_any_rank(RankGroup& ranks, const Sightings& sightings,
 }  // namespace
 
 void fail_changed(const std::string& path) {
-  throw Error(ErrorKind::io, std::string(kChangedWhileRead), path);
+  fail_at(ErrorKind::io, "it changed while it was read", path, {}, ErrorCode::changed);
 }
 
 std::size_t note_opened(const std::string& path, const FileVersion& version) {

@@ -12,8 +12,6 @@ namespace ckpt {
 
 class FileVersion;
 
-constexpr std::string_view kChangedWhileRead = "it changed while it was read";
-
 [[noreturn]] void fail_changed(const std::string& path);
 
 /// Returns how many files were opened before this one.

@@ -10,16 +10,14 @@ namespace {
 
 [[noreturn]] void fail_undecided(const std::vector<Decision>& open) {
   constexpr std::size_t kMostShown = 20;
-  std::string message = "the preset cannot tell whether to transpose:";
-  for (const Decision& each : std::span(open).first(std::min(open.size(), kMostShown))) {
-    message += fmt::format("\n  - {}: {}", quote(each.name), each.reason);
-  }
-  if (open.size() > kMostShown)
-    message += fmt::format("\n  - and {} more", open.size() - kMostShown);
-  fail_usage(
-      "{}\n  Settle it with --transpose GLOB (a Linear), --no-transpose GLOB (an Embedding), or "
-      "--like REFERENCE.",
-      message);
+  Message message = "the preset cannot tell whether to transpose:";
+  for (const Decision& each : std::span(open).first(std::min(open.size(), kMostShown)))
+    message.add_item(say("{}: {}", quote(each.name), each.reason));
+  if (open.size() > kMostShown) message.add_item(say("and {} more", open.size() - kMostShown));
+  message.add_line(say("Settle it with {} (a Linear), {} (an Embedding), or {}.",
+                       Setting(Option::transpose, "GLOB"), Setting(Option::no_transpose, "GLOB"),
+                       Setting(Option::like, "REFERENCE")));
+  fail_at(ErrorKind::usage, message);
 }
 
 bool is_matrix(const TensorNode& tensor) {
@@ -30,8 +28,8 @@ TensorNode transposed_node(const Graph& graph, const Named& tensor) {
   TensorNode node = graph.tensor(tensor.value);
   if (node.layout != Layout::dense || !(is_numeric(node.view.dtype))) {
     const TensorFacts facts = facts_of(graph, tensor.value);
-    fail_unsupported("{} cannot be transposed: it is {} {}; use --no-transpose", quote(tensor.name),
-                     facts.layout, facts.dtype);
+    fail_unsupported("{} cannot be transposed: it is {} {}", quote(tensor.name), facts.layout,
+                     facts.dtype, use({Option::no_transpose}));
   }
   node.view = transposed(std::move(node.view));
   node.keep_strides = false;
@@ -47,19 +45,19 @@ void orient_weights(Transformation& job) {
   Contents& contents = job.contents;
   contents.orientation_chosen = true;
   const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
-  const auto chosen_by = [&](std::string_view flag, const std::vector<std::string>& globs) {
+  const auto chosen_by = [&](Option option, const std::vector<std::string>& globs) {
     std::vector<bool> chosen(tensors.size());
     std::vector<bool> used(globs.size());
     for_each_match(contents.graph, contents.root, globs, [&](std::size_t i, std::size_t glob) {
       if (is_matrix(contents.graph.tensor(tensors[i].value))) chosen[i] = used[glob] = true;
     });
     for (std::size_t glob = 0; glob < globs.size(); ++glob) {
-      if (!used[glob]) job.report_unmatched(flag, globs[glob], "no 2-D tensor");
+      if (!used[glob]) job.report_unmatched({option, globs[glob]}, "no 2-D tensor");
     }
     return chosen;
   };
-  const std::vector<bool> forced = chosen_by("--transpose", options.transpose);
-  const std::vector<bool> forbidden = chosen_by("--no-transpose", options.no_transpose);
+  const std::vector<bool> forced = chosen_by(Option::transpose, options.transpose);
+  const std::vector<bool> forbidden = chosen_by(Option::no_transpose, options.no_transpose);
   const bool porting = ports(options.preset);
   const LinearEvidence evidence(contents, tensors, options);
 
@@ -69,12 +67,16 @@ void orient_weights(Transformation& job) {
     if (!is_matrix(contents.graph.tensor(tensors[i].value)) ||
         !(porting || forced[i] || forbidden[i]))
       continue;
-    TransposeDecision decision = forbidden[i] ? TransposeDecision{false, "--no-transpose"}
-                                 : forced[i]  ? TransposeDecision{true, "--transpose"}
-                                              : evidence.judge(tensors[i]);
+    const bool chosen = forced[i] || forbidden[i];
+    const TransposeDecision decision =
+        chosen ? TransposeDecision{!forbidden[i], ""} : evidence.judge(tensors[i]);
+    const Message reason = forbidden[i] ? Message(Option::no_transpose)
+                           : forced[i]  ? Message(Option::transpose)
+                                        : Message(decision.reason);
     const bool transpose = decision.transpose.value_or(false);
     (decision.transpose ? job.decisions : open)
-        .push_back({tensors[i].name, transpose ? "transpose" : "keep", std::move(decision.reason)});
+        .push_back(
+            {tensors[i].name, transpose ? "transpose" : "keep", reason.text(), reason.wording()});
     if (transpose) replacements[i] = transposed_node(contents.graph, tensors[i]);
   }
   if (!open.empty()) fail_undecided(open);

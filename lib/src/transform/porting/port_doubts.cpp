@@ -46,6 +46,16 @@ std::unordered_set<std::string> layers_of_version_2(const Contents& contents) {
 }
 
 /// Each function gives what there is to say about a tensor, or nothing.
+enum class Settled { by_hand, by_reference, by_reference_or_rename };
+
+/// Why a tensor may not be ported.
+struct Doubt {
+  std::string_view text;  ///< Empty if there is none.
+  Settled settled = Settled::by_hand;
+
+  auto operator<=>(const Doubt&) const = default;
+};
+
 class Doubts {
  public:
   Doubts(const Transformation& job, const std::vector<Named>& tensors)
@@ -56,15 +66,15 @@ class Doubts {
     for (const Named& tensor : tensors) ++tensors_in_[layer_of(tensor.name)];
   }
 
-  std::string_view about(const std::string& name, const TensorNode& tensor) const {
+  Doubt about(const std::string& name, const TensorNode& tensor) const {
     const std::string layer = layer_of(name);
     const std::string_view field = last_part(name);
-    if (field == "weight_g") return about_gain(layer, tensor.view.shape);
+    if (field == "weight_g") return {about_gain(layer, tensor.view.shape)};
     if (reference_.has(name)) return {};
     const std::string_view unported =
         to_paddle_ ? unported_from_torch(layer, field) : unported_from_paddle(layer, field);
     // A reference settles what only looks like such a layer.
-    if (!unported.empty() || !reference_.empty()) return unported;
+    if (!unported.empty() || !reference_.empty()) return {unported};
     return to_paddle_ ? guess_from_torch(layer, field, tensor.view.shape)
                       : guess_from_paddle(name, tensor);
   }
@@ -116,38 +126,36 @@ class Doubts {
            "q_proj, k_proj and v_proj as one in_proj_weight and one in_proj_bias";
   }
 
-  std::string_view guess_from_torch(const std::string& layer, std::string_view field,
-                                    const Shape& shape) const {
+  Doubt guess_from_torch(const std::string& layer, std::string_view field,
+                         const Shape& shape) const {
     const std::string lower = lowercase(layer);
     const std::string module(last_part(without_suffix(lower, ".")));
     if (field == "bias" && shape.size() == 1 && own_.shape_of(layer + "weight").size() == 3 &&
         (has_part(module, "bilin") || has_part(module, "biaffine")))
-      return "if this is a Bilinear, Paddle's bias has the shape [1, N]; --like REFERENCE ports it";
+      return {"if this is a Bilinear, Paddle's bias has the shape [1, N]", Settled::by_reference};
     if (field != "weight" || shape.empty()) return {};
     const std::size_t tensors = tensors_in_.at(layer);
     // An RMSNorm has a lone vector too.
     const bool norm = has_part(lower, "norm") || has_part(module, "rms") ||
                       module.starts_with("ln") || module.ends_with("ln");
     if (shape.size() == 1 && tensors == 1 && !norm)
-      return "if this is a PReLU, Paddle calls it _weight; --like REFERENCE or --rename ports it";
+      return {"if this is a PReLU, Paddle calls it _weight", Settled::by_reference_or_rename};
     if (tensors != 2 || own_.shape_of(layer + "bias") != shape) return {};
     if (shape.size() == 1 && (version_2_.contains(layer) || has_part(module, "instance"))) {
-      return "if this is an InstanceNorm, Paddle calls it scale; --like REFERENCE or --rename "
-             "ports "
-             "it";
+      return {"if this is an InstanceNorm, Paddle calls it scale", Settled::by_reference_or_rename};
     }
     if (shape.size() > 1 && (norm || std::find(shape.begin(), shape.end(), 1) == shape.end())) {
-      return "if this is a LayerNorm over several axes, Paddle's weight and bias are flat; --like "
-             "REFERENCE ports them";
+      return {"if this is a LayerNorm over several axes, Paddle's weight and bias are flat",
+              Settled::by_reference};
     }
     return {};
   }
 
-  std::string_view guess_from_paddle(const std::string& name, const TensorNode& tensor) const {
+  Doubt guess_from_paddle(const std::string& name, const TensorNode& tensor) const {
     if (const auto parts = RecurrentName::from_cell(name);
         parts && !parts->is_projection() && !own_.has(parts->flat())) {
-      return "if these cells are an RNN, LSTM or GRU, torch has names like weight_ih_l0; --like "
-             "REFERENCE ports them";
+      return {"if these cells are an RNN, LSTM or GRU, torch has names like weight_ih_l0",
+              Settled::by_reference};
     }
     // An internal name has told the layer's type.
     if (has_part(tensor.internal_name, ".w_") || has_part(tensor.internal_name, ".b_")) return {};
@@ -155,12 +163,10 @@ class Doubts {
     const Shape& shape = tensor.view.shape;
     const Shape weight = own_.shape_of(layer + "weight");
     if (last_part(name) == "scale" && shape.size() == 1 && !own_.has(layer + "weight")) {
-      return "if this is an InstanceNorm, torch calls it weight; --like REFERENCE or --rename "
-             "ports "
-             "it";
+      return {"if this is an InstanceNorm, torch calls it weight", Settled::by_reference_or_rename};
     }
     if (last_part(name) == "bias" && weight.size() == 3 && shape == Shape{1, weight[0]})
-      return "if this is a Bilinear, torch's bias is a vector; --like REFERENCE ports it";
+      return {"if this is a Bilinear, torch's bias is a vector", Settled::by_reference};
     return {};
   }
 
@@ -200,20 +206,25 @@ void warn_of_preset(Transformation& job) {
   const bool to_paddle = job.options.preset == Preset::torch_to_paddle;
   if (const std::string sign = sign_of_target(contents, tensors, to_paddle); !sign.empty()) {
     contents.warn("preset-direction", "",
-                  fmt::format("the source seems to be {} already ({}); did you mean --preset {}?",
-                              to_paddle ? "Paddle's" : "torch's", sign,
-                              to_paddle ? "paddle-to-torch" : "torch-to-paddle"));
+                  say("the source seems to be {} already ({}); did you mean {}?",
+                      to_paddle ? "Paddle's" : "torch's", sign,
+                      Setting(Option::preset, to_paddle ? "paddle-to-torch" : "torch-to-paddle")));
   }
   const Doubts doubts(job, tensors);
-  std::map<std::string_view, std::vector<std::string>> names_by_doubt;
+  std::map<Doubt, std::vector<std::string>> names_by_doubt;
   for (const Named& tensor : tensors) {
-    const std::string_view doubt = doubts.about(tensor.name, contents.graph.tensor(tensor.value));
-    if (!doubt.empty()) names_by_doubt[doubt].push_back(tensor.name);
+    const Doubt doubt = doubts.about(tensor.name, contents.graph.tensor(tensor.value));
+    if (!doubt.text.empty()) names_by_doubt[doubt].push_back(tensor.name);
   }
   constexpr std::size_t kMostNames = 6;
-  for (const auto& [doubt, names] : names_by_doubt)
-    contents.warn("not-ported", names[0],
-                  fmt::format("{}: {}", quote_some(names, kMostNames), doubt));
+  for (const auto& [doubt, names] : names_by_doubt) {
+    Message message = say("{}: {}", quote_some(names, kMostNames), doubt.text);
+    Remedy remedy = with({{Option::like, "REFERENCE"}}, "ports it");
+    if (doubt.settled == Settled::by_reference_or_rename)
+      remedy.any_of.emplace_back(Option::rename);
+    if (doubt.settled != Settled::by_hand) message += remedy;
+    contents.warn("not-ported", names[0], message);
+  }
 }
 
 }  // namespace ckpt

@@ -61,8 +61,8 @@ class NamePorter {
 
   void put(const std::string& name, Value value) {
     if (!name.starts_with(prefix_))
-      fail_usage("the preset would move a tensor out of its dict, to {}; add --tensors-only",
-                 quote(name));
+      fail_usage("the preset would move a tensor out of its dict, to {}", quote(name),
+                 Remedy{"add", {Option::tensors_only}, ""});
     const std::string key = name.substr(prefix_.size());
     if (!keys_.insert(key).second)
       fail_usage("two names collide: the preset would give two values the name {}", quote(name));
@@ -222,7 +222,8 @@ void port_names(Transformation& job) {
     if (graph.is(dict.value, Kind::dict)) porter.port(dict.value, dict.name);
     if (graph.is(dict.value, Kind::object) &&
         is_module_state(graph, graph.part(dict.value, Part::state))) {
-      fail_usage("a preset ports state dicts, not pickled modules; add --state-dict");
+      fail_usage("a preset ports state dicts, not pickled modules",
+                 Remedy{"add", {Option::state_dict}, ""});
     }
   }
 }

@@ -90,8 +90,8 @@ OutputPlan write_sharded(const Contents& contents, const Format& format,
   std::generate(dicts.begin(), dicts.end(), [&] { return shard.graph.add_dict(); });
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     if (!is_utf8(tensors[i].name))
-      fail_unsupported("an index cannot hold the name {}, which is not UTF-8; use --rename",
-                       quote(tensors[i].name));
+      fail_unsupported("an index cannot hold the name {}, which is not UTF-8",
+                       quote(tensors[i].name), use({Option::rename}));
     shard.graph.insert(dicts[assignment.shard_of[i]], tensors[i].name, tensors[i].value);
   }
   OutputPlan plan;
