@@ -4,20 +4,25 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 from conftest import BINARY, ROOT
 from test_mpi import MPIRUN, has_mpi
 
 
+@pytest.fixture(autouse=True)
+def ckpt_on_the_path(tmp_path_factory, monkeypatch):
+    """The pages call it `ckpt`, whatever the tested binary's name is."""
+    folder = tmp_path_factory.mktemp("bin")
+    (folder / "ckpt").symlink_to(BINARY)
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+
+
 def run_in_shell(line, code=0):
-    environment = {**os.environ, "PATH": f"{Path(BINARY).parent}:{os.environ['PATH']}"}
     line = line.replace("mpirun", " ".join(MPIRUN))
     result = subprocess.run(
         line,
         shell=True,
-        env=environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
