@@ -29,6 +29,18 @@ make_framework_environments() {
   export CKPT_PYTHON_TORCH=$cache/torch/bin/python
 }
 
+# PyText's own pins can no longer be met, so this lists all that it imports.
+make_pytext_environment() {
+  python_environment pytext "$(find_python 3.7)" --no-deps --use-pep517 --no-compile \
+    pytext-nlp==0.3.3 torch==1.5.1 sentencepiece==0.1.91 torchtext==0.6.0 fairseq==0.9.0 \
+    numpy==1.18.5 scipy==1.4.1 pandas==1.0.4 onnx==1.7.0 protobuf==3.20.3 tensorboard==1.14.0 \
+    fvcore==0.1.1.post20200608 pytorch-dp==0.1b1 pytorch-pretrained-bert==0.6.2 'urllib3<2' \
+    absl-py boto3 botocore certifi charset-normalizer future idna importlib-metadata jmespath \
+    joblib markupsafe portalocker python-dateutil pytz regex requests six tqdm typing-extensions \
+    werkzeug zipp
+  export CKPT_PYTHON_PYTEXT=$cache/pytext/bin/python
+}
+
 # install_python_package ENVIRONMENT: builds lib/python from this checkout into that environment.
 install_python_package() {
   local pip=("$cache/$1/bin/python" -m pip install -q --root-user-action=ignore)

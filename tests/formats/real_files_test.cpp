@@ -49,8 +49,24 @@ std::string outcome_of_reading(const std::string& path) {
 }  // namespace
 
 TEST_CASE("The fixtures read as their frameworks say") {
-  for (const auto* framework : {"paddle", "oneflow", "torch", "numpy"})
+  for (const auto* framework : {"paddle", "paddle-legacy", "oneflow", "torch", "pytext", "numpy"})
     check_against_expected(std::string("fixtures/") + framework);
+}
+
+TEST_CASE("Snapshots and folders are recognised without a hint") {
+  CHECK(open("fixtures/pytext/model.pt").format() == "pytext");
+  CHECK(open("fixtures/pytext/checkpoint-1").format() == "pytext");
+  CHECK(open("fixtures/oneflow/variables").format() == "oneflow-dir");
+  CHECK(open("fixtures/oneflow/graph").format() == "oneflow-graph");
+  CHECK(open("fixtures/paddle-legacy/jit/model").format() == "paddle-binary");
+}
+
+TEST_CASE("A real pdmodel names its tensors without the info file") {
+  const Scratch scratch;
+  const std::string folder = "fixtures/paddle-legacy/jit/";
+  for (const auto* name : {"model.pdmodel", "model.pdiparams"})
+    write_file(scratch / name, read_file(folder + name));
+  CHECK(differences(open(folder + "model"), open(scratch / "model")).empty());
 }
 
 TEST_CASE("The corpus reads as its expected values say") {
@@ -64,8 +80,8 @@ TEST_CASE("A cut file is reported as truncated") {
   const Scratch scratch;
   for (const std::string name :
        {"paddle/protocol2.pdparams", "paddle/nested.pdparams", "oneflow/single-file",
-        "torch/views.pt", "torch/legacy.pt", "torch/special.pt", "torch/deflated.pt",
-        "torch/dtypes.safetensors", "numpy/protocol5.pkl", "numpy/fortran.npy",
+        "pytext/model.pt", "torch/views.pt", "torch/legacy.pt", "torch/special.pt",
+        "torch/deflated.pt", "torch/dtypes.safetensors", "numpy/protocol5.pkl", "numpy/fortran.npy",
         "numpy/deflated.npz"}) {
     const std::string whole = read_file("fixtures/" + name);
     const std::string path = scratch / name;
