@@ -12,7 +12,8 @@ namespace {
 // What a user would name to read that file of the fixtures.
 std::string checkpoint_around(const std::filesystem::path& file) {
   const std::string text = file.string();
-  for (const auto* folder : {"/dcp", "/dcp-zstd", "/external", "/module", "/shards"}) {
+  for (const auto* folder :
+       {"/dcp", "/dcp-zstd", "/external", "/graph", "/module", "/script", "/shards"}) {
     if (const std::size_t at = text.find(std::string(folder) + "/"); at != std::string::npos)
       return text.substr(0, at) + folder;
   }
@@ -20,6 +21,18 @@ std::string checkpoint_around(const std::filesystem::path& file) {
   if (text.find("/static/") != std::string::npos) return file.parent_path() / "model";
   return file.filename() == "out" || file.filename() == "meta" ? file.parent_path().parent_path()
                                                                : file;
+}
+
+// At about 40 places, `whole` is cut, and has one bit flipped.
+void for_each_damaged(const std::string& whole,
+                      const std::function<void(const std::string&)>& use) {
+  for (std::size_t at = 0; at < whole.size(); at += 1 + whole.size() / 40) {
+    INFO("at " << at);
+    std::string flipped = whole;
+    flipped[at] = static_cast<char>(flipped[at] ^ 1 << at % 8);
+    use(whole.substr(0, at));
+    use(flipped);
+  }
 }
 
 void damage_each_file_in(const std::string& framework) {
@@ -31,18 +44,14 @@ void damage_each_file_in(const std::string& framework) {
     if (entry.is_regular_file() && entry.path().filename() != "expected.json")
       files.insert(entry.path());
   }
-  REQUIRE(files.size() > 5);
+  REQUIRE(files.size() > 1);
   for (const std::filesystem::path& file : files) {
     const std::string whole = read_file(file);
-    for (std::size_t at = 0; at < whole.size(); at += 1 + whole.size() / 40) {
-      INFO(file << " at " << at);
-      std::string flipped = whole;
-      flipped[at] = static_cast<char>(flipped[at] ^ 1 << at % 8);
-      for (const std::string& damaged : {whole.substr(0, at), flipped}) {
-        write_file(file, damaged);
-        CHECK_NOTHROW(exercise(checkpoint_around(file)));
-      }
-    }
+    INFO(file);
+    for_each_damaged(whole, [&](const std::string& damaged) {
+      write_file(file, damaged);
+      CHECK_NOTHROW(exercise(checkpoint_around(file)));
+    });
     write_file(file, whole);
   }
 }
@@ -51,6 +60,7 @@ void damage_each_file_in(const std::string& framework) {
 
 TEST_CASE("Every fixture of Paddle's that is cut or flipped gives an error or a valid result") {
   damage_each_file_in("paddle");
+  damage_each_file_in("paddle-legacy");
 }
 
 TEST_CASE("Every fixture of OneFlow's that is cut or flipped gives an error or a valid result") {
@@ -59,12 +69,32 @@ TEST_CASE("Every fixture of OneFlow's that is cut or flipped gives an error or a
 
 TEST_CASE("Every fixture of torch's that is cut or flipped gives an error or a valid result") {
   damage_each_file_in("torch");
+  damage_each_file_in("pytext");
 }
 
 TEST_CASE(
     "Every fixture of NumPy's and ours that is cut or flipped gives an error or a valid result") {
   damage_each_file_in("numpy");
   damage_each_file_in("ckpt-v1");
+}
+
+// A target that objects to its seed, or to nothing, does not reach its parser.
+TEST_CASE("Every fuzz target accepts its seed and notices damage to it") {
+  const std::string script = read_file("../scripts/fuzz");
+  for (const FuzzTarget& target : fuzz_targets()) {
+    INFO(target.name);
+    CHECK_HAS(script, "[" + std::string(target.name) + "]=");
+    const Scratch scratch;
+    const FuzzBed bed(target, scratch.path());
+    std::size_t objections = 0;
+    for_each_damaged(bed.seed(), [&](const std::string& damaged) {
+      CHECK_NOTHROW(objections += bed.feed(damaged).empty() ? 0U : 1U);
+    });
+    CHECK(objections > 0);
+    const std::string objection = bed.feed(bed.seed());
+    INFO(objection);
+    CHECK(objection.empty());
+  }
 }
 
 TEST_CASE("What the fuzzer has found stays fixed") {

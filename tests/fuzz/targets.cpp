@@ -2,16 +2,20 @@
 
 #include <filesystem>
 #include <fstream>
+#include <iomanip>
 #include <sstream>
 #include <stdexcept>
 
 #include "ckpt/inspect.h"
 #include "ckpt/items.h"
+#include "ckpt/run.h"
+#include "ckpt/transform.h"
 #include "ckpt/verify.h"
-#include "storage/path.h"
 
 namespace ckpt::test {
 namespace {
+
+namespace fs = std::filesystem;
 
 // A few bytes can describe an expanded view of any size, and reading that takes its honest time.
 constexpr std::uint64_t kMostBytesRead = 1 << 20;
@@ -25,6 +29,24 @@ std::string error_of(Work&& work) {
     return error.what();
   }
   return {};
+}
+
+std::string text_of(const fs::path& file) {
+  std::ostringstream text;
+  text << std::ifstream(file, std::ios::binary).rdbuf();
+  return text.str();
+}
+
+std::string first_message(const auto& warnings_or_findings) {
+  return warnings_or_findings.empty() ? "" : warnings_or_findings[0].message;
+}
+
+// The error that `work` throws, or else the text that it returns.
+template <class Work>
+std::string objection_of(Work&& work) {
+  std::string text;
+  const std::string error = error_of([&] { text = work(); });
+  return error + text;
 }
 
 void write_and_read_back(const Checkpoint& checkpoint, const char* format,
@@ -44,72 +66,254 @@ void write_and_read_back(const Checkpoint& checkpoint, const char* format,
       if (finding.kind != "empty") problem += finding.name + ": " + finding.message;
     }
   });
-  std::filesystem::remove(path);
+  fs::remove(path);
   if (!problem.empty())
     throw std::logic_error(std::string(format) + " reads back wrong: " + problem);
 }
 
-template <const std::string_view& kFormat>
-void read_as(const std::string& /*folder*/, const std::string& file) {
+// The copies go to `spare`.
+std::string put_to_use(const Checkpoint& checkpoint, const std::string& spare) {
+  const Summary summary = summarize(checkpoint);
+  for_each_value(checkpoint, [](auto, auto, auto) {});
+  if (summary.total_bytes > kMostBytesRead) return {};
+  const VerifyReport report = verify(checkpoint, {}, kOneThread);
+  if (!report.findings.empty()) return first_message(report.findings);
+  for (const char* format : {"pickle", "paddle", "oneflow-file", "torch", "safetensors", "npz"})
+    write_and_read_back(checkpoint, format, spare);
+  return {};
+}
+
+// For work that changes the folder, so that no input depends on the ones before it.
+std::string fresh_copy_of(const std::string& folder) {
+  std::string copy = folder + ".changed";
+  fs::remove_all(copy);
+  fs::copy(folder, copy, fs::copy_options::recursive);
+  return copy;
+}
+
+Checkpoint small_checkpoint() {
+  return assemble({.items = {"a=zeros:float32:2"}, .files = {}});
+}
+
+SaveOptions replacing_as(const char* format) {
+  SaveOptions options;
+  options.format = format;
+  options.force = true;
+  options.sync = false;
+  return options;
+}
+
+std::string read_alone(const std::string& /*folder*/, const std::string& file) {
+  return exercise(file);
+}
+
+std::string read_paddle_stream(const std::string& /*folder*/, const std::string& file) {
   OpenOptions options;
-  options.format = kFormat;
-  exercise(file, options);
+  options.format = "paddle-binary";
+  return exercise(file, options);
 }
 
-constexpr std::string_view kByContent;
-constexpr std::string_view kPaddleBinary = "paddle-binary";
-
-void read_folder(const std::string& folder, const std::string& /*file*/) {
-  exercise(folder);
+std::string read_folder(const std::string& folder, const std::string& /*file*/) {
+  return exercise(folder);
 }
 
-void read_beside_program(const std::string& folder, const std::string& /*file*/) {
-  exercise(folder + "/model.pdiparams");
+// The code says which of a module's tensors belong to its state dict.
+std::string read_state_dict(const std::string& folder, const std::string& /*file*/) {
+  Transforms transforms;
+  transforms.state_dict = true;
+  return objection_of([&] {
+    Checkpoint checkpoint = open(folder);
+    transform(checkpoint, transforms);
+    checkpoint.tensor("weight");
+    return put_to_use(checkpoint, folder + ".copy");
+  });
 }
 
-void read_with_spec(const std::string& folder, const std::string& file) {
-  std::filesystem::create_directories(folder + "/checkpoint/w");
+std::string read_beside_program(const std::string& folder, const std::string& /*file*/) {
+  return exercise(folder + "/model.pdiparams");
+}
+
+std::string read_with_spec(const std::string& folder, const std::string& file) {
+  fs::create_directories(folder + "/checkpoint/w");
   std::ofstream(folder + "/checkpoint/w/out") << std::string(48, 'x');
   OpenOptions options;
   options.spec = file;
   options.allow_unfinished = true;
-  exercise(folder + "/checkpoint", options);
+  return exercise(folder + "/checkpoint", options);
 }
 
-void check_manifest(const std::string& folder, const std::string& file) {
+std::string check_manifest(const std::string& folder, const std::string& file) {
   VerifyOptions options;
   options.manifest = file;
-  error_of([&] { verify(open(folder), options, kOneThread); });
+  return objection_of(
+      [&] { return first_message(verify(open(folder), options, kOneThread).findings); });
+}
+
+// Checking a whole folder reads the index a second way.
+std::string read_shards(const std::string& folder, const std::string& /*file*/) {
+  return exercise(folder) + objection_of([&] {
+           return first_message(verify_folder(folder, {}, {}, kOneThread).findings);
+         });
+}
+
+// The input's name and text become an entry in the metadata of a safetensors file.
+std::string read_as_metadata(const std::string& folder, const std::string& file) {
+  std::ostringstream header;
+  header << R"({"__metadata__":{")" << fs::path(file).filename().string() << R"(":")" << std::hex
+         << std::setfill('0');
+  for (const char c : text_of(file)) {
+    if (c == '"' || c == '\\' || static_cast<unsigned char>(c) < ' ') {
+      header << "\\u" << std::setw(4) << int{c};
+    } else {
+      header << c;
+    }
+  }
+  header << R"("},"w":{"dtype":"F32","shape":[2],"data_offsets":[0,8]},)"
+         << R"("b":{"dtype":"I64","shape":[],"data_offsets":[8,16]}})";
+  std::string size;
+  for (int shift = 0; shift < 64; shift += 8)
+    size += static_cast<char>(header.view().size() >> shift);
+  const std::string path = folder + "/input.safetensors";
+  std::ofstream(path, std::ios::binary) << size << header.view() << std::string(16, 'x');
+  return objection_of([&] {
+    const Checkpoint checkpoint = open(path);
+    return first_message(checkpoint.warnings()) + put_to_use(checkpoint, path + ".copy");
+  });
+}
+
+// Readers look through a journal, and the next save completes it.
+std::string follow_journal(const std::string& folder, const std::string& /*file*/) {
+  const std::string copy = fresh_copy_of(folder);
+  const Checkpoint next = small_checkpoint();
+  std::string objection = exercise(copy);
+  if (error_of([&] { save(next, copy, replacing_as("oneflow-dir"), kOneThread); }).empty()) {
+    const std::string problem = objection_of(
+        [&] { return first_message(verify(next, open(copy), {}, kOneThread).findings); });
+    if (!problem.empty()) throw std::logic_error("the next save reads back wrong: " + problem);
+  }
+  return objection;
+}
+
+std::string list_and_extend(const Run& run) {
+  return objection_of([&] {
+    std::vector<Warning> warnings;
+    const std::optional<RunEntry> latest = run.latest(true, &warnings, kOneThread);
+    run.final_snapshot();
+    run.save(small_checkpoint(), {.id = "next"}, replacing_as("npz"), kOneThread);
+    run.prune({}, false, kOneThread);
+    return latest && latest->sequence == 3 ? first_message(warnings) : "the last commit is lost";
+  });
+}
+
+std::string use_run_index(const std::string& folder, const std::string& /*file*/) {
+  return list_and_extend(Run(fresh_copy_of(folder)));
+}
+
+// A commit's own record is read only when the index is lost.
+std::string use_run_record(const std::string& folder, const std::string& /*file*/) {
+  const std::string copy = fresh_copy_of(folder);
+  fs::remove(copy + "/.ckpt-run/index.json");
+  return list_and_extend(Run(copy));
+}
+
+std::string use_libai_pointer(const std::string& folder, const std::string& /*file*/) {
+  for (const char* name : {"/model_0000001", "/model_0000002"}) fs::create_directory(folder + name);
+  return objection_of(
+      [&] { return Run(folder).list().at(1).id == "1" ? "" : "another folder is the newest"; });
+}
+
+// A config.json says whose loader reads the folder, and so which older weights would be in the way.
+std::string save_beside_config(const std::string& folder, const std::string& /*file*/) {
+  std::ofstream(folder + "/model_state.pdparams") << "old";
+  return objection_of([&] {
+    return first_message(
+        save(small_checkpoint(), folder + "/pytorch_model.bin", replacing_as("torch"), kOneThread)
+            .warnings);
+  });
+}
+
+class WorkingFolder {
+ public:
+  explicit WorkingFolder(const std::string& folder) { fs::current_path(folder); }
+  WorkingFolder(const WorkingFolder&) = delete;
+  WorkingFolder& operator=(const WorkingFolder&) = delete;
+  ~WorkingFolder() {
+    std::error_code ignored;
+    fs::current_path(before_, ignored);
+  }
+
+ private:
+  fs::path before_ = fs::current_path();
+};
+
+// Items name files. Without these characters they cannot spell standard input, a URL, or a path
+// that leaves the scratch folder.
+std::string assemble_items(const std::string& folder, const std::string& file) {
+  if (text_of(file).find_first_of("-/\\") != std::string::npos) return {};
+  const Items items{.items = {}, .files = {fs::absolute(file)}};
+  const std::string spare = fs::absolute(folder + ".copy");
+  const WorkingFolder inside(folder);
+  return objection_of([&] { return put_to_use(assemble(items), spare); });
+}
+
+// "NAME=@PATH" would read any file, and then parse it as it does the text itself.
+std::string apply_assignment(const std::string& folder, const std::string& file) {
+  const std::string assignment = text_of(file);
+  if (assignment.find("=@") != std::string::npos) return {};
+  return objection_of([&] {
+    Checkpoint checkpoint = open(folder);
+    checkpoint.set_json("model.lr", "{}");
+    assign(checkpoint, assignment);
+    return first_message(checkpoint.warnings()) + put_to_use(checkpoint, folder + ".copy");
+  });
+}
+
+std::string select_by_glob(const std::string& folder, const std::string& file) {
+  Transforms transforms;
+  transforms.include = {text_of(file)};
+  return error_of([&] {
+    Checkpoint checkpoint = open(folder);
+    transform(checkpoint, transforms);
+  });
 }
 
 constexpr FuzzTarget kTargets[] = {
-    {"pickle", "input.pkl", "", read_as<kByContent>},
-    {"zip", "input.pt", "", read_as<kByContent>},
-    {"npy", "input.npy", "", read_as<kByContent>},
-    {"safetensors", "input.safetensors", "", read_as<kByContent>},
-    {"paddle-stream", "input.pdiparams", "", read_as<kPaddleBinary>},
+    {"pickle", "input.pkl", "", read_alone, "numpy/protocol2.pkl"},
+    {"zip", "input.pt", "", read_alone, "torch/views.pt"},
+    {"npy", "input.npy", "", read_alone, "numpy/fortran.npy"},
+    {"safetensors", "input.safetensors", "", read_alone, "torch/dtypes.safetensors"},
+    {"structure", "ckpt.structure.v1", "", read_as_metadata, "fuzz/structure/seed"},
+    {"sharding-info", "DCP_SHARDING_INFO", "", read_as_metadata, "fuzz/sharding-info/seed"},
+    {"shard-index", "model.safetensors.index.json", "ckpt-v1/shards", read_shards},
+    {"model-config", "config.json", "", save_beside_config, "fuzz/model-config/seed"},
+    {"paddle-stream", "input.pdiparams", "", read_paddle_stream, "paddle/jit/model.pdiparams"},
     {"paddle-program", "model.json", "paddle/jit", read_beside_program},
-    {"spec", "spec.json", "", read_with_spec},
-    {"manifest", "manifest.json", "ckpt-v1/shards", check_manifest},
-    {"torch-dcp", ".metadata", "torch/dcp", read_folder},
+    {"paddle-pdmodel", "model.pdmodel", "paddle-legacy/jit", read_beside_program},
+    {"paddle-info", "model.pdiparams.info", "paddle-legacy/jit", read_beside_program},
     {"paddle-dcp", "0.metadata", "paddle/dcp", read_folder},
+    {"oneflow-meta", "fc.weight/meta", "oneflow/variables", read_folder},
+    {"oneflow-mlir", "model.mlir", "oneflow/graph", read_folder},
+    {"oneflow-pickle", "pickled_data", "oneflow/module", read_folder},
+    {"libai-pointer", "last_checkpoint", "", use_libai_pointer, "fuzz/libai-pointer/seed"},
+    {"torch-pickle", "data.pkl", "torch/script", read_folder},
+    {"torchscript-code", "code/__torch__/torch/nn/modules/linear.py", "torch/script",
+     read_state_dict},
+    {"torch-dcp", ".metadata", "torch/dcp", read_folder},
+    {"manifest", "manifest.json", "ckpt-v1/shards", check_manifest, "ckpt-v1/manifest.json"},
+    {"journal", ".ckpt-journal", "ckpt-v2/journal", follow_journal},
+    {"run-index", ".ckpt-run/index.json", "ckpt-v1/run", use_run_index},
+    {"run-record", ".ckpt-run/3.json", "ckpt-v1/run", use_run_record},
+    {"spec", "spec.json", "", read_with_spec, "fuzz/spec/seed"},
+    {"items", "items.json", "oneflow/variables", assemble_items, "fuzz/items/seed"},
+    {"assignment", "assignment.txt", "ckpt-v1/shards", apply_assignment, "fuzz/assignment/seed"},
+    {"glob", "glob.txt", "ckpt-v1/shards", select_by_glob, "fuzz/glob/seed"},
 };
 
 }  // namespace
 
 std::string exercise(const std::string& path, const OpenOptions& options) {
-  std::string finding;
-  const std::string error = error_of([&] {
-    const Checkpoint checkpoint = open(path, options);
-    const Summary summary = summarize(checkpoint);
-    for_each_value(checkpoint, [](auto, auto, auto) {});
-    if (summary.total_bytes > kMostBytesRead) return;
-    for (const Finding& each : verify(checkpoint, {}, kOneThread).findings) finding = each.message;
-    if (!finding.empty()) return;
-    for (const char* format : {"pickle", "paddle", "oneflow-file", "torch", "safetensors", "npz"})
-      write_and_read_back(checkpoint, format, without_trailing_slashes(path) + ".copy");
-  });
-  return error + finding;
+  const std::string spare = path.substr(0, path.find_last_not_of('/') + 1) + ".copy";
+  return objection_of([&] { return put_to_use(open(path, options), spare); });
 }
 
 std::span<const FuzzTarget> fuzz_targets() {
@@ -118,15 +322,21 @@ std::span<const FuzzTarget> fuzz_targets() {
 
 FuzzBed::FuzzBed(const FuzzTarget& target, std::string folder)
     : target_(target), folder_(std::move(folder) + "/bed") {
-  std::filesystem::create_directories(folder_);
+  fs::create_directories(folder_);
   if (!target.surroundings.empty())
-    std::filesystem::copy(join_path("fixtures", target.surroundings), folder_);
+    fs::copy(fs::path("fixtures") / target.surroundings, folder_, fs::copy_options::recursive);
 }
 
-void FuzzBed::feed(std::string_view input) const {
-  const std::string file = join_path(folder_, target_.file);
+std::string FuzzBed::feed(std::string_view input) const {
+  const std::string file = fs::path(folder_) / target_.file;
   std::ofstream(file, std::ios::binary) << input;
-  target_.run(folder_, file);
+  return target_.run(folder_, file);
+}
+
+std::string FuzzBed::seed() const {
+  const fs::path fixtures = "fixtures";
+  return text_of(target_.seed.empty() ? fixtures / target_.surroundings / target_.file
+                                      : fixtures / target_.seed);
 }
 
 }  // namespace ckpt::test

@@ -16,10 +16,13 @@ std::string exercise(const std::string& path, const OpenOptions& options = {});
 
 struct FuzzTarget {
   std::string_view name;
-  std::string_view file;  ///< What the input is called.
+  std::string_view file;  ///< The input's path in the folder.
   /// A folder under tests/fixtures whose other files lie beside the input; may be empty.
   std::string_view surroundings;
-  void (*run)(const std::string& folder, const std::string& file);
+  /// Returns what the library objects to; empty if nothing. Throws only on a fault of ours.
+  std::string (*run)(const std::string& folder, const std::string& file);
+  /// A valid input under tests/fixtures. Empty: the one that the surroundings have.
+  std::string_view seed = {};
 };
 
 std::span<const FuzzTarget> fuzz_targets();
@@ -28,7 +31,8 @@ std::span<const FuzzTarget> fuzz_targets();
 class FuzzBed {
  public:
   FuzzBed(const FuzzTarget& target, std::string folder);
-  void feed(std::string_view input) const;
+  std::string feed(std::string_view input) const;
+  std::string seed() const;
 
  private:
   const FuzzTarget& target_;
