@@ -1,0 +1,145 @@
+// nlohmann escapes the strings. The punctuation, and strings that need no escape, are written here:
+// `ordered_json::dump` of each row, or of each string, takes 210 million instructions for a listing
+// of 20,000 tensors, which is more than all the rest of `inspect --json`.
+#include "base/json_writer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "ckpt/text.h"
+
+namespace ckpt {
+namespace {
+
+constexpr std::size_t kPieceSize = 16384;
+
+bool needs_no_escape(std::string_view text) {
+  return std::all_of(text.begin(), text.end(),
+                     [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; });
+}
+
+// A string can take many megabytes, so it is escaped in pieces that end with a character.
+std::string_view first_piece(std::string_view text) {
+  std::size_t end = std::min(text.size(), kPieceSize);
+  while (end < text.size() && (text[end] & 0xC0) == 0x80) ++end;
+  return text.substr(0, end);
+}
+
+}  // namespace
+
+JsonWriter::JsonWriter(JsonStyle style, Sink sink) : style_(style), sink_(std::move(sink)) {}
+
+JsonWriter& JsonWriter::begin_object(JsonLayout layout) {
+  return begin('{', '}', layout);
+}
+
+JsonWriter& JsonWriter::begin_array(JsonLayout layout) {
+  return begin('[', ']', layout);
+}
+
+JsonWriter& JsonWriter::begin(char opener, char closer, JsonLayout layout) {
+  begin_item();
+  text_ += opener;
+  open_.push_back({closer, layout});
+  return *this;
+}
+
+JsonWriter& JsonWriter::end() {
+  const Container ended = open_.back();
+  open_.pop_back();
+  if (ended.layout == JsonLayout::line_each && ended.has_items) begin_line();
+  text_ += ended.closer;
+  return *this;
+}
+
+JsonWriter& JsonWriter::key(std::string_view name) {
+  value(name);
+  text_ += ':';
+  if (!style_.compact) text_ += ' ';
+  after_key_ = true;
+  return *this;
+}
+
+JsonWriter& JsonWriter::value(std::string_view text) {
+  begin_item();
+  append_quoted(text);
+  return *this;
+}
+
+JsonWriter& JsonWriter::value(double number) {
+  return raw(json_number(number));
+}
+
+JsonWriter& JsonWriter::value(std::int64_t number) {
+  const fmt::format_int digits(number);
+  return raw({digits.data(), digits.size()});
+}
+
+JsonWriter& JsonWriter::value(std::uint64_t number) {
+  const fmt::format_int digits(number);
+  return raw({digits.data(), digits.size()});
+}
+
+JsonWriter& JsonWriter::raw(std::string_view json) {
+  begin_item();
+  return continue_raw(json);
+}
+
+JsonWriter& JsonWriter::continue_raw(std::string_view json) {
+  text_ += json;
+  flush_if_full();
+  return *this;
+}
+
+std::string JsonWriter::finish() {
+  std::string text = std::exchange(text_, {});
+  if (!sink_) return text;
+  sink_(text);
+  return {};
+}
+
+void JsonWriter::begin_item() {
+  if (std::exchange(after_key_, false) || open_.empty()) return;
+  flush_if_full();
+  const bool follows = std::exchange(open_.back().has_items, true);
+  if (follows) text_ += ',';
+  if (open_.back().layout == JsonLayout::line_each) {
+    begin_line();
+  } else if (follows && !style_.compact) {
+    text_ += ' ';
+  }
+}
+
+void JsonWriter::begin_line() {
+  text_ += '\n';
+  text_.append(2 * open_.size(), ' ');
+}
+
+void JsonWriter::append_quoted(std::string_view text) {
+  text_ += '"';
+  while (!text.empty()) {
+    const std::string_view piece = first_piece(text);
+    text.remove_prefix(piece.size());
+    if (needs_no_escape(piece)) {
+      text_ += piece;
+    } else {
+      using Json = nlohmann::ordered_json;
+      const std::string quoted =
+          Json(piece).dump(-1, ' ', style_.ensure_ascii, Json::error_handler_t::replace);
+      text_.append(quoted, 1, quoted.size() - 2);
+    }
+    flush_if_full();
+  }
+  text_ += '"';
+}
+
+void JsonWriter::flush_if_full() {
+  if (text_.size() < kPieceSize || !sink_) return;
+  sink_(text_);
+  text_.clear();
+}
+
+}  // namespace ckpt
