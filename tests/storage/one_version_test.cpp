@@ -184,7 +184,7 @@ TEST_CASE("A checkpoint that never holds still is an error") {
   const WatchedFileSystem watched([&] {
     if (std::this_thread::get_id() == reader) std::jthread(replace).join();
   });
-  CHECK_FAILS(open(scratch / "target"), kChangedWhileRead);
+  CHECK_FAILS(open(scratch / "target"), "it changed while it was read");
 }
 
 TEST_CASE("Other files that come and go in its folder do not stop a read") {
@@ -205,15 +205,15 @@ TEST_CASE("Every way of reading notices a file that was overwritten in place") {
   const Checkpoint opened = open(path);
   overwrite_middle(path);
 
-  CHECK_FAILS(bytes_in(opened.tensor("w")), kChangedWhileRead);
-  CHECK_FAILS(save(opened, scratch / "copy.pt"), kChangedWhileRead);
+  CHECK_FAILS(bytes_in(opened.tensor("w")), "it changed while it was read");
+  CHECK_FAILS(save(opened, scratch / "copy.pt"), "it changed while it was read");
   std::ostringstream stream;
-  CHECK_FAILS(save(opened, stream, to_format("safetensors")), kChangedWhileRead);
+  CHECK_FAILS(save(opened, stream, to_format("safetensors")), "it changed while it was read");
   CHECK(stream.str().empty());
   for (const bool mapped : {true, false}) {
     const Runtime runtime{.threads = 1, .map_files = mapped};
-    CHECK_FAILS(verify(original, opened, {}, runtime), kChangedWhileRead);
-    CHECK_FAILS(verify(opened, {}, runtime), kChangedWhileRead);
+    CHECK_FAILS(verify(original, opened, {}, runtime), "it changed while it was read");
+    CHECK_FAILS(verify(opened, {}, runtime), "it changed while it was read");
     // What is not cached is read directly.
     const Descriptor file = Descriptor::open(path, O_RDONLY);
     file.flush();
@@ -230,7 +230,7 @@ TEST_CASE("An overwrite is noticed though its time was put back") {
   std::this_thread::sleep_for(std::chrono::milliseconds(20));  // A tick of the coarsest clock.
   overwrite_middle(scratch / "file");
   backdate(scratch / "file");
-  CHECK_FAILS(read_string(*file, 0, 100), kChangedWhileRead);
+  CHECK_FAILS(read_string(*file, 0, 100), "it changed while it was read");
 }
 
 TEST_CASE("An open checkpoint outlives all that leaves its bytes alone") {
@@ -265,7 +265,7 @@ TEST_CASE("Files that had to be closed are found after chdir and are an error on
   std::filesystem::current_path(earlier);
   CHECK(differences(many_tensors(100), opened).empty());
   save(many_tensors(100, " "), scratch / "many", forced("oneflow-dir"));
-  CHECK_FAILS(differences(many_tensors(100), opened), kChangedWhileRead);
+  CHECK_FAILS(differences(many_tensors(100), opened), "it changed while it was read");
 }
 
 TEST_CASE("A child that is forked while files are being opened can open files") {

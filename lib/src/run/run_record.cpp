@@ -50,7 +50,7 @@ std::string RunRecord::to_json() const {
   for (const auto& [metric, value] : metrics)
     figures.push_back(json_string(metric) + ": " + json_number(value));
   return fmt::format(
-      R"({{"sequence": {}, "id": {}, "name": {}, "format": {}, "metrics": {{{}}}, "entries": [{}], "largest_file": {}, "fingerprint": "{}", "inode": {}, "keep": {}, "starts": [{}]}})",
+      R"({{"sequence": {}, "id": {}, "name": {}, "format": {}, "metrics": {{{}}}, "entries": [{}], "witness": {}, "fingerprint": "{}", "inode": {}, "keep": {}, "starts": [{}]}})",
       sequence, json_string(id), json_string(name), json_string(format), join(figures, ", "),
       json_strings(entries), json_string(largest_file), fingerprint,
       static_cast<std::int64_t>(inode), retention_json(keep), json_strings(starts));
