@@ -1,25 +1,24 @@
 find_package(CLI11 REQUIRED)
 
-set(parsing command_line.cpp argument_values.cpp)
-add_library(ckpt_command_line OBJECT ${parsing})
+file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp)
+add_library(ckpt_command_line OBJECT ${sources})
 ckpt_enable_warnings(ckpt_command_line)
+target_include_directories(ckpt_command_line PUBLIC .)
 target_link_libraries(ckpt_command_line PUBLIC ckpt::ckpt fmt::fmt PRIVATE CLI11::CLI11)
 # Parsing arguments takes no time to run, and half a minute to optimise.
 target_compile_options(ckpt_command_line PRIVATE -O1)
 
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
-list(REMOVE_ITEM sources ${parsing})
-add_executable(ckpt_app ${sources})
+file(GLOB sources CONFIGURE_DEPENDS commands/*.cpp report/*.cpp terminal/*.cpp)
+add_executable(ckpt_app main.cpp ${sources})
 ckpt_enable_warnings(ckpt_app)
 target_link_libraries(ckpt_app PRIVATE ckpt_command_line)
 set_target_properties(ckpt_app PROPERTIES
   OUTPUT_NAME ckpt RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # The man page and the completions, from the parser's own options.
-file(GLOB sources CONFIGURE_DEPENDS reference/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS cli/reference/*.cpp)
 add_executable(ckpt_reference ${sources})
 ckpt_enable_warnings(ckpt_reference)
-target_include_directories(ckpt_reference PRIVATE .)
 target_link_libraries(ckpt_reference PRIVATE ckpt_command_line)
 set(reference ${PROJECT_BINARY_DIR}/reference)
 add_custom_command(OUTPUT ${reference}/ckpt.1 ${reference}/ckpt ${reference}/_ckpt

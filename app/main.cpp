@@ -2,8 +2,8 @@
 #include <cerrno>
 #include <cstring>
 
-#include "commands.h"
-#include "interruption.h"
+#include "commands/commands.h"
+#include "terminal/interruption.h"
 
 namespace ckpt::app {
 namespace {

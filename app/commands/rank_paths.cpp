@@ -1,0 +1,31 @@
+#include "commands/rank_paths.h"
+
+#include <fmt/format.h>
+
+#include <filesystem>
+
+namespace ckpt::app {
+namespace {
+
+std::string filled(std::string path, unsigned rank) {
+  constexpr int kWidest = 9;
+  for (int width = 1; width <= kWidest && path.find("{rank") != std::string::npos; ++width) {
+    const std::string field = width == 1 ? "{rank}" : fmt::format("{{rank:0{}}}", width);
+    for (std::size_t at = path.find(field); at != std::string::npos; at = path.find(field))
+      path.replace(at, field.size(), fmt::format("{:0{}}", rank, width));
+  }
+  return path;
+}
+
+}  // namespace
+
+bool has_rank(const std::string& path) {
+  std::error_code ignored;
+  return filled(path, 0) != path && !std::filesystem::exists(path, ignored);
+}
+
+std::string for_rank(const std::string& path, unsigned rank) {
+  return has_rank(path) ? filled(path, rank) : path;
+}
+
+}  // namespace ckpt::app

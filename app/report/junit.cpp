@@ -1,0 +1,138 @@
+#include "report/junit.h"
+
+#include <fmt/format.h>
+
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <set>
+
+#include "ckpt/files.h"
+#include "ckpt/text.h"
+
+namespace ckpt::app {
+namespace {
+
+// XML has no way at all to hold most control characters, so they stay escapes.
+std::string xml_text(std::string_view text) {
+  std::string xml;
+  for (const char c : printable(text)) {
+    switch (c) {
+      case '&': xml += "&amp;"; break;
+      case '<': xml += "&lt;"; break;
+      case '>': xml += "&gt;"; break;
+      case '"': xml += "&quot;"; break;
+      default: xml += c;
+    }
+  }
+  return xml;
+}
+
+// Empty unless the text starts like XML.
+std::string_view root_element(std::string_view text) {
+  const auto skip = [&](std::size_t count) { text.remove_prefix(std::min(count, text.size())); };
+  while (true) {
+    skip(text.find_first_not_of("\xEF\xBB\xBF \t\r\n"));
+    if (!text.starts_with('<')) return {};
+    if (!text.starts_with("<?") && !text.starts_with("<!"))
+      return text.substr(1, text.find_first_of(" \t\r\n/>") - 1);
+    const std::string_view end = text.starts_with("<!--") ? "-->" : ">";
+    skip(text.find(end));
+    skip(end.size());
+  }
+}
+
+class Suite {
+ public:
+  void pass(std::string_view name) { add(name, ""); }
+  void skip(std::string_view name, std::string_view reason) {
+    ++skipped_;
+    add(name, fmt::format(R"(<skipped message="{}"/>)", xml_text(reason)));
+  }
+  void fail(std::string_view name, std::string_view kind, std::string_view message) {
+    ++failures_;
+    add(name,
+        fmt::format(R"(<failure type="{0}" message="{1}">{1}</failure>)", kind, xml_text(message)));
+  }
+  void abort(std::string_view message) {
+    ++errors_;
+    add("(checkpoint)", fmt::format(R"(<error message="{0}">{0}</error>)", xml_text(message)));
+  }
+  bool empty() const { return tests_ == 0; }
+
+  std::string xml(std::string_view name) const {
+    const std::string counts =
+        fmt::format(R"(tests="{}" failures="{}" errors="{}")", tests_, failures_, errors_);
+    return fmt::format(
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {0}>\n  <testsuite name=\"{1}\" "
+        "{0} skipped=\"{2}\">\n{3}  </testsuite>\n</testsuites>\n",
+        counts, xml_text(name), skipped_, cases_);
+  }
+
+ private:
+  void add(std::string_view name, std::string_view body) {
+    ++tests_;
+    cases_ += fmt::format("    <testcase classname=\"ckpt.verify\" name=\"{}\">{}</testcase>\n",
+                          xml_text(name), body);
+  }
+
+  std::string cases_;
+  std::size_t tests_ = 0;
+  std::size_t failures_ = 0;
+  std::size_t errors_ = 0;
+  std::size_t skipped_ = 0;
+};
+
+}  // namespace
+
+void require_junit_target(const std::string& path) {
+  const std::string local = local_path(path);
+  std::error_code error;
+  std::filesystem::file_type type{};
+  do {
+    type = std::filesystem::status(local, error).type();
+  } while (error == std::errc::interrupted);
+  if (type == std::filesystem::file_type::none)
+    throw Error(ErrorKind::io, "cannot look at it: " + error.message(), path);
+  if (type == std::filesystem::file_type::directory || local.ends_with('/'))
+    throw Error(ErrorKind::usage, "a report is written to a file, and this is a folder", path);
+  if (type != std::filesystem::file_type::regular) return;
+  std::string head(4096, '\0');
+  std::ifstream file(local, std::ios::binary);
+  if (!file.read(head.data(), std::ssize(head)) && !file.eof())
+    throw Error(ErrorKind::io, std::string("cannot read: ") + std::strerror(errno), path);
+  head.resize(static_cast<std::size_t>(file.gcount()));
+  const std::string_view root = root_element(head);
+  if (!head.empty() && root != "testsuites" && root != "testsuite") {
+    throw Error(ErrorKind::usage,
+                "already exists and is not a JUnit report, so --junit does not replace it", path);
+  }
+}
+
+std::vector<Warning> write_junit(const std::string& path, const JunitRun& run) {
+  Suite suite;
+  std::set<std::string_view> failed;
+  for (const Finding& finding : run.findings) {
+    failed.insert(finding.name);
+    suite.fail(finding.name.empty() ? "(checkpoint)" : finding.name, finding.kind,
+               finding.hint.empty() ? finding.message : finding.message + "; " + finding.hint);
+  }
+  for (const std::string& name : run.tensors) {
+    if (run.error.empty() && !failed.contains(name)) suite.pass(name);
+  }
+  for (const RoundTrip& trip : run.round_trips) {
+    const std::string name = "roundtrip " + trip.format;
+    if (trip.status == "passed") suite.pass(name);
+    if (trip.status == "skipped") suite.skip(name, trip.reason);
+    if (trip.status == "failed") suite.fail(name, "roundtrip", trip.reason);
+  }
+  if (!run.error.empty()) suite.abort(run.error);
+  if (suite.empty()) suite.pass("(checkpoint)");
+
+  // Something else may have been put there by now, which for /dev/stderr is no surprise.
+  if (!path.starts_with("/dev/")) require_junit_target(path);
+  return save_text(path, suite.xml(run.suite));
+}
+
+}  // namespace ckpt::app
