@@ -9,20 +9,26 @@ namespace ckpt::app {
 namespace {
 
 Exit run(const Arguments& arguments, Console& console, MpiJob* job) {
-  const Ranks ranks(arguments, console, job);
+  const commands::Context context = console.context(arguments.threads, job);
   switch (arguments.command) {
-    case Command::inspect: return run_inspect(arguments, ranks, console);
-    case Command::convert: return run_convert(arguments, ranks, console);
-    case Command::save: return run_save(arguments, ranks, console);
-    case Command::verify: return run_verify(arguments, ranks, console);
+    case Command::inspect: return run_inspect(arguments, context, console);
+    case Command::convert: return run_convert(arguments, context, console);
+    case Command::save: return run_save(arguments, context, console);
+    case Command::verify: return run_verify(arguments, context, console);
     case Command::formats: return run_formats(console);
     case Command::run_list:
     case Command::run_latest:
     case Command::run_final:
-    case Command::run_prune: return run_folder_command(arguments, console);
+    case Command::run_prune: return run_folder_command(arguments, context, console);
     case Command::none: break;
   }
   return Exit::success;
+}
+
+std::int64_t leading_rank(const Arguments& arguments) {
+  const SaveOptions& options =
+      arguments.command == Command::convert ? arguments.convert.options : arguments.save.options;
+  return options.global_dst_rank.value_or(0);
 }
 
 // Runs `work`, and returns what it threw as an error of ours.
@@ -56,8 +62,7 @@ Exit run_and_report(int argc, char** argv) {
   const std::optional<Error> error = error_of([&] {
     const Arguments arguments = parse_command_line(argc, argv);
     console.emplace(arguments.json, arguments.quiet);
-    if (arguments.ranks.mpi &&
-        !job.emplace(arguments.save.global_dst_rank.value_or(0), &interrupted()).leads())
+    if (arguments.mpi && !job.emplace(leading_rank(arguments), &interrupted()).leads())
       console->silence();
     const Exit outcome = run(arguments, *console, job ? &*job : nullptr);
     console->flush_notes();

@@ -2,14 +2,8 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
-#include "ckpt/io.h"
-#include "ckpt/items.h"
-#include "ckpt/ranks.h"
-#include "ckpt/run.h"
-#include "ckpt/transform.h"
-#include "ckpt/verify.h"
+#include "ckpt/commands.h"
 
 namespace ckpt::app {
 
@@ -26,58 +20,28 @@ enum class Command {
   run_prune
 };
 
-struct InspectArguments {
+/// How `inspect` lays out its tables.
+struct ListingArguments {
   bool tree = false;
   std::optional<unsigned> depth;
-  bool stats = false;
   bool all = false;
-  std::optional<std::string> show;
 };
 
-struct VerifyArguments {
-  std::optional<std::string> actual;
-  std::string actual_format;
-  bool both = false;
-  VerifyOptions options;
-  std::optional<RoundTripOptions> round_trip;
-  std::string junit;
-};
-
-struct RunArguments {
-  std::string folder;  ///< Empty for a save that is not into a run.
-  RunCommit commit;
-  bool final_snapshot = false;
-  bool verify = false;
-  bool dry_run = false;
-};
-
-struct RankArguments {
-  std::optional<unsigned> count;
-  Placement placement;
-  bool mpi = false;
-};
-
-/// Everything that a command line says.
+/// Everything that a command line says. Only the request of `command` is filled in.
 struct Arguments {
   Command command = Command::none;
   bool json = false;
   bool quiet = false;
   unsigned threads = 0;
+  bool mpi = false;
+  ListingArguments listing;
+  std::string junit;
 
-  std::string input;
-  OpenOptions open;
-  Transforms transforms;
-  std::string like;
-
-  std::string output;
-  SaveOptions save;
-  Items items;
-  std::vector<std::string> assignments;
-
-  InspectArguments inspect;
-  VerifyArguments verify;
-  RunArguments run;
-  RankArguments ranks;
+  commands::InspectRequest inspect;
+  commands::ConvertRequest convert;
+  commands::SaveRequest save;
+  commands::VerifyRequest verify;
+  commands::RunRequest run;
 };
 
 /// Throws a usage error for a bad command line. Gives `Command::none` after printing help or the

@@ -6,71 +6,97 @@
 #include <functional>
 #include <map>
 #include <string>
-#include <vector>
+#include <utility>
 
-#include "ckpt/text.h"
-#include "cli/argument_values.h"
+#include "ckpt/commands.h"
+#include "cli/spelling.h"
 
 namespace ckpt::app {
 
-/// Declares one group of a command's options.
+/// Declares a command's options. Those of the library get their flags from `as_flag`, and their
+/// values go into the command's request as they are given.
 class Options {
  public:
-  Options(CLI::App& command, std::string group) : command_(command), group_(std::move(group)) {}
+  template <class Request>
+  Options(CLI::App& command, Request& request)
+      : command_(&command),
+        set_([&request](const Setting& setting) { commands::set_option(request, setting); }) {}
 
-  CLI::Option* flag(const char* name, bool& target, const char* help) {
-    return command_.add_flag(name, target, help)->group(group_);
+  /// The heading of the options that are declared next.
+  void begin_group(std::string group) { group_ = std::move(group); }
+
+  CLI::Option* flag(Option option, const char* help, const std::string& short_flag = {}) {
+    const std::string names = (short_flag.empty() ? "" : short_flag + ",") + as_flag(option);
+    return command_
+        ->add_flag_callback(
+            names, [take = set_, option] { take(option); }, help)
+        ->group(group_);
   }
 
-  CLI::Option* value(const char* name, const char* type, const char* help,
-                     const std::function<void(const std::string&)>& take) {
-    return command_.add_option_function<std::string>(name, take, help)
+  CLI::Option* value(Option option, const char* type, const char* help) {
+    return own_value(as_flag(option), type, help, setter_of(option));
+  }
+
+  CLI::Option* real(Option option, const char* help) {
+    const auto take = [set = setter_of(option)](double given) { set(fmt::format("{}", given)); };
+    return command_->add_option_function<double>(as_flag(option), take, help)
+        ->type_name("X")
+        ->group(group_);
+  }
+
+  /// Takes one value each time that it is given.
+  CLI::Option* repeated(Option option, const char* type, const char* help) {
+    const auto take_each = [take = setter_of(option)](const CLI::results_t& values) {
+      for (const std::string& each : values) take(each);
+      return true;
+    };
+    return add_repeated(option, type, help, take_each);
+  }
+
+  /// Likewise, where the order among several options matters. `set_in_order` sets them.
+  void ordered(Option option, const char* type, const char* help) {
+    ordered_[add_repeated(option, type, help, [](const CLI::results_t&) { return true; })] = option;
+  }
+
+  /// After parsing.
+  void set_in_order() const {
+    std::map<const CLI::Option*, std::size_t> taken;
+    for (const CLI::Option* given : command_->parse_order()) {
+      if (const auto found = ordered_.find(given); found != ordered_.end())
+        set_({found->second, given->results().at(taken[given]++)});
+    }
+  }
+
+  // For options that only the command line has.
+
+  CLI::Option* own_flag(const char* name, bool& target, const char* help) {
+    return command_->add_flag(name, target, help)->group(group_);
+  }
+
+  CLI::Option* own_value(const std::string& name, const char* type, const char* help,
+                         const std::function<void(const std::string&)>& take) {
+    return command_->add_option_function<std::string>(name, take, help)
         ->type_name(type)
         ->group(group_);
   }
 
-  template <class Text>
-  CLI::Option* text(const char* name, const char* type, Text& target, const char* help) {
-    return value(name, type, help, [&target, name](const std::string& given) {
-      // An unset shell variable must not turn a check off.
-      if (given.empty()) fail_usage(fmt::format("{} is given an empty value", name));
-      target = given;
-    });
+ private:
+  std::function<void(const std::string&)> setter_of(Option option) const {
+    return [take = set_, option](const std::string& given) { take({option, given}); };
   }
 
-  /// Takes one value each time that it is given.
-  CLI::Option* repeated(const char* name, const char* type, const char* help,
-                        const std::function<void(const std::string&)>& take) {
-    const auto take_each = [take](const CLI::results_t& values) {
-      for (const std::string& each : values) take(each);
-      return true;
-    };
-    return command_.add_option(name, CLI::callback_t(take_each), help)
+  CLI::Option* add_repeated(Option option, const char* type, const char* help,
+                            CLI::callback_t take) {
+    return command_->add_option(as_flag(option), std::move(take), help)
         ->take_all()
         ->type_name(type)
         ->group(group_);
   }
 
-  CLI::Option* list(const char* name, const char* type, std::vector<std::string>& target,
-                    const char* help) {
-    return repeated(name, type, help,
-                    [&target](const std::string& given) { target.push_back(given); });
-  }
-
-  template <class Choice>
-  void choice(const char* name, const char* type, const char* help,
-              std::map<std::string, Choice> choices, const std::function<void(Choice)>& take) {
-    value(name, type, help, [=](const std::string& given) {
-      const auto found = choices.find(given);
-      if (found == choices.end())
-        fail_usage(fmt::format("{} '{}' is not one of {}", name, printable(given), type));
-      take(found->second);
-    });
-  }
-
- private:
-  CLI::App& command_;
-  std::string group_;
+  CLI::App* command_;
+  std::function<void(const Setting&)> set_;
+  std::string group_ = "Options";
+  std::map<const CLI::Option*, Option> ordered_;
 };
 
 }  // namespace ckpt::app

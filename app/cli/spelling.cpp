@@ -3,13 +3,6 @@
 #include <algorithm>
 
 namespace ckpt::app {
-namespace {
-
-void respell(std::string& text, const Wording& wording) {
-  if (!wording.empty()) text = spell(wording, as_flag);
-}
-
-}  // namespace
 
 std::string as_flag(const Setting& setting) {
   std::string flag(
@@ -18,17 +11,8 @@ std::string as_flag(const Setting& setting) {
   return "--" + flag + (setting.value.empty() ? "" : " " + setting.value);
 }
 
-void spell_as_flags(Warning& warning) {
-  respell(warning.message, warning.wording);
-}
-
-void spell_as_flags(Finding& finding) {
-  respell(finding.message, finding.wording);
-  respell(finding.hint, finding.hint_wording);
-}
-
-void spell_as_flags(Decision& decision) {
-  respell(decision.reason, decision.wording);
+std::string with_flags(const std::string& text, const Wording& wording) {
+  return wording.empty() ? text : spell(wording, as_flag);
 }
 
 }  // namespace ckpt::app

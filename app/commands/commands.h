@@ -1,25 +1,29 @@
 #pragma once
 
-#include <vector>
+#include <optional>
 
 #include "cli/arguments.h"
-#include "commands/ranks.h"
 #include "terminal/console.h"
+#include "terminal/interruption.h"
 
+// Each of these calls the library, prints the report and picks the exit code.
 namespace ckpt::app {
 
-Exit run_inspect(const Arguments& arguments, const Ranks& ranks, Console& console);
-Exit run_convert(const Arguments& arguments, const Ranks& ranks, Console& console);
-Exit run_save(const Arguments& arguments, const Ranks& ranks, Console& console);
-Exit run_verify(const Arguments& arguments, const Ranks& ranks, Console& console);
-Exit run_folder_command(const Arguments& arguments, Console& console);
+Exit run_inspect(const Arguments& arguments, const commands::Context& context, Console& console);
+Exit run_convert(const Arguments& arguments, const commands::Context& context, Console& console);
+Exit run_save(const Arguments& arguments, const commands::Context& context, Console& console);
+Exit run_verify(const Arguments& arguments, const commands::Context& context, Console& console);
+Exit run_folder_command(const Arguments& arguments, const commands::Context& context,
+                        Console& console);
 Exit run_formats(Console& console);
 
-/// For `Ranks::read`: opens that path. Both arguments must outlive the result.
-Ranks::Load opening(const std::string& path, const OpenOptions& options);
-
-/// Applies `transforms`, with the reference that `--like` names, and passes on all warnings.
-std::vector<Decision> apply_transforms(Checkpoint& checkpoint, Transforms transforms,
-                                       const std::string& like, Console& console);
+/// Calls `command`, so that Ctrl-C lets it clean up once there is something to clean up.
+template <class Call, class Request, class... More>
+auto call_interruptibly(Call command, const Request& request, commands::Context context,
+                        More... more) {
+  std::optional<CleanInterruption> interruption;
+  context.on_cancellable = [&] { interruption.emplace(); };
+  return command(request, context, more...);
+}
 
 }  // namespace ckpt::app

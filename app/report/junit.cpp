@@ -10,6 +10,7 @@
 
 #include "ckpt/files.h"
 #include "ckpt/text.h"
+#include "cli/spelling.h"
 
 namespace ckpt::app {
 namespace {
@@ -110,29 +111,31 @@ void require_junit_target(const std::string& path) {
   }
 }
 
-std::vector<Warning> write_junit(const std::string& path, const JunitRun& run) {
+std::vector<Warning> write_junit(const std::string& path, const std::string& suite_name,
+                                 const commands::VerifyReport& report) {
   Suite suite;
   std::set<std::string_view> failed;
-  for (const Finding& finding : run.findings) {
+  for (const Finding& finding : report.result.findings) {
     failed.insert(finding.name);
-    suite.fail(finding.name.empty() ? "(checkpoint)" : finding.name, finding.kind,
-               finding.hint.empty() ? finding.message : finding.message + "; " + finding.hint);
+    std::string message = with_flags(finding.message, finding.wording);
+    if (!finding.hint.empty()) message += "; " + with_flags(finding.hint, finding.hint_wording);
+    suite.fail(finding.name.empty() ? "(checkpoint)" : finding.name, finding.kind, message);
   }
-  for (const std::string& name : run.tensors) {
-    if (run.error.empty() && !failed.contains(name)) suite.pass(name);
+  for (const std::string& name : report.tensors) {
+    if (!report.error && !failed.contains(name)) suite.pass(name);
   }
-  for (const RoundTrip& trip : run.round_trips) {
+  for (const RoundTrip& trip : report.round_trips.value_or(std::vector<RoundTrip>())) {
     const std::string name = "roundtrip " + trip.format;
     if (trip.status == "passed") suite.pass(name);
     if (trip.status == "skipped") suite.skip(name, trip.reason);
     if (trip.status == "failed") suite.fail(name, "roundtrip", trip.reason);
   }
-  if (!run.error.empty()) suite.abort(run.error);
+  if (report.error) suite.abort(report.error->message(as_flag));
   if (suite.empty()) suite.pass("(checkpoint)");
 
   // Something else may have been put there by now, which for /dev/stderr is no surprise.
   if (!path.starts_with("/dev/")) require_junit_target(path);
-  return save_text(path, suite.xml(run.suite));
+  return save_text(path, suite.xml(suite_name));
 }
 
 }  // namespace ckpt::app

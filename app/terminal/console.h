@@ -1,12 +1,9 @@
 #pragma once
 
-#include <functional>
-#include <optional>
-#include <string_view>
 #include <vector>
 
-#include "cli/arguments.h"
-#include "report/json_writer.h"
+#include "ckpt/commands.h"
+#include "cli/spelling.h"
 #include "terminal/progress_bar.h"
 
 namespace ckpt::app {
@@ -25,17 +22,22 @@ class Console {
   bool quiet() const { return quiet_; }
   /// For results. Asking for it clears the progress bar and prints the warnings so far.
   const Terminal& out();
-  Runtime runtime(unsigned threads);
+  /// Sends a command's warnings and progress here.
+  commands::Context context(unsigned threads, MpiJob* job);
 
-  void warn(const std::vector<Warning>& warnings);
-  /// Prints the document, with the members that `add_members` gives it and the warnings. If that
-  /// throws, `print_error` completes it.
-  void print_json(bool ok, const std::function<void(JsonDocument&)>& add_members);
+  void warn(const Warning& warning) { warnings_.push_back(warning); }
+  /// If a signal has come since the work was done, the report gets an error that says so.
+  template <class Report>
+  void print_json(Report& report) {
+    note_late_interruption(report);
+    commands::write_json(report, as_flag, json_sink());
+  }
   void print_error(const Error& error);
   void flush_notes();
 
  private:
-  void end_json(bool ok);
+  static void note_late_interruption(commands::Report& report);
+  TextSink json_sink();
 
   bool json_;
   bool quiet_;
@@ -44,7 +46,7 @@ class Console {
   ProgressBar progress_{err_};
   std::vector<Warning> warnings_;
   std::size_t warnings_printed_ = 0;
-  std::optional<JsonDocument> document_;
+  bool json_begun_ = false;
 };
 
 }  // namespace ckpt::app

@@ -4,20 +4,16 @@
 #include <vector>
 
 #include "ckpt/verify.h"
-#include "report/json_writer.h"
+#include "terminal/terminal.h"
 
 namespace ckpt::app {
 
 void print_findings(const std::vector<Finding>& findings, const Terminal& out);
-/// As the member "findings".
-void add_findings(const std::vector<Finding>& findings, JsonDocument& document);
 
 /// These print one line that starts with `label`, or nothing if there is no file to name.
 void print_whole(std::string_view label, const std::vector<CheckedFile>& files,
                  const Terminal& out);
 void print_unchecked(std::string_view label, const std::vector<UncheckedFile>& files,
                      const Terminal& out);
-/// As the member "unchecked".
-void add_unchecked(const std::vector<UncheckedFile>& files, JsonDocument& document);
 
 }  // namespace ckpt::app

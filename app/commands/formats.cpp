@@ -5,24 +5,13 @@
 namespace ckpt::app {
 
 Exit run_formats(Console& console) {
+  commands::FormatsReport report = commands::formats();
   if (console.json()) {
-    console.print_json(true, [](JsonDocument& document) {
-      document.begin_list("formats");
-      for (const FormatInfo& format : formats()) {
-        document.item(JsonObject()
-                          .text("name", format.name)
-                          .text("description", format.description)
-                          .flag("writable", format.writable)
-                          .raw("suffixes", json_list(format.suffixes, json_string))
-                          .raw("dtypes", json_list(format.dtypes, [](DType dtype) {
-                                 return json_string(to_string(dtype));
-                               })));
-      }
-    });
+    console.print_json(report);
     return Exit::success;
   }
   const Terminal& out = console.out();
-  for (const FormatInfo& format : formats()) {
+  for (const FormatInfo& format : report.formats) {
     std::string chosen_by;
     for (const std::string& suffix : format.suffixes)
       chosen_by += suffix == "/" ? " PATH/" : " " + suffix;

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <filesystem>
+#include "commands/path_status.h"
 
-namespace ckpt::app {
+namespace ckpt::commands {
 namespace {
 
 std::string filled(std::string path, unsigned rank) {
@@ -20,12 +20,11 @@ std::string filled(std::string path, unsigned rank) {
 }  // namespace
 
 bool has_rank(const std::string& path) {
-  std::error_code ignored;
-  return filled(path, 0) != path && !std::filesystem::exists(path, ignored);
+  return filled(path, 0) != path && !status_of(path).exists;
 }
 
 std::string for_rank(const std::string& path, unsigned rank) {
   return has_rank(path) ? filled(path, rank) : path;
 }
 
-}  // namespace ckpt::app
+}  // namespace ckpt::commands

@@ -1,9 +1,12 @@
-#include "report/findings_output.h"
+#include "report/findings.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <set>
+
+#include "ckpt/text.h"
+#include "cli/spelling.h"
 
 namespace ckpt::app {
 namespace {
@@ -23,38 +26,24 @@ void print_paths(std::string_view label, const std::vector<File>& files, const T
 }  // namespace
 
 void print_findings(const std::vector<Finding>& findings, const Terminal& out) {
-  std::set<std::string_view> prefix_hints;
+  std::set<std::string> prefix_hints;
   for (const Finding& finding : findings) {
     const std::string name =
         finding.name.empty() ? "" : out.styled(printable(finding.name), Style::bold) + ": ";
     out.line(fmt::format("{} {}{}", out.styled(fmt::format("{:<10}", finding.kind), Style::red),
-                         name, printable(finding.message)));
+                         name, printable(with_flags(finding.message, finding.wording))));
+    const std::string hint = with_flags(finding.hint, finding.hint_wording);
     // One prefix tends to explain every name, and is said once, at the end.
     if (finding.kind == "missing" || finding.kind == "unexpected") {
-      prefix_hints.insert(finding.hint);
-    } else if (!finding.hint.empty()) {
-      out.line(fmt::format("{:<10} {} {}", "", out.styled("hint:", Style::yellow),
-                           printable(finding.hint)));
+      prefix_hints.insert(hint);
+    } else if (!hint.empty()) {
+      out.line(
+          fmt::format("{:<10} {} {}", "", out.styled("hint:", Style::yellow), printable(hint)));
     }
   }
-  for (const std::string_view hint : prefix_hints) {
+  for (const std::string& hint : prefix_hints) {
     if (!hint.empty())
       out.line(fmt::format("{} {}", out.styled("hint:", Style::yellow), printable(hint)));
-  }
-}
-
-void add_findings(const std::vector<Finding>& findings, JsonDocument& document) {
-  document.begin_list("findings");
-  for (const Finding& finding : findings) {
-    JsonObject object;
-    object.text("name", finding.name).text("kind", finding.kind);
-    if (finding.mismatched) object.count("mismatched", *finding.mismatched);
-    if (finding.max_abs) object.number("max_abs", *finding.max_abs);
-    if (finding.first_index) object.raw("first_index", format_shape(*finding.first_index));
-    if (finding.max_index) object.raw("max_index", format_shape(*finding.max_index));
-    object.text("message", finding.message);
-    if (!finding.hint.empty()) object.text("hint", finding.hint);
-    document.item(object);
   }
 }
 
@@ -68,12 +57,6 @@ void print_whole(std::string_view label, const std::vector<CheckedFile>& files,
 void print_unchecked(std::string_view label, const std::vector<UncheckedFile>& files,
                      const Terminal& out) {
   print_paths(label, files, out);
-}
-
-void add_unchecked(const std::vector<UncheckedFile>& files, JsonDocument& document) {
-  document.begin_list("unchecked");
-  for (const UncheckedFile& file : files)
-    document.item(JsonObject().text("path", file.path).text("reason", file.reason));
 }
 
 }  // namespace ckpt::app

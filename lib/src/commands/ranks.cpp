@@ -1,0 +1,243 @@
+#include "commands/ranks.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <span>
+#include <utility>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "ckpt/files.h"
+#include "commands/path_status.h"
+#include "commands/rank_paths.h"
+
+namespace ckpt::commands {
+namespace {
+
+std::string first_with_rank(const std::vector<std::string>& paths) {
+  const auto found = std::find_if(paths.begin(), paths.end(), has_rank);
+  return found == paths.end() ? "" : *found;
+}
+
+// It may also be an item such as "name=path".
+bool exists(const std::string& path) {
+  return status_of(path).exists || status_of(path.substr(path.find('=') + 1)).exists;
+}
+
+// Each rank is selected from before the merge, so that what is left out need not agree.
+Transforms take_selection(Transforms& transforms) {
+  Transforms selection;
+  selection.root = std::exchange(transforms.root, {});
+  selection.state_dict = std::exchange(transforms.state_dict, false);
+  selection.include = std::exchange(transforms.include, {});
+  selection.exclude = std::exchange(transforms.exclude, {});
+  selection.tensors_only = std::exchange(transforms.tensors_only, false);
+  // Parts are summed in the dtype that they really have.
+  selection.view_dtypes = transforms.view_dtypes;
+  std::erase_if(transforms.view_dtypes, [](const DTypeView& view) { return view.from != view.to; });
+  selection.allow_unmatched = transforms.allow_unmatched;
+  return selection;
+}
+
+std::vector<Decision> transform_and_warn(Checkpoint& checkpoint, Transforms transforms,
+                                         const std::string& like, Caller& caller) {
+  // First, since they may explain why a transform fails.
+  const std::size_t from_reading = checkpoint.warnings().size();
+  caller.warn(checkpoint.warnings());
+  std::optional<Checkpoint> reference;
+  if (!like.empty()) transforms.like = &reference.emplace(open(like));
+  const auto pass_on = [&] { caller.warn(std::span(checkpoint.warnings()).subspan(from_reading)); };
+  std::vector<Decision> decisions;
+  try {
+    decisions = transform(checkpoint, transforms);
+  } catch (const Error&) {
+    pass_on();
+    throw;
+  }
+  pass_on();
+  return decisions;
+}
+
+}  // namespace
+
+Ranks::Load opening(const std::string& path, const OpenOptions& options) {
+  return [&](const auto& own_path) { return open(own_path(path), options); };
+}
+
+Ranks::Ranks(const Reading& reading, const std::vector<std::string>& inputs, Target target,
+             Caller& caller)
+    : count_(reading.ranks),
+      placement_(reading.placement),
+      target_(std::move(target)),
+      caller_(caller),
+      job_(caller.context().job),
+      source_(first_with_rank(inputs)),
+      output_has_rank_(has_rank(target_.path) || has_rank(target_.run)),
+      has_rules_(!placement_.split.empty() || !placement_.partial.empty()) {
+  if (count_ == 0U) fail_usage("{} must be at least 1", Option::ranks);
+  if (job_ == nullptr) {
+    check_options_without_mpi();
+    return;
+  }
+  gathers_ = target_.options.global_dst_rank ||
+             (!output_has_rank_ &&
+              (!source_.empty() || has_rules_ || !target_.run.empty() || target_.path == "-"));
+  check_options_with_mpi();
+}
+
+void Ranks::check_options_with_mpi() const {
+  if (count_ && *count_ != job_->world().size) {
+    fail_usage("{} is not the {} that MPI started", Setting(Option::ranks, std::to_string(*count_)),
+               count_of(job_->world().size, "rank"));
+  }
+  if (gathers_) return;
+  if (has_rank(target_.run)) {
+    fail_usage("{} saves into one run folder", Option::mpi,
+               advice("leave it out for one run for each rank"));
+  }
+  if (has_rules_ && !source_.empty()) {
+    fail_usage("with {{rank}} on both sides each rank converts its own, so {} and {} do not apply",
+               Option::split, Option::partial, with({Option::global_dst_rank}, "merges"));
+  }
+}
+
+void Ranks::check_options_without_mpi() const {
+  if (count_) {
+    if (source_.empty() && !output_has_rank_)
+      fail_usage("{} needs {{rank}} in a path, as in 'shard-{{rank}}.pt'", Option::ranks);
+    if (has_rank(target_.run)) fail_usage("{} cannot cut into run folders", Option::ranks);
+  } else if (has_rules_) {
+    fail_usage("{} and {} need {}, or {}", Option::split, Option::partial,
+               Setting(Option::ranks, "N"), Option::mpi);
+  } else if (!source_.empty() && !output_has_rank_ && !launcher_world() &&
+             exists(for_rank(source_, 1))) {
+    fail_usage("'{}' names several ranks' files, and no launcher says which rank this is",
+               printable(source_), with({{Option::ranks, "N"}}, "merges them"));
+  }
+}
+
+bool Ranks::takes_part() const {
+  return job_ != nullptr || is_destination(target_.options);
+}
+
+unsigned Ranks::own_rank() const {
+  return job_ != nullptr ? job_->world().rank : launcher_world().value_or(World{}).rank;
+}
+
+Runtime Ranks::runtime() const {
+  const Runtime& own = caller_.context().runtime;
+  return job_ != nullptr && !gathers_ && !output_has_rank_ ? job_->sharing(own) : own;
+}
+
+bool Ranks::is_gathered(const std::string& path) const {
+  return gathers_ && (source_.empty() || has_rank(path));
+}
+
+void Ranks::warn_of_next_rank(const std::string& path) const {
+  const unsigned count = count_.value_or(0);
+  const std::string next = for_rank(path, count);
+  if (!exists(next)) return;
+  caller_.warn(std::array{make_warning("more-ranks", next,
+                                       say("'{}' exists too, but {} leaves it out", printable(next),
+                                           Setting(Option::ranks, std::to_string(count))))});
+}
+
+std::optional<Checkpoint> Ranks::merged(const std::string& path, const Load& load,
+                                        const Transforms& selection) const {
+  const auto selected = [&](unsigned rank) {
+    Checkpoint own = load([&](const std::string& each) { return for_rank(each, rank); });
+    transform(own, selection);
+    return own;
+  };
+  const Runtime& runtime = caller_.context().runtime;
+  if (job_ != nullptr) {
+    Checkpoint own;
+    open_together([&] { own = selected(own_rank()); }, job_->sharing(runtime));
+    return job_->gather(own, placement_, runtime);
+  }
+  warn_of_next_rank(path);
+  std::vector<Checkpoint> all;
+  open_together([&] {
+    all.clear();
+    for (unsigned rank = 0; rank < count_; ++rank) all.push_back(selected(rank));
+  });
+  return merge_ranks(all, placement_, runtime);
+}
+
+std::optional<Checkpoint> Ranks::read(const std::string& path, const Load& load,
+                                      const Transforms& transforms, const std::string& like,
+                                      std::vector<Decision>* decisions) const {
+  Transforms rest = transforms;
+  const bool merges = job_ != nullptr ? is_gathered(path) : count_ && has_rank(path);
+  std::optional<Checkpoint> checkpoint;
+  if (merges) {
+    checkpoint = merged(path, load, take_selection(rest));
+  } else {
+    const auto own_path = [&](const std::string& each) {
+      return has_rank(each) ? for_rank(each, own_rank()) : each;
+    };
+    // Unless they gather, all ranks come here, and must not each find another version.
+    const bool all_read = job_ != nullptr && !gathers_;
+    open_together([&] { checkpoint = load(own_path); }, all_read ? job_->sharing({}) : Runtime{});
+  }
+  if (!checkpoint) return std::nullopt;
+  std::vector<Decision> made = transform_and_warn(*checkpoint, rest, like, caller_);
+  if (decisions != nullptr) *decisions = std::move(made);
+  return checkpoint;
+}
+
+SaveOptions Ranks::options_for(unsigned rank) const {
+  SaveOptions options = target_.options;
+  options.manifest = for_rank(options.manifest, rank);
+  options.global_dst_rank.reset();
+  return options;
+}
+
+ckpt::SaveReport Ranks::write_every_rank(const Checkpoint& whole) const {
+  std::vector<Checkpoint> parts;
+  std::vector<Output> outputs;
+  const unsigned count = count_.value_or(1);
+  parts.reserve(count);
+  for (unsigned rank = 0; rank < count; ++rank) {
+    parts.push_back(cut_for_rank(whole, placement_, {rank, count}));
+    outputs.push_back({parts.back(), for_rank(target_.path, rank), options_for(rank)});
+  }
+  caller_.warn(std::span(parts[0].warnings()).subspan(whole.warnings().size()));
+  warn_of_next_rank(target_.path);
+  std::vector<ckpt::SaveReport> reports = save_together(outputs, runtime());
+  ckpt::SaveReport& total = reports[0];
+  total.path = target_.path;
+  std::set<std::string> said;
+  for (const Warning& warning : total.warnings) said.insert(warning.message);
+  for (const ckpt::SaveReport& report : std::span(reports).subspan(1)) {
+    for (const Warning& warning : report.warnings) {
+      if (said.insert(warning.message).second) total.warnings.push_back(warning);
+    }
+    total.total_bytes += report.total_bytes;
+    total.files.insert(total.files.end(), report.files.begin(), report.files.end());
+    total.removed.insert(total.removed.end(), report.removed.begin(), report.removed.end());
+    total.findings.insert(total.findings.end(), report.findings.begin(), report.findings.end());
+  }
+  return std::move(total);
+}
+
+ckpt::SaveReport Ranks::write(const Checkpoint& checkpoint) const {
+  const bool several = output_has_rank_ && (job_ != nullptr ? !gathers_ : count_.has_value());
+  const std::string& manifest = target_.options.manifest;
+  if (several && !manifest.empty() && !has_rank(manifest))
+    fail_usage("each rank's output has a manifest of its own, so {} needs {{rank}} too",
+               Option::write_manifest);
+  if (several && job_ == nullptr) return write_every_rank(checkpoint);
+
+  const unsigned rank = output_has_rank_ || has_rank(manifest) ? own_rank() : 0;
+  const std::string path = for_rank(target_.path, rank);
+  if (several)
+    return job_->save_each(cut_for_rank(checkpoint, placement_, job_->world()), path,
+                           options_for(rank), runtime());
+  if (target_.run.empty()) return ckpt::save(checkpoint, path, options_for(rank), runtime());
+  return Run(for_rank(target_.run, rank))
+      .save(checkpoint, target_.commit, options_for(rank), runtime());
+}
+
+}  // namespace ckpt::commands

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "commands/caller.h"
+
+namespace ckpt::commands {
+
+/// Where and how a command writes. Empty for one that only reads.
+struct Target {
+  std::string path = {};
+  SaveOptions options = {};
+  std::string run = {};
+  RunCommit commit = {};
+};
+
+/// What the options for ranks make of a command's reading and writing. Without them, it just reads
+/// and writes.
+class Ranks {
+ public:
+  /// One rank's checkpoint. It passes each path through the function that it is given.
+  using Load = std::function<Checkpoint(const std::function<std::string(const std::string&)>&)>;
+
+  /// Throws if the options do not go together. `reading` and `caller` must outlive it.
+  Ranks(const Reading& reading, const std::vector<std::string>& inputs, Target target,
+        Caller& caller);
+
+  /// False on a rank that `global_dst_rank` leaves with nothing to do.
+  bool takes_part() const;
+  /// The first input with `{rank}` in it; empty if there is none.
+  const std::string& source() const { return source_; }
+  /// False on the ranks of an MPI job whose results another one reports.
+  bool leads() const { return job_ == nullptr || job_->leads(); }
+  /// Whether the ranks of an MPI job send their parts to the leader, which does the rest alone.
+  bool gathers() const { return gathers_; }
+  /// Whether the checkpoint at `path` is merged over MPI.
+  bool is_gathered(const std::string& path) const;
+  /// For the work after reading.
+  Runtime runtime() const;
+
+  /// Loads, merges and transforms. `path` is the one with `{rank}` in it, if any has. Unset on a
+  /// rank that has only served its share, and is done.
+  std::optional<Checkpoint> read(const std::string& path, const Load& load,
+                                 const Transforms& transforms, const std::string& like,
+                                 std::vector<Decision>* decisions = nullptr) const;
+  ckpt::SaveReport write(const Checkpoint& checkpoint) const;
+
+ private:
+  void check_options_with_mpi() const;
+  void check_options_without_mpi() const;
+  unsigned own_rank() const;
+
+  std::optional<Checkpoint> merged(const std::string& path, const Load& load,
+                                   const Transforms& selection) const;
+  ckpt::SaveReport write_every_rank(const Checkpoint& whole) const;
+  SaveOptions options_for(unsigned rank) const;
+  void warn_of_next_rank(const std::string& path) const;
+
+  std::optional<unsigned> count_;
+  const Placement& placement_;
+  Target target_;
+  Caller& caller_;
+  MpiJob* job_;
+  std::string source_;
+  bool output_has_rank_;
+  bool has_rules_;
+  bool gathers_ = false;
+};
+
+/// For `Ranks::read`: opens that path. Both arguments must outlive the result.
+Ranks::Load opening(const std::string& path, const OpenOptions& options);
+
+}  // namespace ckpt::commands

@@ -1,0 +1,215 @@
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "checkpoint/findings.h"
+#include "ckpt/files.h"
+#include "commands/path_status.h"
+#include "commands/rank_paths.h"
+#include "commands/ranks.h"
+#include "commands/report_json.h"
+
+namespace ckpt::commands {
+namespace {
+
+bool selects(const Transforms& transforms) {
+  return transforms.root || transforms.state_dict || !transforms.include.empty() ||
+         !transforms.exclude.empty();
+}
+
+// Whether the request asks for nothing that needs one checkpoint to work on.
+bool suits_many_checkpoints(const VerifyRequest& request) {
+  const Transforms& steps = request.reading.transforms;
+  const bool transforms = selects(steps) || !steps.strip_prefix.empty() ||
+                          !steps.add_prefix.empty() || !steps.rename.empty() ||
+                          steps.preset != Preset::unset || !steps.transpose.empty() ||
+                          !steps.no_transpose.empty() || !steps.casts.empty() ||
+                          !steps.view_dtypes.empty() || steps.like != nullptr;
+  return !transforms && request.reading.like.empty() && !request.actual && !request.round_trip;
+}
+
+void require_work_that_ranks_can_share(const VerifyRequest& request, const Ranks& ranks) {
+  if (request.actual && ranks.gathers() &&
+      has_rank(request.expected) == has_rank(*request.actual)) {
+    fail_usage("with {}, just one of the two checkpoints can be merged from ranks", Option::mpi,
+               advice("give it {rank}"));
+  }
+  if (request.round_trip && !ranks.gathers())
+    fail_usage("ranks cannot share {}", Option::roundtrip, Remedy{"leave out", {Option::mpi}, ""});
+}
+
+class Verification {
+ public:
+  Verification(const VerifyRequest& request, const Context& context, VerifyReport& report)
+      : request_(request),
+        reading_(request.reading),
+        report_(report),
+        result_(report.result),
+        caller_(context, report),
+        ranks_(reading_, {request.expected, request.actual.value_or("")}, {}, caller_) {
+    if (context.job != nullptr) require_work_that_ranks_can_share(request, ranks_);
+  }
+
+  void run() {
+    try {
+      check_what_was_named();
+    } catch (const Error& error) {
+      const bool may_hold_checkpoints = error.kind() == ErrorKind::unsupported && !report_.opened &&
+                                        status_of(local_path(request_.expected)).is_folder;
+      if (!may_hold_checkpoints || !suits_many_checkpoints(request_)) throw;
+      return check_each_in_folder();
+    }
+    check_other_files();
+  }
+
+ private:
+  void pass_on_warnings() { caller_.warn(std::exchange(result_.warnings, {})); }
+
+  void check_what_was_named() {
+    const Runtime runtime = ranks_.runtime();
+    if (request_.expected == "-" && request_.actual == "-")
+      fail_usage("only one of the two checkpoints can come from standard input");
+    // A rank that serves its share is done after that, and may not have the other path at all.
+    const bool actual_first = request_.actual && ranks_.is_gathered(*request_.actual);
+    std::optional<Checkpoint> actual = actual_first ? read_actual() : std::nullopt;
+    if (actual_first && !actual) return;
+    const std::optional<Checkpoint> expected =
+        read(request_.expected, reading_.open.format, reading_.transforms, reading_.like);
+    if (!expected && ranks_.is_gathered(request_.expected)) return;
+    if (request_.actual && !actual_first) actual = read_actual();
+    if (!expected || (request_.actual && !actual)) return;
+    if (!actual) report_.format = expected->format();
+    if (request_.list_tensors) {
+      for (TensorInfo& tensor : summarize(*expected).tensors)
+        report_.tensors.push_back(std::move(tensor.name));
+    }
+    caller_.begin_cancellable_work();
+    result_ = actual ? ckpt::verify(*expected, *actual, request_.options, runtime)
+                     : ckpt::verify(*expected, request_.options, runtime);
+    pass_on_warnings();
+    if (request_.round_trip) run_round_trips(*expected, *request_.round_trip, runtime);
+  }
+
+  // The rest is the leader's work alone.
+  void check_each_in_folder() {
+    if (!ranks_.leads()) return;
+    caller_.begin_cancellable_work();
+    result_ = verify_folder(request_.expected, reading_.open, request_.options,
+                            caller_.context().runtime);
+    pass_on_warnings();
+  }
+
+  void check_other_files() {
+    if (!ranks_.leads()) return;
+    caller_.begin_cancellable_work();
+    if (request_.actual) {
+      other_files_.leave_out(result_);
+    } else {
+      // Whoever selects the tensors that must be finite does not mean those of other files.
+      other_files_.verify(request_.options.finite && !selects(reading_.transforms), result_,
+                          caller_.context().runtime);
+    }
+    pass_on_warnings();
+  }
+
+  // Damage is what this command looks for, so it is a finding and not trouble.
+  std::optional<Checkpoint> read(const std::string& path, const std::string& format,
+                                 const Transforms& transforms, const std::string& like) {
+    OpenOptions options = reading_.open;
+    options.format = format;
+    const Ranks::Load load = [&](const auto& own_path) {
+      Checkpoint checkpoint = other_files_.open(own_path(path), options);
+      report_.opened = true;
+      return checkpoint;
+    };
+    try {
+      return ranks_.read(path, load, transforms, like);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::damaged || !ranks_.leads()) throw;
+      result_.findings.push_back(finding_of(error));
+      return std::nullopt;
+    }
+  }
+
+  std::optional<Checkpoint> read_actual() {
+    Transforms transforms = request_.both ? reading_.transforms : Transforms{};
+    transforms.tensors_only = reading_.transforms.tensors_only;
+    // Each pattern has matched in the first checkpoint. If this one lacks it, that is a difference.
+    transforms.allow_unmatched = true;
+    return read(request_.actual.value_or(""), request_.actual_format, transforms,
+                request_.both ? reading_.like : "");
+  }
+
+  void run_round_trips(const Checkpoint& checkpoint, const RoundTripOptions& options,
+                       const Runtime& runtime) {
+    std::vector<Finding>& findings = result_.findings;
+    const bool unreadable = std::any_of(findings.begin(), findings.end(), [](const Finding& each) {
+      return each.kind == "damaged" || each.kind == "checksum" || each.kind == "unfinished";
+    });
+    if (unreadable) return;
+    report_.round_trips = round_trip(checkpoint, options, runtime);
+    const std::vector<RoundTrip>& trips = *report_.round_trips;
+    for (const RoundTrip& trip : trips) {
+      for (Finding finding : trip.findings) {
+        const Message message = say("{} after a round trip through {}",
+                                    Message(finding.message, finding.wording), trip.format);
+        finding.message = message.text();
+        finding.wording = message.wording();
+        findings.push_back(std::move(finding));
+      }
+    }
+    if (std::all_of(trips.begin(), trips.end(),
+                    [](const RoundTrip& trip) { return trip.status == "skipped"; })) {
+      findings.push_back(
+          {"empty", "", "no format can hold this checkpoint, so no round trip was made"});
+    }
+  }
+
+  const VerifyRequest& request_;
+  const Reading& reading_;
+  VerifyReport& report_;
+  ckpt::VerifyReport& result_;
+  Caller caller_;
+  Ranks ranks_;
+  OtherFiles other_files_;
+};
+
+}  // namespace
+
+VerifyReport verify(const VerifyRequest& request, const Context& context, VerifyReport* partial) {
+  VerifyReport report;
+  if (request.round_trip) report.round_trips.emplace();
+  Verification verification(request, context, report);
+  try {
+    verification.run();
+  } catch (const Error& error) {
+    report.ok = false;
+    report.error = error;
+    if (partial != nullptr) *partial = std::move(report);
+    throw;
+  }
+  report.ok = report.result.findings.empty();
+  return report;
+}
+
+void write_json(const VerifyReport& report, const Spelling& spelling, const TextSink& sink) {
+  write_report(report, spelling, sink, [&](JsonWriter& json) {
+    const ckpt::VerifyReport& result = report.result;
+    if (!report.format.empty()) json.member("format", report.format);
+    json.member("compared", result.compared).member("total_bytes", result.total_bytes);
+    json.member("checksummed", result.checksummed);
+    add_findings(json, result.findings, spelling);
+    add_rows(json, "checked", result.checked, [&](const CheckedFile& file) {
+      json.member("path", file.path).member("format", file.format);
+      json.member("checksummed", file.checksummed).member("whole", file.whole);
+    });
+    add_unchecked(json, result.unchecked);
+    if (!report.round_trips) return;
+    add_rows(json, "roundtrips", *report.round_trips, [&](const RoundTrip& trip) {
+      json.member("format", trip.format).member("status", trip.status);
+      json.member("reason", trip.reason);
+    });
+  });
+}
+
+}  // namespace ckpt::commands
