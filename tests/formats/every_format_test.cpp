@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "formats/common/annotations.h"
 #include "formats/common/capability_check.h"
 #include "formats/registry.h"
 #include "model/names.h"
@@ -61,7 +62,9 @@ class RandomGraph {
     Tensor view = random_tensor(dtype, shape, graph_.size(), "");
     if (shape.size() >= 2 && bit_width(dtype) >= 8 && pick(0, 2) == 0) view = transposed(view);
     return graph_.add_tensor(
-        {.view = view, .parameter = pick(0, 3) == 0, .keep_strides = pick(0, 1) == 1});
+        {.view = view,
+         .parameter = pick(0, 3) == 0,
+         .annotations = pick(0, 1) == 1 ? Annotations{&kKeepStrides} : Annotations{}});
   }
 
   Value plain() {

@@ -47,8 +47,8 @@ struct Scene {
     if (format == "npy") return checkpoint_of(is_new ? R"("float32:300000")" : R"("int8:9")");
     Checkpoint weights = is_new ? new_checkpoint() : old_checkpoint();
     if (format == "oneflow-graph")
-      contents_of(weights).program = {Program::Language::mlir, format, "model.mlir",
-                                      memory_source("module {}")};
+      contents_of(weights).set_companion(
+          {std::string(kProgram), format, "model.mlir", memory_source("module {}")});
     if (format != "pytext") return weights;
     Checkpoint snapshot =
         checkpoint_of(R"({"data_state": null, "config_json": {"a": 1}, "tensorizers": null,

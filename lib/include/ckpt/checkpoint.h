@@ -11,6 +11,7 @@
 namespace ckpt {
 
 struct Contents;
+struct TopKeys;
 
 /// Nested values and lazy tensors. One that was opened reads tensor data from its files on demand,
 /// so they must stay as they are while it is used. Copies are independent but share tensor data.
@@ -44,7 +45,10 @@ class Checkpoint {
  private:
   friend Contents& contents_of(Checkpoint& checkpoint);
   friend const Contents& contents_of(const Checkpoint& checkpoint);
+  friend TopKeys& top_keys_of(Checkpoint& checkpoint);
+
   std::unique_ptr<Contents> contents_;
+  std::unique_ptr<TopKeys> top_keys_;
 };
 
 }  // namespace ckpt

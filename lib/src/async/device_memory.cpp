@@ -7,6 +7,7 @@
 #include "base/bytes.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "checkpoint/integrity.h"
 #include "ckpt/async.h"
 #include "model/contents.h"
 
@@ -81,6 +82,7 @@ Checkpoint copied_to_device(const Checkpoint& checkpoint, int device, Devices& d
     if (!storage) storage = uploaded(*view->storage, device, devices);
     view->storage = storage;
   }
+  require_checksums(contents_of(checkpoint), {});
   return copy;
 }
 

@@ -13,6 +13,7 @@
 #include "model/contents.h"
 #include "runtime/workers.h"
 #include "sources/basic.h"
+#include "sources/checksummed.h"
 
 namespace ckpt {
 namespace {
@@ -92,11 +93,13 @@ class Snapshot {
   }
 
   void redirect(const SourcePtr& area) {
-    for (CopyRange& piece : pieces_) piece.staged = slice(area, piece.place, piece.size);
     for (const Use& use : uses_) {
       if (use.gathered) use.view->strides = c_strides(use.view->shape);
       use.view->offset = static_cast<std::int64_t>(use.offset / item_size(use.view->dtype));
-      use.view->storage = pieces_[use.piece].staged;
+      CopyRange& piece = pieces_[use.piece];
+      if (!piece.staged)
+        piece.staged = with_records_of(*use.view, slice(area, piece.place, piece.size));
+      use.view->storage = piece.staged;
     }
   }
 

@@ -30,6 +30,8 @@ std::string count_of(std::uint64_t count, std::string_view noun);
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 std::vector<std::string_view> split(std::string_view text, char separator);
 std::string_view trim(std::string_view text);
+/// `text` without `suffix`, if it ends with it.
+std::string without_suffix(std::string_view text, std::string_view suffix);
 std::string lowercase(std::string_view text);
 std::string to_hex(std::string_view bytes);
 std::optional<std::string> from_hex(std::string_view hex);

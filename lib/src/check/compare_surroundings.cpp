@@ -102,12 +102,12 @@ void warn_of_programs(const Contents& expected, const Contents& actual,
                           "its text differs, as it can after loading and saving again"});
     }
   }
-  if (!expected.program || !actual.program ||
-      same_bytes(*expected.program->bytes, *actual.program->bytes))
-    return;
-  warnings.push_back({"not-compared", actual.program->path,
+  const Companion* wanted = expected.program();
+  const Companion* found = actual.program();
+  if (wanted == nullptr || found == nullptr || same_bytes(*wanted->bytes, *found->bytes)) return;
+  warnings.push_back({"not-compared", found->path,
                       fmt::format("programs do not count, but {} differs from {}",
-                                  quote(actual.program->path), quote(expected.program->path))});
+                                  quote(found->path), quote(wanted->path))});
 }
 
 }  // namespace

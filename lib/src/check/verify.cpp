@@ -17,11 +17,11 @@ namespace ckpt {
 namespace {
 
 void report_unfinished(const Contents& contents, VerifyReport& report) {
-  for (const std::string& folder : contents.unfinished) {
+  for (const UnfinishedFolder& folder : contents.unfinished) {
     report.findings.push_back(
         make_finding("unfinished", "",
-                     say("{} has no snapshot_done, so its save may be unfinished", quote(folder),
-                         with({Option::allow_unfinished}, "accepts that"))));
+                     say("{} has no {}, so its save may be unfinished", quote(folder.path),
+                         folder.marker, with({Option::allow_unfinished}, "accepts that"))));
   }
 }
 

@@ -119,7 +119,7 @@ void assign(Checkpoint& checkpoint, const std::string& assignment) {
     text_doubt = doubt_about_text(graph, old, text, json_error);
     value = graph.add_string(text);
   }
-  set_value(contents, name, value);
+  set_value(checkpoint, name, value);
   if (!name_doubt.empty()) {
     contents.warn("set-new-name", name,
                   say("{} adds {} at the top, since no value has that name; {}", Option::set,

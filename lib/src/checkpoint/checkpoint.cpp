@@ -1,3 +1,5 @@
+#include <unordered_set>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "checkpoint/rewrite.h"
@@ -8,33 +10,50 @@
 #include "model/outsized.h"
 
 namespace ckpt {
+
+/// The keys of the dict at the top, for finding clashes while a checkpoint is built.
+struct TopKeys {
+  std::unordered_set<std::string> labels;
+  const Value* of_items = nullptr;
+
+  bool are_those_of(std::span<const Value> items) const {
+    return of_items == items.data() && labels.size() == items.size() / 2;
+  }
+};
+
+TopKeys& top_keys_of(Checkpoint& checkpoint) {
+  if (!checkpoint.top_keys_) checkpoint.top_keys_ = std::make_unique<TopKeys>();
+  return *checkpoint.top_keys_;
+}
+
 namespace {
 
-void insert_at_top(Contents& contents, Value key, Value value) {
+void insert_at_top(Checkpoint& checkpoint, Value key, Value value) {
+  Contents& contents = contents_of(checkpoint);
+  TopKeys& keys = top_keys_of(checkpoint);
   Graph& graph = contents.graph;
   if (!graph.is(contents.root, Kind::dict))
     fail_usage("nothing can be added: the top of the checkpoint is not a dict");
   const std::span<const Value> items = graph.items(contents.root);
   // Rebuilt only if something else has changed the dict, so that adding many stays linear.
-  if (contents.top_keys_of != items.data() || contents.top_keys.size() != items.size() / 2) {
-    contents.top_keys.clear();
+  if (!keys.are_those_of(items)) {
+    keys.labels.clear();
     for (std::size_t slot = 0; slot < items.size(); slot += 2)
-      contents.top_keys.insert(key_label(graph, items[slot], slot / 2));
+      keys.labels.insert(key_label(graph, items[slot], slot / 2));
   }
   const std::string label = key_label(graph, key, items.size() / 2);
-  if (!contents.top_keys.insert(label).second)
+  if (!keys.labels.insert(label).second)
     fail_usage("two names clash: {} is given twice", quote(label));
   graph.insert(contents.root, key, value);
-  contents.top_keys_of = graph.items(contents.root).data();
+  keys.of_items = graph.items(contents.root).data();
 }
 
 // False if the keys at the top rule it out, which spares a search of every name.
-bool may_have_name(const Contents& contents, std::string_view name) {
+bool may_have_name(const Contents& contents, const TopKeys& keys, std::string_view name) {
   const std::span<const Value> items = contents.graph.items(contents.root);
-  if (contents.top_keys_of != items.data() || contents.top_keys.size() != items.size() / 2)
-    return true;
+  if (!keys.are_those_of(items)) return true;
   for (std::size_t end = name.find('.');; end = name.find('.', end + 1)) {
-    if (contents.top_keys.contains(std::string(name.substr(0, end)))) return true;
+    if (keys.labels.contains(std::string(name.substr(0, end)))) return true;
     if (end == std::string_view::npos) return items.empty();
   }
 }
@@ -60,6 +79,7 @@ Checkpoint::~Checkpoint() = default;
 
 Checkpoint& Checkpoint::operator=(Checkpoint other) noexcept {
   contents_.swap(other.contents_);
+  top_keys_.swap(other.top_keys_);
   return *this;
 }
 
@@ -74,12 +94,12 @@ const std::vector<Warning>& Checkpoint::warnings() const {
 void Checkpoint::add(std::string_view name, Tensor tensor) {
   in_tensor(name, [&] { check_view(tensor); });
   Graph& graph = contents_->graph;
-  insert_at_top(*contents_, graph.add_text(name), graph.add_tensor({.view = std::move(tensor)}));
+  insert_at_top(*this, graph.add_text(name), graph.add_tensor({.view = std::move(tensor)}));
 }
 
 void Checkpoint::add(std::string_view name, const Checkpoint& nested) {
   if (&nested == this) return add(name, Checkpoint(nested));
-  insert_at_top(*contents_, contents_->graph.add_text(name), contents_->absorb(*nested.contents_));
+  insert_at_top(*this, contents_->graph.add_text(name), contents_->absorb(*nested.contents_));
 }
 
 void Checkpoint::merge(const Checkpoint& other) {
@@ -92,14 +112,13 @@ void Checkpoint::merge(const Checkpoint& other) {
       contents_->root = root;
       return;
     }
-    graph.for_each_entry(root,
-                         [&](Value key, Value value) { insert_at_top(*contents_, key, value); });
+    graph.for_each_entry(root, [&](Value key, Value value) { insert_at_top(*this, key, value); });
   } else if (graph.is_sequence(root)) {
     std::int64_t index = 0;
     for (const Value item : graph.items(root))
-      insert_at_top(*contents_, graph.add_integer(index++), item);
+      insert_at_top(*this, graph.add_integer(index++), item);
   } else if (is_leaf(graph, root)) {
-    insert_at_top(*contents_, graph.add_text(root_leaf_name(graph, root)), root);
+    insert_at_top(*this, graph.add_text(root_leaf_name(graph, root)), root);
   } else {
     throw Error(ErrorKind::usage,
                 "its top is an object, which has no entries to merge; nest it with NAME=PATH",
@@ -107,11 +126,13 @@ void Checkpoint::merge(const Checkpoint& other) {
   }
 }
 
-void set_value(Contents& contents, std::string_view name, Value value) {
+void set_value(Checkpoint& checkpoint, std::string_view name, Value value) {
+  Contents& contents = contents_of(checkpoint);
   Graph& graph = contents.graph;
-  const Value old =
-      may_have_name(contents, name) ? find_named(graph, contents.root, name) : kAbsent;
-  if (old == kAbsent) return insert_at_top(contents, graph.add_text(name), value);
+  const Value old = may_have_name(contents, top_keys_of(checkpoint), name)
+                        ? find_named(graph, contents.root, name)
+                        : kAbsent;
+  if (old == kAbsent) return insert_at_top(checkpoint, graph.add_text(name), value);
   if (!named_tensors(graph, old).empty())
     fail_usage("{} is or holds a tensor, and only plain values can be set", quote(name));
   contents.root =
@@ -121,7 +142,7 @@ void set_value(Contents& contents, std::string_view name, Value value) {
 }
 
 void Checkpoint::set_json(std::string_view name, std::string_view json) {
-  set_value(*contents_, name,
+  set_value(*this, name,
             in_user_file({}, [&] { return parse_users_json(contents_->graph, json); }));
 }
 

@@ -1,8 +1,11 @@
 #include "checkpoint/integrity.h"
 
+#include <algorithm>
 #include <set>
+#include <unordered_set>
 
 #include "base/error.h"
+#include "formats/common/annotations.h"
 #include "model/names.h"
 #include "runtime/rank_group.h"
 #include "sources/checksummed.h"
@@ -10,19 +13,25 @@
 namespace ckpt {
 namespace {
 
+// In an order that every rank arrives at.
 std::vector<const ChecksummedSource*> records_of(const Contents& contents, Records which) {
-  std::set<const ChecksummedSource*> in_use;
-  if (which == Records::in_use) {
-    const auto note = [&](Value value) {
-      if (!contents.graph.is(value, Kind::tensor)) return;
-      for (const auto& record : contents.graph.tensor(value).checksums) in_use.insert(record.get());
-    };
-    contents.graph.for_each_reachable(contents.root, note);
-    for (const Value attachment : contents.graph.items(contents.attachments)) note(attachment);
-  }
   std::vector<const ChecksummedSource*> records;
-  for (const auto& record : contents.checksums) {
-    if (which == Records::all || in_use.contains(record.get())) records.push_back(record.get());
+  std::unordered_set<const ChecksummedSource*> seen;
+  const auto add = [&](const ChecksummedSource* record) {
+    if (seen.insert(record).second) records.push_back(record);
+  };
+  const auto add_those_behind = [&](Value value) {
+    if (!contents.graph.is(value, Kind::tensor)) return;
+    for (const ChecksummedSource* record : records_behind(contents.graph.tensor(value).view))
+      add(record);
+  };
+  contents.graph.for_each_reachable(contents.root, add_those_behind);
+  for (const Value attachment : contents.graph.items(contents.attachments))
+    add_those_behind(attachment);
+  // The walk comes to the last tensor first, and a disk reads forwards faster.
+  std::reverse(records.begin(), records.end());
+  if (which == Records::all) {
+    for (const auto& record : contents.checksums) add(record.get());
   }
   return records;
 }
@@ -73,10 +82,10 @@ std::vector<Finding> name_damaged(const Contents& contents, const RecordList& da
   std::set<const ChecksummedSource*> nameless = all;
   const NameVisitor look = [&](const std::string& name, Value value) {
     if (!contents.graph.is(value, Kind::tensor)) return;
-    for (const auto& record : contents.graph.tensor(value).checksums) {
-      if (!all.contains(record.get())) continue;
+    for (const ChecksummedSource* record : records_behind(contents.graph.tensor(value).view)) {
+      if (!all.contains(record)) continue;
       findings.push_back({"checksum", name, record->mismatch_message(contents.path)});
-      nameless.erase(record.get());
+      nameless.erase(record);
     }
   };
   walk(contents.graph, contents.root, {.leaf = look, .details = true});
@@ -95,8 +104,8 @@ std::vector<Finding> check_checksums(const Contents& contents, Records which,
     const std::string damage = damage_in(contents.check_remote_parts);
     if (!damage.empty()) return {{"checksum", "", damage}};
   }
-  if (contents.checksums.empty()) return {};
   const RecordList records = records_of(contents, which);
+  if (records.empty()) return {};
   const std::vector<ChecksumResult> results =
       runtime.crew != nullptr ? judge_among_ranks(records, runtime) : judge(records, runtime);
   RecordList damaged;
@@ -115,14 +124,14 @@ void require_checksums(const Contents& contents, const Runtime& runtime) {
 }
 
 void require_finished_and_typed(const Contents& contents) {
-  for (const std::string& folder : contents.unfinished) {
+  for (const UnfinishedFolder& folder : contents.unfinished) {
     fail_at(ErrorKind::damaged,
-            say("the folder is unfinished: it has no snapshot_done",
+            say("the folder is unfinished: it has no {}", folder.marker,
                 use({Option::allow_unfinished}, "to take it as it is")),
-            folder, {}, ErrorCode::unfinished);
+            folder.path, {}, ErrorCode::unfinished);
   }
   for (const Named& tensor : named_tensors(contents.graph, contents.root)) {
-    if (!contents.graph.tensor(tensor.value).maybe_bfloat16) continue;
+    if (!contents.graph.tensor(tensor.value).has(kMaybeBfloat16)) continue;
     fail_at(ErrorKind::usage,
             say("a u2 array is uint16 to NumPy but bfloat16 to Paddle, and nothing tells which "
                 "wrote this file",
@@ -132,14 +141,16 @@ void require_finished_and_typed(const Contents& contents) {
 }
 
 bool is_checksummed(const Contents& contents) {
-  bool covered = !contents.checksums.empty();
+  bool any = !contents.checksums.empty();
+  bool all = true;
   contents.graph.for_each_reachable(contents.root, [&](Value value) {
-    if (!contents.graph.is(value, Kind::tensor)) return;
-    const TensorNode& tensor = contents.graph.tensor(value);
-    covered = covered &&
-              (!tensor.checksums.empty() || !tensor.view.storage || byte_size(tensor.view) == 0);
+    if (!all || !contents.graph.is(value, Kind::tensor)) return;
+    const Tensor& view = contents.graph.tensor(value).view;
+    const bool covered = !records_behind(view).empty();
+    any |= covered;
+    all = covered || !view.storage || byte_size(view) == 0;
   });
-  return covered;
+  return any && all;
 }
 
 }  // namespace ckpt

@@ -95,7 +95,7 @@ class Assembler {
   void add_entry(const Graph& json, const std::string& name, Value entry, const std::string& path) {
     if (json.is(entry, Kind::string)) return add_named(name, std::string(json.text(entry)));
     if (const Value value = json.find(entry, "value"); value != kAbsent)
-      return set_value(contents_of(checkpoint_), name, value);
+      return set_value(checkpoint_, name, value);
     std::string source;
     std::optional<std::pair<DType, Shape>> type;
     in_user_file(path, [&] {

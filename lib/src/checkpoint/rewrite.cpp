@@ -5,8 +5,6 @@
 #include <unordered_map>
 
 #include "base/limits.h"
-#include "base/text.h"
-#include "codecs/numpy_objects.h"
 #include "model/walker.h"
 
 namespace ckpt {
@@ -142,48 +140,10 @@ class Rewrite {
   std::map<std::pair<Value, std::vector<Value>>, Value> results_;
 };
 
-bool same_outcome(const std::optional<TensorNode>& a, const std::optional<TensorNode>& b) {
-  if (!a || !b) return !a && !b;
-  return view_key(a->view) == view_key(b->view) && a->internal_name == b->internal_name;
-}
-
 }  // namespace
 
 Value rewrite(Graph& graph, Value root, const Rewriter& rewriter, Marks marks) {
   return Rewrite(graph, rewriter).start(root, marks);
-}
-
-void replace_tensors(Contents& contents, const std::vector<Named>& tensors,
-                     std::vector<std::optional<TensorNode>> replacements) {
-  Graph& graph = contents.graph;
-  std::unordered_map<Value, std::size_t> first;
-  bool consistent = true;
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    consistent &= same_outcome(replacements[first.try_emplace(tensors[i].value, i).first->second],
-                               replacements[i]);
-  }
-  const auto replacement_for = [&](std::size_t i) {
-    std::optional<TensorNode>& replacement = replacements[i];
-    if (!replacement) return tensors[i].value;
-    const Tensor& before = graph.tensor(tensors[i].value).view;
-    if (is_masked_array_call(graph, replacement->array_call) &&
-        (before.shape != replacement->view.shape || before.strides != replacement->view.strides)) {
-      fail_unsupported("{} is a masked array, whose mask would no longer fit its elements",
-                       quote(tensors[i].name));
-    }
-    const Value copy = graph.add_copy(tensors[i].value);
-    graph.tensor(copy) = std::move(*replacement);
-    return copy;
-  };
-  if (consistent) {
-    // In place, which also reaches the uses that have no name, such as an optimizer's keys.
-    for (const auto& [value, i] : first) graph.replace(value, replacement_for(i));
-    return;
-  }
-  std::size_t next = 0;
-  contents.root = rewrite(graph, contents.root, [&](const std::string&, Value value, bool, Marks&) {
-    return graph.is(value, Kind::tensor) ? replacement_for(next++) : value;
-  });
 }
 
 }  // namespace ckpt

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,9 +25,5 @@ using Rewriter =
 /// come out differently under each. What remains keeps its name: a list with holes becomes a dict,
 /// and a container that loses everything goes. Returns the new root, or `kAbsent`.
 Value rewrite(Graph& graph, Value root, const Rewriter& rewriter, Marks marks = {});
-
-/// Gives each of `tensors`, which are all of the checkpoint's, its replacement if it has one.
-void replace_tensors(Contents& contents, const std::vector<Named>& tensors,
-                     std::vector<std::optional<TensorNode>> replacements);
 
 }  // namespace ckpt

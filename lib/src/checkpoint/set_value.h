@@ -7,6 +7,6 @@
 namespace ckpt {
 
 /// As `Checkpoint::set_json`, for a value that is in the graph already.
-void set_value(Contents& contents, std::string_view name, Value value);
+void set_value(Checkpoint& checkpoint, std::string_view name, Value value);
 
 }  // namespace ckpt

@@ -9,6 +9,7 @@
 #include "checkpoint/integrity.h"
 #include "checkpoint/tree_terms.h"
 #include "codecs/pickle_writer.h"
+#include "formats/common/annotations.h"
 #include "model/names.h"
 #include "model/value_text.h"
 #include "runtime/workers.h"
@@ -126,16 +127,12 @@ class TreeFromGraph {
         node.layout == Layout::dense ? ""
                                      : fmt::format("it is a {} tensor, which has no plain elements",
                                                    facts_of(graph_, value).layout);
-    Tree::Array array{node.view,
-                      node.parameter,
-                      node.internal_name,
-                      unreadable,
-                      node.parameter && !node.requires_grad,
-                      {node.checksums.begin(), node.checksums.end()}};
+    Tree::Array array{node.view, node.parameter, node.internal_name, unreadable,
+                      node.parameter && !node.requires_grad};
     if (!exact_) return array;
     array.requires_grad = node.requires_grad && !node.parameter;
-    array.bare = node.bare_array;
-    array.keep_strides = node.keep_strides;
+    array.bare = node.has(kBareArray);
+    array.keep_strides = node.has(kKeepStrides);
     if (node.subclass != kAbsent) array.subclass.push_back(convert(node.subclass));
     if (node.attributes != kAbsent) array.attributes.push_back(convert(node.attributes));
     return array;
@@ -203,15 +200,6 @@ class TreeFromGraph {
 
 }  // namespace
 
-Checksums records_of(const Tree::Array& array) {
-  Checksums records;
-  for (const SourcePtr& each : array.records) {
-    if (auto record = std::dynamic_pointer_cast<const ChecksummedSource>(each))
-      records.push_back(std::move(record));
-  }
-  return records;
-}
-
 Tree to_tree(const Checkpoint& checkpoint, TreeDetail detail) {
   const Contents& contents = contents_of(checkpoint);
   return in_file(contents.path, [&] {
@@ -248,7 +236,7 @@ void read_array(const Tree::Array& array, std::span<std::byte> out, const Runtim
     bytes->read(block * kBlock,
                 out.subspan(block * kBlock, std::min(kBlock, out.size() - block * kBlock)));
   });
-  for (const auto& record : records_of(array)) record->check(runtime);
+  for (const ChecksummedSource* record : records_behind(array.tensor)) record->check(runtime);
 }
 
 }  // namespace ckpt

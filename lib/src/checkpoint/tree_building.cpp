@@ -8,6 +8,7 @@
 #include "checkpoint/tree_terms.h"
 #include "codecs/numpy_objects.h"
 #include "codecs/python_values.h"
+#include "formats/common/annotations.h"
 #include "formats/torch/rebuild.h"
 
 namespace ckpt {
@@ -57,16 +58,13 @@ class GraphFromTree {
   Value operator()(const Tree::Array& array) {
     if (!array.unreadable.empty()) fail_unsupported("{}", array.unreadable);
     in_user_file({}, [&] { check_view(array.tensor); });
-    Checksums records = records_of(array);
-    contents_.checksums.insert(contents_.checksums.end(), records.begin(), records.end());
     const Value tensor = begun(
         graph_.add_tensor({.view = array.tensor,
                            .parameter = array.parameter,
                            .requires_grad = array.parameter ? !array.frozen : array.requires_grad,
-                           .bare_array = array.bare,
-                           .keep_strides = array.keep_strides,
-                           .internal_name = array.internal_name,
-                           .checksums = std::move(records)}));
+                           .internal_name = array.internal_name}));
+    graph_.tensor(tensor).annotations.set(kBareArray, array.bare);
+    graph_.tensor(tensor).annotations.set(kKeepStrides, array.keep_strides);
     for (const Tree& subclass : array.subclass) graph_.tensor(tensor).subclass = add(subclass);
     for (const Tree& attributes : array.attributes)
       graph_.tensor(tensor).attributes = add(attributes);

@@ -33,6 +33,4 @@ Wanted counterpart(const Table& table, Known known) {
   return {};
 }
 
-Checksums records_of(const Tree::Array& array);
-
 }  // namespace ckpt

@@ -56,7 +56,8 @@ PickledDType read_dtype(const Graph& graph, Value value) {
 
 Value add_array(Graph& graph, const ArrayHeader& header, Value data) {
   SourcePtr bytes = payload_of(graph, data, byte_size(header.dtype, header.shape));
-  return graph.add_tensor({.view = array_tensor(header, std::move(bytes)), .bare_array = true});
+  return graph.add_tensor(
+      {.view = array_tensor(header, std::move(bytes)), .annotations = {&kBareArray}});
 }
 
 // Shape, dtype, Fortran order and data, which follow the version in an array's state.

@@ -9,7 +9,10 @@ namespace ckpt {
 /// The NumPy scalar that this call makes, as a new node; `kAbsent` for another call.
 Value numpy_scalar(Graph& graph, Value callable, std::span<const Value> arguments);
 
-/// Replaces pickled arrays of numbers with tensors marked `bare_array`, subclasses too, and NumPy
+/// A NumPy array among its framework's own tensors.
+inline constexpr Annotation kBareArray{"bare-array"};
+
+/// Replaces pickled arrays of numbers with tensors marked `kBareArray`, subclasses too, and NumPy
 /// scalars with plain values. Other arrays stay objects, respelled so that NumPy 1 and 2 both load
 /// them.
 void lift_numpy_values(Graph& graph);

@@ -1,23 +1,21 @@
-#include <map>
 
 #include "base/error.h"
-#include "checkpoint/rewrite.h"
 #include "distributed/placement.h"
 #include "model/tensor.h"
 #include "sources/generated.h"
+#include "sources/views.h"
+#include "transform/edit.h"
 
 namespace ckpt {
 namespace {
 
 // As OneFlow's `S(axis)` and `torch.tensor_split` do.
-Tensor part_along(Tensor whole, std::size_t axis, World world) {
+Tensor part_along(const Tensor& whole, std::size_t axis, World world) {
   const std::int64_t each = whole.shape[axis] / world.size;
   const std::int64_t with_one_more = whole.shape[axis] % world.size;
-  whole.shape[axis] = each + (world.rank < with_one_more ? 1 : 0);
-  if (element_count(whole.shape) > 0)
-    whole.offset += (each * world.rank + std::min<std::int64_t>(world.rank, with_one_more)) *
-                    whole.strides[axis];
-  return whole;
+  return slice_along(whole, axis,
+                     each * world.rank + std::min<std::int64_t>(world.rank, with_one_more),
+                     each + (world.rank < with_one_more ? 1 : 0));
 }
 
 }  // namespace
@@ -29,21 +27,19 @@ Checkpoint cut_for_rank(const Checkpoint& whole, const Placement& placement, Wor
   const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
   const std::vector<Spread> spreads = in_file(
       contents.path, [&] { return spreads_of(contents, tensors, placement, contents.warnings); });
-  std::map<std::string, Tensor> zeros;  // One for each view, so that ties survive.
-  std::vector<std::optional<TensorNode>> parts(tensors.size());
+  std::vector<Edit> edits;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    if (spreads[i].way == Spread::Way::replica ||
-        (spreads[i].way == Spread::Way::partial && world.rank == 0))
-      continue;
-    TensorNode& part = parts[i].emplace(contents.graph.tensor(tensors[i].value));
-    part.keep_strides = false;
-    part.view =
-        spreads[i].way == Spread::Way::split
-            ? part_along(part.view, spreads[i].axis, world)
-            : zeros.try_emplace(view_key(part.view), zeros_tensor(part.view.dtype, part.view.shape))
-                  .first->second;
+    const Tensor& view = contents.graph.tensor(tensors[i].value).view;
+    if (spreads[i].way == Spread::Way::split) {
+      // With the strides of the whole, a torch file would get the gaps between its rows too.
+      edits.push_back({{i}, {{part_along(view, spreads[i].axis, world), {}, [](TensorNode& part) {
+                                part.annotations.drop_those_of_strides();
+                              }}}});
+    } else if (spreads[i].way == Spread::Way::partial && world.rank > 0) {
+      edits.push_back({{i}, {{zeros_tensor(view.dtype, view.shape)}}, "zeros"});
+    }
   }
-  replace_tensors(contents, tensors, std::move(parts));
+  apply_edits(contents, tensors, std::move(edits), Option::split);
   return own;
 }
 

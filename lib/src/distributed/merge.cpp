@@ -6,10 +6,10 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "checkpoint/rewrite.h"
 #include "model/tensor.h"
 #include "sources/concat.h"
 #include "sources/summed.h"
+#include "transform/edit.h"
 
 namespace ckpt {
 namespace {
@@ -61,25 +61,21 @@ class Merge {
 
   void add_own() { add(world_.rank, own_); }
 
-  /// In the order of the own rank's parts.
-  std::vector<TensorNode> wholes() {
+  /// Those that put each whole in the place of the own rank's part.
+  std::vector<Edit> edits() {
     misfits_.throw_if_any();
-    std::map<std::pair<std::vector<std::size_t>, Spread>, Tensor> joined;  // So that ties survive.
-    std::vector<TensorNode> wholes = own_.parts;
-    for (std::size_t i = 0; i < wholes.size(); ++i) {
+    // The wholes are tied only if the parts are on every rank.
+    std::map<std::pair<std::vector<std::size_t>, Spread>, Tensor> joined;
+    std::vector<Edit> edits;
+    for (std::size_t i = 0; i < parts_.size(); ++i) {
       const PartSummary& summary = own_.summary.parts[i];
       const auto [whole, is_new] = joined.try_emplace({parts_[i].ties, summary.spread});
       if (is_new)
         whole->second =
             in_tensor(summary.name, [&] { return join_parts(summary, parts_[i].nodes); });
-      wholes[i].view = whole->second;
-      wholes[i].keep_strides = false;
-      wholes[i].checksums.clear();
-      for (const TensorNode& part : parts_[i].nodes)
-        wholes[i].checksums.insert(wholes[i].checksums.end(), part.checksums.begin(),
-                                   part.checksums.end());
+      edits.push_back({{own_.positions[i]}, {{whole->second}}});
     }
-    return wholes;
+    return edits;
   }
 
  private:
@@ -174,13 +170,7 @@ void merge_into(Contents& contents, World own, const Placement& placement, const
   Merge merge(share, own);
   for (unsigned rank = 0; rank < own.size; ++rank)
     rank == own.rank ? merge.add_own() : merge.add(rank, share_of_rank(rank));
-  std::vector<TensorNode> wholes = merge.wholes();
-
-  const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
-  std::vector<std::optional<TensorNode>> replacements(tensors.size());
-  for (std::size_t i = 0; i < wholes.size(); ++i)
-    replacements[share.positions[i]] = std::move(wholes[i]);
-  replace_tensors(contents, tensors, std::move(replacements));
+  apply_edits(contents, named_tensors(contents.graph, contents.root), merge.edits(), Option::split);
 }
 
 Checkpoint merge_ranks(const std::vector<Checkpoint>& ranks, const Placement& placement,
@@ -192,8 +182,6 @@ Checkpoint merge_ranks(const std::vector<Checkpoint>& ranks, const Placement& pl
              [&](unsigned rank) {
                const Contents& other = contents_of(ranks[rank]);
                contents.merge_warnings(other);
-               contents.checksums.insert(contents.checksums.end(), other.checksums.begin(),
-                                         other.checksums.end());
                std::vector<Warning> said_before;
                return share_of(other, placement, runtime, said_before);
              });

@@ -71,7 +71,7 @@ RankShare share_of(const Contents& contents, const Placement& placement, const R
       if (!scans[i].damage.empty())
         throw Error(ErrorKind::damaged, scans[i].damage, {}, to_digest[i].name);
       // Otherwise damage would pass for a replica that differs.
-      for (const auto& record : graph.tensor(to_digest[i].value).checksums)
+      for (const ChecksummedSource* record : records_behind(graph.tensor(to_digest[i].value).view))
         in_tensor(to_digest[i].name, [&] { record->check(runtime); });
       replicas[slots[i]].digest = scans[i].digest;
     }

@@ -48,6 +48,14 @@ void PlannedBytes::keep_only_size() {
   size_ = freed.size_;
 }
 
+std::vector<const Source*> PlannedBytes::sources() const {
+  std::vector<const Source*> all;
+  for (const Segment& segment : segments_) {
+    if (segment.source) all.push_back(segment.source.get());
+  }
+  return all;
+}
+
 void PlannedBytes::read(std::uint64_t offset, std::span<std::byte> out) const {
   auto segment = std::partition_point(segments_.begin(), segments_.end(),
                                       [&](const Segment& each) { return each.end <= offset; });

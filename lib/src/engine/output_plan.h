@@ -49,6 +49,7 @@ class PlannedBytes {
   std::uint64_t size() const { return size_; }
   /// Checksum fields come out as zeros.
   void read(std::uint64_t offset, std::span<std::byte> out) const;
+  std::vector<const Source*> sources() const;
   const std::vector<Range>& checksum_ranges() const { return checksum_ranges_; }
   const std::vector<ChecksumField>& checksum_fields() const { return checksum_fields_; }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -27,7 +28,7 @@ struct Abilities {
   std::vector<Layout> layouts = {Layout::dense};
   std::size_t max_rank = 64;
   bool shares_ties = false;
-  bool keeps_strides = false;  ///< A view that torch made is written as that view.
+  bool keeps_internal_names = false;
   bool keeps_attachments = false;
   /// Tensors are stored by name, so the names must differ.
   bool needs_distinct_names = true;
@@ -63,12 +64,17 @@ enum class Evidence { none, container, suffix, content };
 struct Format {
   std::string_view name;
   std::string_view description;
-  std::vector<std::string_view> suffixes = {};  ///< Of output paths that choose it.
+  std::vector<std::string_view> suffixes = {};        ///< Of output paths that choose it.
+  std::vector<std::string_view> other_suffixes = {};  ///< That its files also have.
   Framework framework = Framework::none;
   Footprint footprint = Footprint::file;
   Abilities abilities;
   std::vector<int> protocols = {};
-  bool takes_program = false;
+  /// Those of protocol, metadata, optimizer and program that it takes. The rest are refused.
+  std::vector<Option> options = {};
+  std::vector<const Annotation*> keeps = {};  ///< The loss of any other is warned of.
+  /// It also needs a program or certain keys, so it is never suggested as a target.
+  bool needs_more_than_values = false;
   /// The usual name of a whole model's file, for a format that can be sharded.
   std::string_view model_file = {};
 
@@ -81,8 +87,15 @@ struct Format {
   std::optional<Format> (*wider_variant)(const Contents& contents) = nullptr;
   /// A changed copy, if the format needs the checkpoint itself to change. Optional.
   std::optional<Contents> (*adapt)(const Contents& contents, const WriteRequest& request) = nullptr;
+  /// Warns of what would surprise the framework or the user in the output. Optional.
+  void (*add_warnings)(const Contents& contents, const WriteRequest& request) = nullptr;
   /// Given contents that it can hold. Null for a format that is only read.
   OutputPlan (*write)(const Contents& contents, const WriteRequest& request) = nullptr;
+
+  bool takes(Option option) const { return std::ranges::find(options, option) != options.end(); }
+  bool keeps_annotation(const Annotation& annotation) const {
+    return std::ranges::find(keeps, &annotation) != keeps.end();
+  }
 };
 
 inline OutputPlan single_file(const WriteRequest& request, PlannedBytes content) {

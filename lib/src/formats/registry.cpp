@@ -120,6 +120,14 @@ const Format& format_named(std::string_view name) {
   fail_usage("{} is not a format; the formats are {}", quote(name), join(names, ", "));
 }
 
+std::vector<const Format*> model_folder_formats() {
+  return {&format_named("safetensors"), &format_named("torch"), &format_named("paddle")};
+}
+
+const Format& default_run_format() {
+  return format_named("torch");
+}
+
 Contents read_contents(const std::string& path, const OpenOptions& options) {
   // Mistakes in the options are reported whatever the input turns out to be.
   if (!options.format.empty()) format_named(options.format);

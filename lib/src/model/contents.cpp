@@ -33,6 +33,18 @@ void add_metadata(Contents& contents, const TextPairs& more) {
 
 }  // namespace
 
+const Companion* Contents::companion(std::string_view role) const {
+  for (const Companion& each : companions) {
+    if (each.role == role) return &each;
+  }
+  return nullptr;
+}
+
+void Contents::set_companion(Companion added) {
+  std::erase_if(companions, [&](const Companion& each) { return each.role == added.role; });
+  companions.push_back(std::move(added));
+}
+
 void Contents::merge_warnings(const Contents& part) {
   // Parts tend to say the same, and only the latest few are looked at to keep this linear.
   constexpr std::size_t kRecent = 64;
@@ -57,10 +69,7 @@ Value Contents::absorb(const Contents& part) {
   add_metadata(*this, part.metadata);
   if (first_part_format.empty()) first_part_format = part.format;
   if (framework == Framework::none) framework = part.framework;
-  if (!program && part.program) {
-    program = part.program;
-    companions = part.companions;
-  }
+  if (program() == nullptr && part.program() != nullptr) companions = part.companions;
   if (part.check_remote_parts) check_remote_parts = part.check_remote_parts;
   dropped += part.dropped;
   return graph.import(part.graph, part.root);

@@ -2,10 +2,8 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -15,13 +13,23 @@
 
 namespace ckpt {
 
-/// A framework's description of the network, which travels beside the tensors.
-struct Program {
-  enum class Language { mlir, paddle_protobuf, paddle_json };
-  Language language = Language::mlir;
+/// A file that travels beside the tensors, such as a framework's description of the network.
+struct Companion {
+  std::string role;    ///< `kProgram`, or the name or suffix that its format gives it.
   std::string format;  ///< The one that it is copied within.
   std::string path;
   SourcePtr bytes;
+};
+
+constexpr std::string_view kProgram = "program";
+
+class ChecksummedSource;
+using Checksums = std::vector<std::shared_ptr<const ChecksummedSource>>;
+
+/// A folder that lacks the file which says that its save is finished.
+struct UnfinishedFolder {
+  std::string path;
+  std::string_view marker;
 };
 
 using TextPairs = std::vector<std::pair<std::string, std::string>>;
@@ -48,19 +56,13 @@ struct Contents {
   /// expect it to have the traits of the other side.
   bool just_weights = false;
 
-  std::optional<Program> program;
-  /// Further files that go with the program, by the name or suffix that the format gives them.
-  std::vector<std::pair<std::string, SourcePtr>> companions;
+  std::vector<Companion> companions;
   /// Every record of the files that has a CRC, used by a tensor or not.
   Checksums checksums;
   /// Set if other processes hold parts of it. Throws unless they are all there, with whole data.
   std::function<void()> check_remote_parts;
   /// Folders among its inputs that lack their marker, unless the user accepted that.
-  std::vector<std::string> unfinished;
-
-  /// The keys of the dict whose items are at `top_keys_of`, for finding clashes while building.
-  std::unordered_set<std::string> top_keys;
-  const Value* top_keys_of = nullptr;
+  std::vector<UnfinishedFolder> unfinished;
 
   std::uint64_t dropped = 0;
   bool orientation_chosen = false;        ///< The user said whether to transpose weights.
@@ -69,6 +71,12 @@ struct Contents {
   void warn(std::string kind, std::string name, const Message& message) {
     warnings.push_back(make_warning(std::move(kind), std::move(name), message));
   }
+
+  /// Null if there is none.
+  const Companion* companion(std::string_view role) const;
+  const Companion* program() const { return companion(kProgram); }
+  /// Takes the place of one with the same role.
+  void set_companion(Companion added);
 
   bool came_from(std::string_view name) const {
     return format == name || (format.empty() && first_part_format == name);

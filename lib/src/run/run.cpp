@@ -31,10 +31,10 @@ std::string name_for(const RunCommit& commit, const SaveOptions& options) {
     if (!problem.empty()) fail_usage("{} cannot be an id: {}", quote(commit.id), problem);
     return name;
   }
-  const Format& format = format_named(options.format == "pytext" ? "torch" : options.format);
-  const bool bare =
-      format.suffixes.empty() || format.suffixes[0] == "/" || options.max_shard_size > 0;
-  return std::string("model").append(bare ? "" : format.suffixes[0]);
+  const Format& format = format_named(options.format);
+  const auto& suffixes = format.suffixes.empty() ? format.other_suffixes : format.suffixes;
+  const bool bare = suffixes.empty() || suffixes[0] == "/" || options.max_shard_size > 0;
+  return std::string("model").append(bare ? "" : suffixes[0]);
 }
 
 // Paths of the output start with the folder, since only the checkpoint's own name may be a link.
@@ -102,9 +102,9 @@ SaveReport Run::save(const Checkpoint& checkpoint, const RunCommit& commit,
   {
     const RunState state(folder_, RunState::Access::read, runtime);
     if (chosen.format.empty())
-      chosen.format = !state.records().empty()    ? state.records().back().format
-                      : chosen.max_shard_size > 0 ? "safetensors"
-                                                  : "torch";
+      chosen.format = !state.records().empty()    ? std::string_view(state.records().back().format)
+                      : chosen.max_shard_size > 0 ? model_folder_formats()[0]->name
+                                                  : default_run_format().name;
     if (!chosen.force && is_destination(options) && state.was_pruned(commit.id)) {
       fail_at(ErrorKind::usage,
               say("the id {} was used before, and pruned", quote(commit.id),

@@ -13,6 +13,7 @@
 #include "ckpt/files.h"
 #include "ckpt/ranks.h"
 #include "engine/write_engine.h"
+#include "formats/common/program.h"
 #include "formats/registry.h"
 #include "runtime/rank_group.h"
 #include "runtime/workers.h"
@@ -151,8 +152,8 @@ class Save {
     std::vector<Finding>& findings = report().findings;
     OpenOptions options;
     options.format = plan_.format().name;
-    if (contents.program && contents.program->format == options.format)
-      options.program = contents.program->path;
+    if (const Companion* program = program_for(contents, options.format))
+      options.program = program->path;
     const std::string damage = damage_in([&] {
       const Contents output = read_contents(destination().staged_path(staging_), options);
       findings = compare(contents, output, std::nullopt, runtime_).findings;

@@ -22,7 +22,7 @@ namespace {
 
 const Format& format_for(const std::string& path, const SaveOptions& options) {
   if (!options.format.empty()) return format_named(options.format);
-  if (options.max_shard_size > 0) return format_named("safetensors");
+  if (options.max_shard_size > 0) return *model_folder_formats()[0];
   const std::string lower = lowercase(path);
   for (const Format& format : all_formats()) {
     for (const std::string_view suffix : format.suffixes) {
@@ -37,22 +37,26 @@ const Format& format_for(const std::string& path, const SaveOptions& options) {
   fail_at(ErrorKind::usage, message);
 }
 
+void require_taken(const Format& format, Option option) {
+  if (format.takes(option)) return;
+  std::vector<std::string> takers;
+  for (const Format& other : all_formats()) {
+    if (other.takes(option)) takers.emplace_back(other.name);
+  }
+  fail_usage("{} is for {}; {} has no place for it", option, join(takers, ", "), format.name);
+}
+
 void require_fitting_options(const Format& format, const SaveOptions& options) {
   if (format.write == nullptr) fail_usage("{} can be read but not written", format.name);
-  if (const auto protocol = options.protocol) {
-    if (format.protocols.empty())
-      fail_usage("{} is for pickled formats, and {} is not one", Option::protocol, format.name);
-    if (std::find(format.protocols.begin(), format.protocols.end(), *protocol) ==
-        format.protocols.end()) {
-      fail_usage("{} cannot be written: {} takes {}",
-                 Setting(Option::protocol, std::to_string(*protocol)), format.name,
-                 format.protocols.size() == 1 ? "only 2" : "2, 3 or 4");
-    }
+  if (!options.metadata.empty()) require_taken(format, Option::metadata);
+  if (!options.optimizer.empty()) require_taken(format, Option::optimizer);
+  if (!options.protocol) return;
+  require_taken(format, Option::protocol);
+  if (std::ranges::find(format.protocols, *options.protocol) == format.protocols.end()) {
+    fail_usage("{} cannot be written: {} takes {}",
+               Setting(Option::protocol, std::to_string(*options.protocol)), format.name,
+               format.protocols.size() == 1 ? "only 2" : "2, 3 or 4");
   }
-  if (!options.metadata.empty() && format.name != "safetensors")
-    fail_usage("{} is for safetensors; {} has no place for it", Option::metadata, format.name);
-  if (!options.optimizer.empty() && format.name != "paddle-static")
-    fail_usage("{} is for paddle-static, not {}", Option::optimizer, format.name);
 }
 
 }  // namespace
@@ -62,7 +66,7 @@ SavePlan::SavePlan(const Contents& source, const std::string& path, const SaveOp
       options_(options),
       format_(format_for(path, options)),
       sharded_(options.max_shard_size > 0 ||
-               (format_.name == "safetensors" && path.ends_with('/'))) {
+               (format_.name == model_folder_formats()[0]->name && path.ends_with('/'))) {
   require_fitting_options(format_, options);
   if (sharded_) format_ = as_sharded(format_);
   report_.path = path;
@@ -76,18 +80,16 @@ Contents& SavePlan::own_copy() {
 
 // What the options and the format require of the checkpoint itself. The output equals the result.
 void SavePlan::adapt(const WriteRequest& request) {
-  if (!options_.program.empty() && format_.takes_program) {
-    own_copy().program = load_program(options_.program, open_file(options_.program), format_.name);
+  // One that the checkpoint has already may have been given for reading it.
+  if (!options_.program.empty() &&
+      (format_.takes(Option::program) || contents_->program() == nullptr)) {
+    require_taken(format_, Option::program);
     if (contents_->format != format_.name) own_copy().companions.clear();
-  } else if (!options_.program.empty() && !contents_->program) {
-    fail_usage(
-        "{} is for oneflow-graph, paddle-static and paddle-binary; {} has no place for "
-        "one",
-        Option::program, format_.name);
+    own_copy().set_companion(
+        make_program(options_.program, open_file(options_.program), format_.name));
   }
   if (options_.tied == Tied::once && !format_.abilities.shares_ties) {
-    Transforms transforms;
-    transforms.drop_tied = true;
+    const Transforms transforms;
     Transformation job{own_copy(), transforms};
     drop_tied_names(job);
     for (const Decision& each : job.decisions) {
@@ -109,7 +111,8 @@ void SavePlan::make(const std::string& name, const FolderView* neighbours, const
   if (!sharded_) format_ = fitting_variant(*contents_, format_);
   require_holdable(*contents_, format_);
   if (loses_traits(*contents_, format_)) drop_lost_traits(own_copy(), format_, report_.warnings);
-  warn_of_losses(*contents_, format_, options_, report_.warnings);
+  warn_of_losses(*contents_, format_, report_.warnings);
+  if (format_.add_warnings != nullptr) format_.add_warnings(*contents_, request);
   count_tensors();
   files_ =
       sharded_ ? write_sharded(*contents_, format_, request) : format_.write(*contents_, request);

@@ -5,6 +5,7 @@
 #include "base/bytes.h"
 #include "base/limits.h"
 #include "engine/output_plan.h"
+#include "model/derived_source.h"
 #include "model/tensor.h"
 #include "storage/file_place.h"
 
@@ -38,13 +39,15 @@ class Slice final : public PlacedSource {
     ckpt::note_seen(*whole_, offset_ + offset, data);
   }
 
+  Inputs inputs() const override { return {whole_.get()}; }
+
  private:
   SourcePtr whole_;
   std::uint64_t offset_;
   std::uint64_t size_;
 };
 
-class Joined final : public Source {
+class Joined final : public DerivedSource {
  public:
   explicit Joined(std::vector<SourcePtr> parts) {
     for (SourcePtr& part : parts) content_.append(std::move(part));
@@ -53,6 +56,8 @@ class Joined final : public Source {
   void read(std::uint64_t offset, std::span<std::byte> out) const override {
     content_.read(offset, out);
   }
+
+  Inputs inputs() const override { return content_.sources(); }
 
  private:
   PlannedBytes content_;

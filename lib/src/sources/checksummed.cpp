@@ -1,6 +1,7 @@
 #include "sources/checksummed.h"
 
 #include <algorithm>
+#include <typeinfo>
 
 #include "base/crc32.h"
 #include "base/error.h"
@@ -16,7 +17,42 @@ namespace {
 constexpr std::size_t kSmallestNoted = 32 * kKiB;
 constexpr std::uint64_t kGapTask = 4 * kMiB;
 
+void add_records(const Source* source, std::vector<const ChecksummedSource*>& records) {
+  const auto* derived = dynamic_cast<const DerivedSource*>(source);
+  if (derived == nullptr) return;
+  if (typeid(*derived) == typeid(ChecksummedSource))
+    return records.push_back(static_cast<const ChecksummedSource*>(derived));
+  for (const Source* input : derived->inputs()) add_records(input, records);
+}
+
+class Copy final : public DerivedSource {
+ public:
+  Copy(SourcePtr copy, SourcePtr original)
+      : copy_(std::move(copy)), original_(std::move(original)) {}
+
+  std::uint64_t size() const override { return copy_->size(); }
+  void read(std::uint64_t offset, std::span<std::byte> out) const override {
+    copy_->read(offset, out);
+  }
+  Inputs inputs() const override { return {original_.get()}; }
+
+ private:
+  SourcePtr copy_;
+  SourcePtr original_;
+};
+
 }  // namespace
+
+std::vector<const ChecksummedSource*> records_behind(const Tensor& tensor) {
+  std::vector<const ChecksummedSource*> records;
+  add_records(tensor.storage.get(), records);
+  return records;
+}
+
+SourcePtr with_records_of(const Tensor& original, SourcePtr copy) {
+  if (records_behind(original).empty()) return copy;
+  return std::make_shared<Copy>(std::move(copy), original.storage);
+}
 
 ChecksummedSource::ChecksummedSource(SourcePtr data, std::uint32_t recorded, std::string record,
                                      std::shared_ptr<const std::string> file)

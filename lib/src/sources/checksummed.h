@@ -38,6 +38,8 @@ class ChecksummedSource final : public PlacedSource {
   static std::vector<const ChecksummedSource*> find_damaged(
       const std::vector<const ChecksummedSource*>& sources, const Runtime& runtime);
 
+  Inputs inputs() const override { return {data_.get()}; }
+
  private:
   struct Stretch {
     std::uint64_t end = 0;
@@ -61,5 +63,11 @@ class ChecksummedSource final : public PlacedSource {
   mutable std::mutex mutex_;
   mutable std::map<std::uint64_t, Stretch> noted_;  // By where they begin; none touch.
 };
+
+/// Those that hold some of the tensor's data. One may be listed twice.
+std::vector<const ChecksummedSource*> records_behind(const Tensor& tensor);
+
+/// `copy`, with the records behind the `original` that it was read from.
+SourcePtr with_records_of(const Tensor& original, SourcePtr copy);
 
 }  // namespace ckpt

@@ -42,6 +42,13 @@ class ConcatenatedBoxes final : public ElementSource {
         strides_(c_strides(shape)),
         pieces_(std::move(pieces)) {}
 
+  Inputs inputs() const override {
+    Inputs all;
+    all.reserve(pieces_.size());
+    for (const TensorBox& piece : pieces_) all.push_back(piece.bytes.get());
+    return all;
+  }
+
  private:
   void read_elements(std::uint64_t first, std::size_t count, std::byte* out) const override {
     for (const TensorBox& piece : pieces_) {

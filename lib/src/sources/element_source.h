@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "base/limits.h"
-#include "ckpt/tensor.h"
+#include "model/derived_source.h"
 
 namespace ckpt {
 
@@ -18,7 +18,7 @@ inline std::unique_ptr<std::byte[]> make_scratch(std::size_t bytes) {
 }
 
 /// A source that works in whole elements. Reads that begin or end inside one are handled here.
-class ElementSource : public Source {
+class ElementSource : public DerivedSource {
  public:
   ElementSource(std::uint64_t count, std::size_t item_size)
       : count_(count), item_size_(item_size) {}

@@ -28,6 +28,8 @@ class ByteSwapped final : public ElementSource {
   ByteSwapped(SourcePtr storage, std::size_t width)
       : ElementSource(storage->size() / width, width), storage_(std::move(storage)) {}
 
+  Inputs inputs() const override { return {storage_.get()}; }
+
  private:
   void read_elements(std::uint64_t first, std::size_t count, std::byte* out) const override {
     storage_->read(first * element_size(), {out, count * element_size()});
@@ -51,6 +53,8 @@ class SignsApplied final : public ElementSource {
         dtype_(dtype),
         flip_first_(negate),
         flip_second_(family(dtype) == Family::complex && conjugate != negate) {}
+
+  Inputs inputs() const override { return {storage_.get()}; }
 
  private:
   void read_elements(std::uint64_t first, std::size_t count, std::byte* out) const override {
@@ -92,6 +96,8 @@ class Cast final : public ElementSource {
            : took_nonzero_ ? CastOutcome::zeroed
                            : CastOutcome::zeros;
   }
+
+  Inputs inputs() const override { return {elements_.get()}; }
 
  private:
   void read_elements(std::uint64_t first, std::size_t count, std::byte* out) const override {

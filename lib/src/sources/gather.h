@@ -29,6 +29,7 @@ class Gather {
 
   /// The same view as another matrix, whose rows are the first `count` of its `axes()`.
   Gather with_row_axes(std::size_t count) const;
+  const Source& storage() const { return *storage_; }
   std::size_t axes() const { return axes_.size(); }
 
   std::uint64_t rows() const { return rows_; }

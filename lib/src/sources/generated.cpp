@@ -24,6 +24,8 @@ class Random final : public ElementSource {
   Random(DType dtype, std::uint64_t count, std::uint64_t key)
       : ElementSource(count, item_size(dtype)), dtype_(dtype), key_(key) {}
 
+  Inputs inputs() const override { return {}; }
+
  private:
   void read_elements(std::uint64_t first, std::size_t count, std::byte* out) const override {
     fill_random(dtype_, key_, first, count, out);
@@ -37,6 +39,8 @@ class Constant final : public ElementSource {
  public:
   Constant(DType dtype, std::uint64_t count, Element element)
       : ElementSource(count, item_size(dtype)), element_(element) {}
+
+  Inputs inputs() const override { return {}; }
 
  private:
   void read_elements(std::uint64_t /*first*/, std::size_t count, std::byte* out) const override {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <optional>
 
+#include "model/derived_source.h"
 #include "sources/element_source.h"
 #include "storage/local/temporary_file.h"
 
@@ -14,7 +15,7 @@ namespace {
 
 constexpr std::size_t kStep = kScratchBytes / 2;
 
-class Inflated final : public Source {
+class Inflated final : public DerivedSource {
  public:
   Inflated(SourcePtr stream, std::uint64_t size, std::shared_ptr<InflationSpool> spool)
       : stream_(std::move(stream)), size_(size), spool_(std::move(spool)) {}
@@ -31,6 +32,8 @@ class Inflated final : public Source {
       spool_->file().read_at(out, start + offset);
     }
   }
+
+  Inputs inputs() const override { return {stream_.get()}; }
 
  private:
   using Consumer = std::function<void(std::uint64_t offset, std::span<const std::byte>)>;

@@ -7,6 +7,7 @@
 
 #include "base/bytes.h"
 #include "kernels/latin1.h"
+#include "model/derived_source.h"
 #include "runtime/workers.h"
 #include "sources/element_source.h"
 
@@ -76,7 +77,7 @@ class ChunkIndex {
   fail_damaged("the protocol 2 text of an array does not decode to the size that its shape needs");
 }
 
-class Decoded final : public Source {
+class Decoded final : public DerivedSource {
  public:
   Decoded(SourcePtr text, std::uint64_t size) : text_(std::move(text)), size_(size) {}
   std::uint64_t size() const override { return size_; }
@@ -101,6 +102,8 @@ class Decoded final : public Source {
     });
   }
 
+  Inputs inputs() const override { return {text_.get()}; }
+
  private:
   SourcePtr text_;
   std::uint64_t size_;
@@ -108,7 +111,7 @@ class Decoded final : public Source {
   mutable ChunkIndex index_;
 };
 
-class Encoded final : public Source {
+class Encoded final : public DerivedSource {
  public:
   Encoded(SourcePtr bytes, const Runtime& runtime) : bytes_(std::move(bytes)) {
     index_.build(*bytes_, latin1_encoded_size, runtime);
@@ -121,6 +124,8 @@ class Encoded final : public Source {
       return latin1_encode(ChunkIndex::read_chunk(*bytes_, chunk, scratch.get()), buffer);
     });
   }
+
+  Inputs inputs() const override { return {bytes_.get()}; }
 
  private:
   SourcePtr bytes_;

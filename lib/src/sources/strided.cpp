@@ -154,6 +154,8 @@ class Strided final : public ElementSource {
   explicit Strided(const Tensor& tensor)
       : ElementSource(element_count(tensor.shape), item_size(tensor.dtype)), view_(tensor) {}
 
+  Inputs inputs() const override { return {&view_.storage()}; }
+
  private:
   void read_elements(std::uint64_t first, std::size_t count, std::byte* out) const override {
     if (const std::shared_ptr<Spool> spool = claim({first, first + count})) {

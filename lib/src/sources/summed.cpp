@@ -52,6 +52,13 @@ class Summed final : public ElementSource {
         parts_(std::move(parts)),
         name_(std::move(name)) {}
 
+  Inputs inputs() const override {
+    Inputs all;
+    all.reserve(parts_.size());
+    for (const SourcePtr& part : parts_) all.push_back(part.get());
+    return all;
+  }
+
  private:
   void read_elements(std::uint64_t first, std::size_t count, std::byte* out) const override {
     const std::size_t size = element_size();

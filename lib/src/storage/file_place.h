@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "ckpt/tensor.h"
+#include "model/derived_source.h"
 #include "storage/local/descriptor.h"
 
 namespace ckpt {
@@ -16,7 +16,7 @@ struct FilePlace {
 };
 
 /// A source that may be a plain range of a file, and so can be mapped or read directly.
-class PlacedSource : public Source {
+class PlacedSource : public DerivedSource {
  public:
   /// Unset if it is not.
   virtual std::optional<FilePlace> place_of(std::uint64_t offset) const = 0;

@@ -31,11 +31,6 @@ std::string base_name(std::string_view path) {
   return plain.substr(plain.rfind('/') + 1);
 }
 
-std::string without_suffix(std::string_view path, std::string_view suffix) {
-  if (path.ends_with(suffix)) path.remove_suffix(suffix.size());
-  return std::string(path);
-}
-
 std::string absolute_path(const std::string& path) {
   return path.empty() || path == kStandardStream
              ? path

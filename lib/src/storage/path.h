@@ -12,9 +12,6 @@ std::string without_trailing_slashes(std::string_view path);
 /// "." for a bare name.
 std::string parent_of(std::string_view path);
 std::string base_name(std::string_view path);
-/// `path` without `suffix`, if it ends with it.
-std::string without_suffix(std::string_view path, std::string_view suffix);
-
 /// An empty path and "-" stay as they are.
 std::string absolute_path(const std::string& path);
 

@@ -1,14 +1,12 @@
 #include "kernels/cast.h"
 
-#include <map>
-
 #include "base/error.h"
 #include "base/text.h"
 #include "checkpoint/descriptions.h"
-#include "checkpoint/rewrite.h"
 #include "model/value_text.h"
 #include "runtime/rank_group.h"
 #include "sources/elementwise.h"
+#include "transform/edit.h"
 #include "transform/steps.h"
 
 namespace ckpt {
@@ -69,16 +67,13 @@ std::vector<std::optional<DType>> targets_of(const Transformation& job,
 }  // namespace
 
 void cast_tensors(Transformation& job) {
-  if (job.options.casts.empty()) return;
   const Graph& graph = job.contents.graph;
   const std::vector<Named> tensors = named_tensors(graph, job.contents.root);
   const std::vector<std::optional<DType>> targets = targets_of(job, tensors);
 
-  std::map<std::pair<std::string, DType>, Tensor>
-      results;  // One for each view, so that ties survive.
-  std::vector<std::optional<TensorNode>> replacements(tensors.size());
+  std::vector<Edit> edits;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    TensorNode tensor = graph.tensor(tensors[i].value);
+    const TensorNode& tensor = graph.tensor(tensors[i].value);
     const DType from = tensor.view.dtype;
     const DType to = targets[i].value_or(from);
     if (to == from) continue;
@@ -91,16 +86,14 @@ void cast_tensors(Transformation& job) {
                  {{Option::cast, quote(fmt::format("{}={}", tensors[i].name, to_string(from)))}},
                  ""});
     }
-    const auto [result, is_new] = results.try_emplace({view_key(tensor.view), to});
-    if (is_new)
-      result->second =
-          cast_tensor(tensor.view, to, {tensors[i].name, job.options.allow_overflow, true});
-    tensor.view = result->second;
-    replacements[i] = std::move(tensor);
+    edits.push_back(
+        {{i},
+         {{cast_tensor(tensor.view, to, {tensors[i].name, job.options.allow_overflow, true})}},
+         std::string(to_string(to))});
     job.decisions.push_back(
         {tensors[i].name, "cast", fmt::format("from {} to {}", to_string(from), to_string(to))});
   }
-  replace_tensors(job.contents, tensors, std::move(replacements));
+  apply_edits(job.contents, tensors, std::move(edits), Option::cast);
 }
 
 void warn_of_zeroed(const Contents& contents, const Runtime& runtime,

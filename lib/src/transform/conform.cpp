@@ -7,9 +7,10 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "checkpoint/descriptions.h"
-#include "checkpoint/rewrite.h"
+#include "formats/common/annotations.h"
 #include "formats/paddle/names.h"
 #include "model/flatten.h"
+#include "transform/edit.h"
 #include "transform/porting/layers.h"
 #include "transform/steps.h"
 
@@ -64,7 +65,6 @@ std::size_t reorder(Graph& graph, Value value, const std::string& name, const Ra
 // Paddle's tensors have two names, and the source may be keyed by the one that the reference is
 // not.
 void take_reference_names(Transformation& job) {
-  if (job.options.like == nullptr) return;
   const Contents& reference = contents_of(*job.options.like);
   const TensorsByName wanted(reference);
   const TensorsByName own(job.contents);
@@ -100,7 +100,7 @@ void take_reference_names(Transformation& job) {
       TensorNode& tensor = graph.tensor(
           entries.emplace_back(Named{name->second, graph.add_copy(entry.value)}).value);
       tensor.internal_name = entry.name;
-      tensor.structured_name.clear();
+      tensor.annotations.set(kStructuredName, false);
       job.decisions.push_back({entry.name, "rename", "to " + name->second});
     }
   }
@@ -108,7 +108,6 @@ void take_reference_names(Transformation& job) {
 }
 
 void conform_to_reference(Transformation& job) {
-  if (job.options.like == nullptr) return;
   Contents& contents = job.contents;
   const Contents& reference = contents_of(*job.options.like);
   require_same_tensors(reference, contents);
@@ -117,15 +116,17 @@ void conform_to_reference(Transformation& job) {
   Ranks ranks;
   for (const Named& tensor : wanted) ranks.emplace(tensor.name, ranks.size());
   const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
-  std::vector<std::optional<TensorNode>> replacements(tensors.size());
+  std::vector<Edit> edits;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const TensorNode& model = reference.graph.tensor(wanted[ranks.at(tensors[i].name)].value);
-    if (model.internal_name.empty() && !model.optimizer_state) continue;
-    TensorNode& tensor = replacements[i].emplace(contents.graph.tensor(tensors[i].value));
-    tensor.internal_name = model.internal_name;
-    tensor.optimizer_state = model.optimizer_state;
+    if (model.internal_name.empty() && !model.has(kOptimizerState)) continue;
+    const auto take_over = [&model](TensorNode& tensor) {
+      tensor.internal_name = model.internal_name;
+      tensor.annotations.set(kOptimizerState, model.has(kOptimizerState));
+    };
+    edits.push_back({{i}, {{contents.graph.tensor(tensors[i].value).view, {}, take_over}}});
   }
-  replace_tensors(contents, tensors, std::move(replacements));
+  apply_edits(contents, tensors, std::move(edits), Option::like);
   if (is_flat_dict(reference.graph, reference.root)) {
     contents.root = add_flat_dict(contents.graph, named_leaves(contents.graph, contents.root),
                                   contents.root, Option::like);

@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "checkpoint/flattening.h"
 #include "codecs/pickle_writer.h"
-#include "storage/path.h"
 #include "transform/steps.h"
 
 namespace ckpt {
@@ -69,7 +68,6 @@ void rename_modules(Graph& graph, Value dict, const std::vector<Rule>& rules) {
 
 void rename_values(Transformation& job) {
   const std::vector<Rule> rules = rules_of(job.options);
-  if (rules.empty()) return;
   Graph& graph = job.contents.graph;
   std::vector<Named> entries = named_leaves(graph, job.contents.root);
   std::vector<bool> matched(rules.size());

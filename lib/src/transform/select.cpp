@@ -6,8 +6,10 @@
 #include "base/text.h"
 #include "checkpoint/flattening.h"
 #include "checkpoint/rewrite.h"
+#include "formats/common/annotations.h"
 #include "formats/torch/rank_pieces.h"
 #include "model/flatten.h"
+#include "transform/edit.h"
 #include "transform/steps.h"
 
 namespace ckpt {
@@ -32,9 +34,8 @@ bool is_raw_data(const Graph& graph, Value leaf, bool in_object) {
 }  // namespace
 
 void take_root(Transformation& job) {
-  if (!job.options.root) return;
   Contents& contents = job.contents;
-  const std::string& name = *job.options.root;
+  const std::string& name = job.options.root.value();
   leave_file_traits(contents);
   if (const Value found = find_named(contents.graph, contents.root, name); found != kAbsent) {
     contents.root = found;
@@ -54,7 +55,6 @@ void take_root(Transformation& job) {
 void select_names(Transformation& job) {
   GlobSet include(job.options.include);
   GlobSet exclude(job.options.exclude);
-  if (include.empty() && exclude.empty()) return;
   if (!include.empty()) leave_file_traits(job.contents);
   std::vector<std::string> attributes;
   const Graph& graph = job.contents.graph;
@@ -89,7 +89,6 @@ void select_names(Transformation& job) {
 }
 
 void keep_only_tensors(Transformation& job) {
-  if (!job.options.tensors_only) return;
   Contents& contents = job.contents;
   Graph& graph = contents.graph;
   std::vector<Named> tensors;
@@ -123,27 +122,25 @@ void keep_only_tensors(Transformation& job) {
   // What asked for plain arrays and storages was the structure around them.
   for (const Named& each : tensors) {
     TensorNode& tensor = graph.tensor(each.value);
-    tensor.bare_array = tensor.bare_storage = false;
+    tensor.annotations.set(kBareArray, false);
+    tensor.annotations.set(kBareStorage, false);
   }
 }
 
 void drop_tied_names(Transformation& job) {
-  if (!job.options.drop_tied) return;
   Contents& contents = job.contents;
   const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
   const std::vector<std::size_t> ties = first_ties(contents.graph, tensors);
-  std::size_t next = 0;
-  contents.root = rewrite(
-      contents.graph, contents.root, [&](const std::string& name, Value value, bool, Marks&) {
-        if (!contents.graph.is(value, Kind::tensor)) return value;
-        const std::size_t index = next++;
-        if (ties[index] == index) return value;
-        ++contents.dropped;
-        job.decisions.push_back({name, "drop", "tied to " + tensors[ties[index]].name});
-        // As the safetensors library records it.
-        contents.metadata.emplace_back(name, tensors[ties[index]].name);
-        return kAbsent;
-      });
+  std::vector<Edit> edits;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (ties[i] == i) continue;
+    edits.push_back({{i}, {}});
+    job.decisions.push_back({tensors[i].name, "drop", "tied to " + tensors[ties[i]].name});
+    // As the safetensors library records it.
+    contents.metadata.emplace_back(tensors[i].name, tensors[ties[i]].name);
+  }
+  contents.dropped += edits.size();
+  apply_edits(contents, tensors, std::move(edits), "dropping tied names");
 }
 
 }  // namespace ckpt

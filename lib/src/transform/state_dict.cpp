@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "checkpoint/flattening.h"
 #include "checkpoint/rewrite.h"
+#include "formats/common/annotations.h"
 #include "formats/torch/rank_pieces.h"
 #include "model/flatten.h"
 #include "model/value_text.h"
@@ -122,7 +123,7 @@ class StateCollector {
 
   void add_script_members(const std::string& prefix, Value state) {
     for_each_member(state, prefix, [&](const std::string& name, Value, Value value) {
-      if (graph_.is(value, Kind::tensor) && graph_.tensor(value).script_state)
+      if (graph_.is(value, Kind::tensor) && graph_.tensor(value).has(kScriptState))
         entries_.push_back({name, value});
       if (name == "CONSTANTS") {
         for_each_member(value, name + ".", [&](const std::string& constant, Value, Value data) {
@@ -174,7 +175,6 @@ void report_leftovers(Contents& contents, Value module, const std::vector<Named>
 }  // namespace
 
 void take_state_dicts(Transformation& job) {
-  if (!job.options.state_dict) return;
   Graph& graph = job.contents.graph;
   bool found = false;
   const Rewriter replace_module = [&](const std::string&, Value value, bool, Marks&) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,7 +10,7 @@
 #include "model/contents.h"
 #include "model/glob.h"
 
-// The steps of `transform`, in their order. Each does nothing unless it was asked for.
+// The steps of `transform`. One that changes tensors does so through `apply_edits`.
 namespace ckpt {
 
 struct Transformation {
@@ -23,6 +24,11 @@ struct Transformation {
   /// For a rule that goes by dtypes.
   void report_unmatched_rule(const Setting& rule) const;
 };
+
+using Step = std::function<void(Transformation&)>;
+
+/// Those that the options ask for, in their order.
+std::vector<Step> steps_for(const Transforms& options);
 
 void take_root(Transformation& job);
 void take_state_dicts(Transformation& job);

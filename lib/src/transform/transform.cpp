@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "model/names.h"
+#include "transform/porting/layers.h"
 #include "transform/steps.h"
 
 namespace ckpt {
@@ -49,15 +50,38 @@ void Transformation::report_unmatched(Option option, const GlobSet& globs) const
   for (const std::string& glob : globs.unmatched()) report_unmatched({option, glob});
 }
 
+std::vector<Step> steps_for(const Transforms& options) {
+  const bool selects = !options.include.empty() || !options.exclude.empty();
+  const bool renames =
+      !options.strip_prefix.empty() || !options.add_prefix.empty() || !options.rename.empty();
+  const bool orients = options.preset != Preset::unset || !options.transpose.empty() ||
+                       !options.no_transpose.empty();
+  const std::pair<bool, Step> table[] = {
+      {options.root.has_value(), take_root},
+      {options.state_dict, take_state_dicts},
+      {selects, select_names},
+      {options.tensors_only, keep_only_tensors},
+      {true, view_dtypes},
+      {renames, rename_values},
+      {options.like != nullptr, take_reference_names},
+      {ports(options.preset), warn_of_preset},
+      {orients, orient_weights},
+      {ports(options.preset), port_names},
+      {!options.casts.empty(), cast_tensors},
+      {options.drop_tied, drop_tied_names},
+      {options.like != nullptr, conform_to_reference},
+  };
+  std::vector<Step> steps;
+  for (const auto& [is_wanted, step] : table) {
+    if (is_wanted) steps.push_back(step);
+  }
+  return steps;
+}
+
 std::vector<Decision> transform(Checkpoint& checkpoint, const Transforms& transforms) {
   Transformation job{contents_of(checkpoint), transforms};
   in_file(job.contents.path, [&] {
-    for (const auto step :
-         {take_root, take_state_dicts, select_names, keep_only_tensors, view_dtypes, rename_values,
-          take_reference_names, warn_of_preset, orient_weights, port_names, cast_tensors,
-          drop_tied_names, conform_to_reference}) {
-      step(job);
-    }
+    for (const Step& step : steps_for(transforms)) step(job);
   });
   return std::move(job.decisions);
 }

@@ -3,9 +3,10 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "checkpoint/rewrite.h"
+#include "formats/common/annotations.h"
 #include "formats/common/losses.h"
 #include "model/value_text.h"
+#include "transform/edit.h"
 #include "transform/porting/layers.h"
 #include "transform/steps.h"
 
@@ -21,6 +22,8 @@ Setting setting_of(const DTypeView& view) {
 void require_possible(const DTypeView& view) {
   if (family(view.from) == Family::quantized || family(view.to) == Family::quantized)
     fail_usage("{}: a quantized dtype goes with scales, so it cannot be viewed", setting_of(view));
+  if (view.to == DType::boolean && view.from != DType::boolean)
+    fail_usage("{}: a bool is 0 or 1, and other bytes would be no bool at all", setting_of(view));
   if (bit_width(view.from) != bit_width(view.to)) {
     fail_usage("{}: the sizes differ, {} and {} bits", setting_of(view), bit_width(view.from),
                bit_width(view.to), with({Option::cast_dtype}, "converts the values"));
@@ -32,7 +35,7 @@ void apply_views(Transformation& job) {
   std::for_each(views.begin(), views.end(), require_possible);
   const Graph& graph = job.contents.graph;
   const std::vector<Named> tensors = named_tensors(graph, job.contents.root);
-  std::vector<std::optional<TensorNode>> replacements(tensors.size());
+  std::vector<std::optional<DType>> targets(tensors.size());
   for (const DTypeView& view : views) {
     bool used = false;
     for (std::size_t i = 0; i < tensors.size(); ++i) {
@@ -44,28 +47,32 @@ void apply_views(Transformation& job) {
         fail_unsupported("{} is a {} tensor, whose dtype cannot be viewed", quote(tensors[i].name),
                          facts_of(graph, tensors[i].value).layout, use({Option::exclude}));
       }
-      TensorNode& viewed = replacements[i].emplace(tensor);
-      viewed.view.dtype = view.to;
-      viewed.maybe_bfloat16 = false;
+      targets[i] = view.to;
       used = true;
     }
     if (used) continue;
     job.report_unmatched_rule(setting_of(view));
   }
+  std::vector<Edit> edits;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    const DType from = graph.tensor(tensors[i].value).view.dtype;
-    if (!replacements[i] || replacements[i]->view.dtype == from) continue;
+    const std::optional<DType> to = targets[i];
+    if (!to) continue;
+    Tensor viewed = graph.tensor(tensors[i].value).view;
+    const DType from = std::exchange(viewed.dtype, *to);
+    edits.push_back({{i}, {{std::move(viewed), {}, [](TensorNode& tensor) {
+                              tensor.annotations.set(kMaybeBfloat16, false);
+                            }}}});
+    if (*to == from) continue;
     job.decisions.push_back({tensors[i].name, "view",
-                             fmt::format("the bits of {} as {}", to_string(from),
-                                         to_string(replacements[i]->view.dtype))});
+                             fmt::format("the bits of {} as {}", to_string(from), to_string(*to))});
   }
-  replace_tensors(job.contents, tensors, std::move(replacements));
+  apply_edits(job.contents, tensors, std::move(edits), Option::view_dtype);
 }
 
 // A pickle that may be Paddle's has a warning of its own.
 bool is_unquestioned_uint16(const Graph& graph, Value value) {
   return graph.is(value, Kind::tensor) && graph.tensor(value).view.dtype == DType::uint16 &&
-         graph.tensor(value).layout == Layout::dense && !graph.tensor(value).maybe_bfloat16;
+         graph.tensor(value).layout == Layout::dense && !graph.tensor(value).has(kMaybeBfloat16);
 }
 
 bool is_named_like_parameter(std::string_view name) {

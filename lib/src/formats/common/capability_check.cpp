@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "codecs/numpy_types.h"
 #include "codecs/python_values.h"
+#include "formats/common/annotations.h"
 #include "formats/common/kept_traits.h"
 #include "formats/common/losses.h"
 #include "formats/registry.h"
@@ -62,11 +63,13 @@ class CapabilityCheck {
   }
 
  private:
-  void report(std::string_view name, std::string_view problem, const Remedy& remedy) {
+  void report(std::string_view name, std::string_view problem, const Remedy& remedy,
+              const std::optional<Remedy>& other = {}) {
     auto same = std::find_if(obstacles_.begin(), obstacles_.end(),
                              [&](const Obstacle& each) { return each.problem == problem; });
     if (same == obstacles_.end()) {
-      same = obstacles_.insert(same, {std::string(problem), remedy});
+      same = obstacles_.insert(same, {std::string(problem), {remedy}});
+      if (other) same->remedies.push_back(*other);
     }
     if (same->count++ < 3) same->first_names.emplace_back(name);
   }
@@ -176,10 +179,10 @@ class CapabilityCheck {
     const TensorNode& tensor = graph_.tensor(value);
     const DType dtype = tensor.view.dtype;
     // The framework leaves such an array to NumPy. Paddle would take a uint16 one for bfloat16.
-    const bool stays_array = tensor.bare_array && is_native(value) && is_numpy_dtype(dtype) &&
+    const bool stays_array = tensor.has(kBareArray) && is_native(value) && is_numpy_dtype(dtype) &&
                              (dtype != DType::uint16 || format_.framework != Framework::paddle);
-    if (tensor.outsized &&
-        !(abilities_.keeps_strides && tensor.keep_strides && is_outsized(tensor.view))) {
+    if (tensor.outsized && !(format_.keeps_annotation(kKeepStrides) && tensor.has(kKeepStrides) &&
+                             is_outsized(tensor.view))) {
       report(name, expansion_limit_text(), leave_out_tensors());
     } else if (stays_array) {
       return;
@@ -196,6 +199,12 @@ class CapabilityCheck {
              leave_out_tensors());
     } else if (!contains(abilities_.dtypes, dtype)) {
       const auto substitute = substitute_for(dtype, abilities_);
+      // It is often bfloat16 from Paddle, which a cast would turn into large integers.
+      if (dtype == DType::uint16 && contains(abilities_.dtypes, DType::bfloat16)) {
+        return report(name, "uint16 tensors",
+                      use({{Option::cast_dtype, "uint16=int32"}}, "if they are integers"),
+                      with({{Option::view_dtype, "uint16=bfloat16"}}, "if they are bfloat16"));
+      }
       report(name, fmt::format("{} tensors", to_string(dtype)),
              substitute ? use({{Option::cast_dtype,
                                 fmt::format("{}={}", to_string(dtype), to_string(*substitute))}})
@@ -242,7 +251,8 @@ void require_holdable(const Contents& contents, const Format& format) {
        std::span(obstacles).first(std::min(obstacles.size(), kMostShown))) {
     const std::uint64_t more = obstacle.count - obstacle.first_names.size();
     message.add_item(say("{} ({}{})", obstacle.problem, quote_some(obstacle.first_names),
-                         more > 0 ? fmt::format(" and {} more", more) : "", obstacle.remedy));
+                         more > 0 ? fmt::format(" and {} more", more) : ""));
+    for (const Remedy& remedy : obstacle.remedies) message += remedy;
   }
   if (obstacles.size() > kMostShown)
     message.add_item(say("and {} more kinds", obstacles.size() - kMostShown));
@@ -250,9 +260,8 @@ void require_holdable(const Contents& contents, const Format& format) {
     message.add_line(say("Note that {}", *suggestion));
   std::vector<std::string> able;
   for (const Format& other : all_formats()) {
-    // These two need more than the values: a program, and a snapshot's keys.
-    const bool special = other.name == "oneflow-graph" || other.name == "pytext";
-    if (other.write != nullptr && (!special || other.name == contents.format) &&
+    if (other.write != nullptr &&
+        (!other.needs_more_than_values || other.name == contents.format) &&
         other.name != format.name &&
         find_obstacles(contents, fitting_variant(contents, other)).empty()) {
       able.emplace_back(other.name);

@@ -10,7 +10,7 @@ namespace ckpt {
 /// One reason why a format cannot hold some values, with all the values that it applies to.
 struct Obstacle {
   std::string problem;  ///< "bfloat16 tensors"
-  Remedy remedy;
+  std::vector<Remedy> remedies;
   std::vector<std::string> first_names = {};
   std::uint64_t count = 0;
 };

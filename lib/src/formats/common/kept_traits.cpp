@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "codecs/numpy_types.h"
 #include "codecs/pickle_writer.h"
+#include "formats/common/annotations.h"
 #include "formats/registry.h"
 #include "model/flatten.h"
 
@@ -36,7 +37,7 @@ bool keeps_trait(const Format& format, const Graph& graph, Trait trait, Value ow
     case Trait::dict_attributes:
       return objects && keeps_dict_attributes(graph, owner, format.framework);
     case Trait::array_class:
-      return objects && graph.tensor(owner).bare_array &&
+      return objects && graph.tensor(owner).has(kBareArray) &&
              is_numpy_dtype(graph.tensor(owner).view.dtype) &&
              is_native_to(graph.origin(graph.tensor(owner).array_call), format.framework);
     case Trait::attachment: return objects && format.abilities.keeps_attachments;

@@ -8,15 +8,20 @@
 
 namespace ckpt {
 
-Program load_program(std::string path, SourcePtr bytes, std::string_view format) {
+ProgramLanguage language_of(const Companion& program) {
+  const SourcePtr& bytes = program.bytes;
   const std::string head = read_string(*bytes, 0, std::min<std::uint64_t>(bytes->size(), 64));
   const bool text = std::all_of(head.begin(), head.end(), [](char c) {
     return static_cast<unsigned char>(c) >= ' ' || c == '\n' || c == '\r' || c == '\t';
   });
-  const auto language = !text                         ? Program::Language::paddle_protobuf
-                        : trim(head).starts_with('{') ? Program::Language::paddle_json
-                                                      : Program::Language::mlir;
-  return {language, std::string(format), std::move(path), std::move(bytes)};
+  return !text                         ? ProgramLanguage::paddle_protobuf
+         : trim(head).starts_with('{') ? ProgramLanguage::paddle_json
+                                       : ProgramLanguage::mlir;
+}
+
+const Companion* program_for(const Contents& contents, std::string_view format) {
+  const Companion* program = contents.program();
+  return program != nullptr && program->format == format ? program : nullptr;
 }
 
 std::string first_mismatch(const std::vector<Declaration>& declared, const Graph& graph,

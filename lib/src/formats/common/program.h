@@ -9,8 +9,20 @@
 
 namespace ckpt {
 
-/// Tells the language by the content. `format` is the format that the program goes with.
-Program load_program(std::string path, SourcePtr bytes, std::string_view format);
+// A program is a framework's description of the network, which is one of a checkpoint's companions.
+
+enum class ProgramLanguage { mlir, paddle_protobuf, paddle_json };
+
+/// `format` is the format that the program goes with.
+inline Companion make_program(std::string path, SourcePtr bytes, std::string_view format) {
+  return {std::string(kProgram), std::string(format), std::move(path), std::move(bytes)};
+}
+
+/// Told by the content.
+ProgramLanguage language_of(const Companion& program);
+
+/// Null unless the checkpoint has a program that goes with that format.
+const Companion* program_for(const Contents& contents, std::string_view format);
 
 /// A variable as a program declares it. What the program does not say is unset.
 struct Declaration {

@@ -12,7 +12,6 @@
 #include "model/tensor.h"
 #include "sources/basic.h"
 #include "sources/concat.h"
-#include "storage/path.h"
 
 namespace ckpt {
 namespace {

@@ -181,8 +181,7 @@ class Reader {
     for (const auto& [offset, shape] : entry.boxes) {
       if (element_count(shape) > 0)
         pieces.push_back(
-            {offset, shape,
-             items_.piece(location_of(name, offset), name, dtype, shape, node.checksums)});
+            {offset, shape, items_.piece(location_of(name, offset), name, dtype, shape)});
     }
     node.view = concat_boxes(dtype, entry.shape, std::move(pieces));
     return contents_.graph.add_tensor(std::move(node));

@@ -88,7 +88,7 @@ Value TorchItems::value(const ItemLocation& location) {
 }
 
 SourcePtr TorchItems::piece(const ItemLocation& location, std::string_view name, DType dtype,
-                            const Shape& shape, Checksums& checksums) {
+                            const Shape& shape) {
   return in_file(path_of(location), [&]() -> SourcePtr {
     SourcePtr bytes = range(location, location.length);
     if (location.zstd)
@@ -98,9 +98,6 @@ SourcePtr TorchItems::piece(const ItemLocation& location, std::string_view name,
       const Contents item = read_item(bytes, path_of(location));
       const TensorNode& tensor = tensor_in(item);
       contents_.merge_warnings(item);
-      checksums.insert(checksums.end(), tensor.checksums.begin(), tensor.checksums.end());
-      contents_.checksums.insert(contents_.checksums.end(), tensor.checksums.begin(),
-                                 tensor.checksums.end());
       return elements_of(tensor.view, dtype, shape);
     }
     const auto [tensors, is_new] = safetensors_.try_emplace(location.file);

@@ -23,9 +23,9 @@ class TorchItems {
   TorchItems(const FolderView& folder, Contents& contents) : folder_(folder), contents_(contents) {}
 
   Value value(const ItemLocation& location);
-  /// Its elements in C order. The records that hold them are added to `checksums`.
+  /// Its elements in C order.
   SourcePtr piece(const ItemLocation& location, std::string_view name, DType dtype,
-                  const Shape& shape, Checksums& checksums);
+                  const Shape& shape);
 
  private:
   std::string path_of(const ItemLocation& location) const;

@@ -16,7 +16,6 @@
 #include "model/expect.h"
 #include "model/names.h"
 #include "sources/basic.h"
-#include "storage/path.h"
 
 namespace ckpt {
 namespace {
@@ -57,7 +56,6 @@ Value read_array(Contents& contents, const ZipMember& member) {
                                                              header.fortran_order, header.shape},
                                                             std::move(data))}
                           : raw_array(contents.graph, header, std::move(data));
-  tensor.checksums = checksums_of(member.checksum);
   return contents.graph.add_tensor(std::move(tensor));
 }
 

@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "codecs/numpy_types.h"
+#include "formats/common/annotations.h"
 #include "formats/numpy/formats.h"
 #include "formats/numpy/plain_pickle.h"
 #include "model/names.h"
@@ -17,7 +18,7 @@ void flag_ambiguous_arrays(Contents& contents) {
   for (const Named& each : named_tensors(contents.graph, contents.root)) {
     TensorNode& tensor = contents.graph.tensor(each.value);
     if (tensor.view.dtype != DType::uint16) continue;
-    tensor.maybe_bfloat16 = true;
+    tensor.annotations.set(kMaybeBfloat16);
     names.push_back(each.name);
   }
   if (names.empty()) return;
@@ -64,12 +65,14 @@ Format pickle_format() {
   return {.name = "pickle",
           .description = "a plain pickle with NumPy arrays",
           .suffixes = {".pkl"},
+          .other_suffixes = {".pickle"},
           .framework = Framework::numpy,
           .abilities = {.structure = Structure::python_objects,
                         .dtypes = numpy_dtypes(),
                         .shares_ties = true,
                         .needs_distinct_names = false},
           .protocols = {2, 3, 4},
+          .options = {Option::protocol},
           .probe = probe,
           .read = read,
           .wider_variant = as_read,

@@ -33,7 +33,7 @@ Format holding_pickled_values(Format format, const Contents& contents) {
     format.framework = Framework::torch;
     abilities.dtypes = torch.dtypes;
     abilities.layouts.insert(abilities.layouts.end(), torch.layouts.begin(), torch.layouts.end());
-    abilities.keeps_strides = true;
+    format.keeps = torch_format().keeps;
     return format;
   }
   // Only a file that needs that package already is given its types.

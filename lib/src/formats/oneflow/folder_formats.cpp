@@ -13,6 +13,8 @@
 namespace ckpt {
 namespace {
 
+constexpr std::string_view kGraph = "oneflow-graph";
+
 std::string_view variable_name_problem(std::string_view name) {
   if (name == kSnapshotDone || name == kPickledData || name == kGraphProgram ||
       name == kEmbeddingOptions) {
@@ -67,7 +69,8 @@ Contents read_dir(Input& input) {
   if (!input.folder().has_file(kSnapshotDone)) {
     contents.warn("unfinished", "",
                   "the folder has no snapshot_done, so its save may be unfinished");
-    if (!input.options().allow_unfinished) contents.unfinished.push_back(input.path());
+    if (!input.options().allow_unfinished)
+      contents.unfinished.push_back({input.path(), kSnapshotDone});
   }
   return contents;
 }
@@ -86,12 +89,13 @@ Contents read_graph(Input& input) {
   const FolderView& folder = input.folder();
   Contents contents;
   contents.framework = Framework::oneflow;
-  contents.program = {Program::Language::mlir, "oneflow-graph", folder.locate(kGraphProgram),
-                      folder.open(kGraphProgram)};
-  if (folder.has_file(kEmbeddingOptions))
-    contents.companions.emplace_back(kEmbeddingOptions, folder.open(kEmbeddingOptions));
-
-  const std::vector<Declaration> declared = mlir_variables(read_text(*contents.program->bytes));
+  contents.set_companion(
+      make_program(folder.locate(kGraphProgram), folder.open(kGraphProgram), kGraph));
+  if (folder.has_file(kEmbeddingOptions)) {
+    contents.set_companion({std::string(kEmbeddingOptions), std::string(kGraph),
+                            folder.locate(kEmbeddingOptions), folder.open(kEmbeddingOptions)});
+  }
+  const std::vector<Declaration> declared = mlir_variables(read_text(*contents.program()->bytes));
   VariableReader reader(input, contents);
   for (const Declaration& variable : declared) {
     if (variable.dtype && variable.shape)
@@ -105,21 +109,22 @@ Contents read_graph(Input& input) {
 }
 
 OutputPlan write_graph(const Contents& contents, const WriteRequest& request) {
-  if (!contents.program || contents.program->language != Program::Language::mlir) {
+  const Companion* program = contents.program();
+  if (program == nullptr || language_of(*program) != ProgramLanguage::mlir) {
     fail_unsupported("oneflow-graph needs the graph's model.mlir",
                      Remedy{"give it with", {{Option::program, "FILE"}}, ""});
   }
   const std::string mismatch =
-      first_mismatch(mlir_variables(read_text(*contents.program->bytes)), contents.graph,
+      first_mismatch(mlir_variables(read_text(*program->bytes)), contents.graph,
                      named_tensors(contents.graph, contents.root));
   if (!mismatch.empty()) {
-    fail_unsupported("the output would not load with the program {}: {}",
-                     quote(contents.program->path), mismatch);
+    fail_unsupported("the output would not load with the program {}: {}", quote(program->path),
+                     mismatch);
   }
   OutputPlan plan =
-      variables_of(contents, request).finish(kGraphProgram, PlannedBytes(contents.program->bytes));
-  for (const auto& [name, bytes] : contents.companions)
-    plan.insert(plan.end() - 1, {name, PlannedBytes(bytes)});
+      variables_of(contents, request).finish(kGraphProgram, PlannedBytes(program->bytes));
+  if (const Companion* options = contents.companion(kEmbeddingOptions))
+    plan.insert(plan.end() - 1, {options->role, PlannedBytes(options->bytes)});
   return plan;
 }
 
@@ -138,12 +143,13 @@ Format oneflow_dir_format() {
 }
 
 Format oneflow_graph_format() {
-  return {.name = "oneflow-graph",
+  return {.name = kGraph,
           .description = "model.mlir and variable folders",
           .framework = Framework::oneflow,
           .footprint = Footprint::folder,
           .abilities = variable_folder_abilities(),
-          .takes_program = true,
+          .options = {Option::program},
+          .needs_more_than_values = true,
           .probe = probe_graph,
           .read = read_graph,
           .write = write_graph};

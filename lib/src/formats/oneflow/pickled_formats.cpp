@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "codecs/pickle_writer.h"
 #include "codecs/python_values.h"
+#include "formats/common/annotations.h"
 #include "formats/common/pickled.h"
 #include "formats/oneflow/formats.h"
 #include "formats/oneflow/variables.h"
@@ -182,7 +183,7 @@ class OneFlowPickler final : public PickleWriter {
 
   void write_tensor(Value value) override {
     const TensorNode& tensor = graph().tensor(value);
-    if (tensor.bare_array && is_native(value) && tensor.view.dtype != DType::bfloat16)
+    if (tensor.has(kBareArray) && is_native(value) && tensor.view.dtype != DType::bfloat16)
       return write_array(tensor.view);
     // A loaded Parameter always asks for gradients, which is fatal for other dtypes.
     const bool parameter = tensor.parameter && family(tensor.view.dtype) == Family::floating;
@@ -247,6 +248,7 @@ Format oneflow_external_format() {
           .footprint = Footprint::folder,
           .abilities = pickled_abilities(loadable_meta_dtypes()),
           .protocols = {2, 3, 4},
+          .options = {Option::protocol},
           .probe = probe_external,
           .read = read_external,
           .write = write_external};
@@ -260,6 +262,7 @@ Format oneflow_file_format() {
           .framework = Framework::oneflow,
           .abilities = pickled_abilities(std::move(dtypes)),
           .protocols = {2, 3, 4},
+          .options = {Option::protocol},
           .probe = probe_file,
           .read = read_file,
           .write = write_file};

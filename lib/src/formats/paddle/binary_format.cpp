@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "codecs/pickle_writer.h"
+#include "formats/common/annotations.h"
 #include "formats/paddle/binary.h"
 #include "formats/paddle/formats.h"
 #include "formats/paddle/names.h"
@@ -13,23 +14,19 @@
 namespace ckpt {
 namespace {
 
-bool has_own_program(const Contents& contents) {
-  return contents.program && contents.program->format == kPaddleBinary;
-}
-
 // Weights that are written beside a program have to go with it.
 std::optional<Contents> adapt(const Contents& contents, const WriteRequest& request) {
   std::optional<Contents> adapted = with_internal_names(contents, request);
-  if (has_own_program(contents) || request.neighbours == nullptr) return adapted;
+  if (program_for(contents, kPaddleBinary) != nullptr || request.neighbours == nullptr)
+    return adapted;
   if (auto program = program_beside(*request.neighbours, request.name)) {
     if (!adapted) adapted.emplace(contents);
-    adapted->program = std::move(program);
-    adapted->companions.clear();
+    adapted->companions = {std::move(*program)};
   }
   return adapted;
 }
 
-void require_fit(const Contents& contents, const Program& program,
+void require_fit(const Contents& contents, const Companion& program,
                  const std::vector<Named>& tensors) {
   const std::vector<Declaration> declared = persistent_variables(program);
   std::string mismatch = first_mismatch(declared, contents.graph, tensors);
@@ -59,8 +56,9 @@ PlannedBytes info_file(const Contents& contents, const std::vector<Named>& tenso
   for (const Named& each : tensors) {
     const TensorNode& tensor = contents.graph.tensor(each.value);
     const Value fields = graph.add_dict();
-    if (!tensor.structured_name.empty())
-      graph.insert(fields, "structured_name", graph.add_text(tensor.structured_name));
+    if (tensor.has(kStructuredName))
+      graph.insert(fields, "structured_name",
+                   graph.add_text(tensor.annotations.text(kStructuredName)));
     graph.insert(fields, "stop_gradient", graph.add_bool(!is_inexact(tensor.view.dtype)));
     graph.insert(table, each.name, fields);
   }
@@ -75,8 +73,9 @@ OutputPlan write(const Contents& contents, const WriteRequest& request) {
   PlannedBytes stream;
   for (const Named& tensor : tensors)
     append_record(stream, contents.graph.tensor(tensor.value).view);
-  const bool with_program = has_own_program(contents);
-  if (with_program) require_fit(contents, contents.program.value(), tensors);
+  const Companion* program = program_for(contents, kPaddleBinary);
+  const bool with_program = program != nullptr;
+  if (with_program) require_fit(contents, *program, tensors);
 
   OutputPlan plan;
   if (request.name == kStandardStream) {
@@ -91,8 +90,8 @@ OutputPlan write(const Contents& contents, const WriteRequest& request) {
         contents, request, without_suffix(request.name, kParametersSuffix), kPaddleBinary, plan);
     const bool stale_info = request.has_neighbour(info_name) && (new_program || !with_program);
     const bool numbered = request.name.ends_with(kParametersSuffix) && are_numbered(tensors);
-    if (new_program && !contents.companions.empty()) {
-      plan.push_back({info_name, PlannedBytes(contents.companions[0].second)});
+    if (const Companion* info = new_program ? contents.companion(kInfoSuffix) : nullptr) {
+      plan.push_back({info_name, PlannedBytes(info->bytes)});
     } else if (stale_info || (!with_program && !numbered)) {
       plan.push_back({info_name, info_file(contents, tensors, request.runtime)});
     }
@@ -116,7 +115,7 @@ Format paddle_binary_format() {
                         .dtypes = paddle_binary_dtypes(),
                         .max_rank = 9,
                         .name_problem = name_problem},
-          .takes_program = true,
+          .options = {Option::program},
           .probe = probe_paddle_binary,
           .read = read_paddle_binary,
           .adapt = adapt,

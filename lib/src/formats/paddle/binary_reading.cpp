@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/common/annotations.h"
 #include "formats/common/pickled.h"
 #include "formats/paddle/binary.h"
 #include "formats/paddle/program.h"
@@ -23,11 +24,11 @@ bool is_record_file(const FolderView& folder, const std::string& name) {
   return starts_like_record(read_string(*file, 0, std::min<std::uint64_t>(file->size(), 32)));
 }
 
-std::optional<Program> chosen_program(const Input& input, const FolderView& folder,
-                                      const std::string& name) {
+std::optional<Companion> chosen_program(const Input& input, const FolderView& folder,
+                                        const std::string& name) {
   if (const std::string& path = input.options().program; !path.empty()) {
-    Program given = load_program(path, open_file(path), kPaddleBinary);
-    if (given.language != Program::Language::mlir) return given;
+    Companion given = make_program(path, open_file(path), kPaddleBinary);
+    if (language_of(given) != ProgramLanguage::mlir) return given;
   }
   return name == kStandardStream ? std::nullopt : program_beside(folder, name);
 }
@@ -57,25 +58,27 @@ void require_fit(const Contents& contents, const std::vector<Declaration>& decla
   const std::string mismatch =
       first_mismatch(declared, contents.graph, named_tensors(contents.graph, contents.root));
   if (!mismatch.empty())
-    fail_damaged("the tensors do not go with the program {}: {}",
-                 quote(contents.program.value().path), mismatch);
+    fail_damaged("the tensors do not go with the program {}: {}", quote(contents.program()->path),
+                 mismatch);
 }
 
 void read_stream(const Input& input, const FolderView& folder, const std::string& name,
                  const SourcePtr& file, Contents& contents) {
   Graph& graph = contents.graph;
   std::vector<Tensor> tensors = records_of(file, contents).tensors;
-  contents.program = chosen_program(input, folder, name);
+  const std::optional<Companion> program = chosen_program(input, folder, name);
+  if (program) contents.set_companion(*program);
   std::map<std::string, std::string> info;
   if (const std::string info_name = name + std::string(kInfoSuffix); folder.has_file(info_name)) {
-    contents.companions.emplace_back(kInfoSuffix, folder.open(info_name));
-    info =
-        in_file(folder.locate(info_name), [&] { return read_info(contents.companions[0].second); });
+    const Companion table{std::string(kInfoSuffix), std::string(kPaddleBinary),
+                          folder.locate(info_name), folder.open(info_name)};
+    contents.set_companion(table);
+    info = in_file(table.path, [&] { return read_info(table.bytes); });
   }
 
   std::vector<Declaration> declared;
-  if (contents.program) {
-    declared = persistent_variables(*contents.program);
+  if (program) {
+    declared = persistent_variables(*program);
   } else if (!contents.companions.empty()) {
     for (const auto& entry : info) declared.push_back({entry.first});
   } else if (tensors.size() == 1 && !name.ends_with(kParametersSuffix) && name != kOldParameters) {
@@ -93,16 +96,15 @@ void read_stream(const Input& input, const FolderView& folder, const std::string
     fail_damaged("{}the stream has {}, but {} names {}",
                  tensors.size() < declared.size() ? "truncated, or not the right file: " : "",
                  count_of(tensors.size(), "record"),
-                 contents.program ? quote(contents.program->path) : "its .info file",
-                 declared.size());
+                 program ? quote(program->path) : "its .info file", declared.size());
   }
   contents.root = graph.add_dict();
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    graph.insert(contents.root, declared[i].name,
-                 graph.add_tensor(
-                     {.view = std::move(tensors[i]), .structured_name = info[declared[i].name]}));
+    TensorNode tensor{.view = std::move(tensors[i])};
+    tensor.annotations.set_text(kStructuredName, info[declared[i].name]);
+    graph.insert(contents.root, declared[i].name, graph.add_tensor(std::move(tensor)));
   }
-  if (contents.program) require_fit(contents, declared);
+  if (program) require_fit(contents, declared);
 }
 
 // A name with slashes is a path below the folder.
@@ -133,11 +135,11 @@ std::string record_number(std::size_t index, std::size_t count) {
   return fmt::format("{:0{}}", index, std::to_string(count - 1).size());
 }
 
-std::optional<Program> program_beside(const FolderView& folder, const std::string& name) {
+std::optional<Companion> program_beside(const FolderView& folder, const std::string& name) {
   if (name != kOldParameters)
     return find_paddle_program(folder, without_suffix(name, kParametersSuffix), kPaddleBinary);
   if (!folder.has_file(kOldProgram)) return std::nullopt;
-  return load_program(folder.locate(kOldProgram), folder.open(kOldProgram), kPaddleBinary);
+  return make_program(folder.locate(kOldProgram), folder.open(kOldProgram), kPaddleBinary);
 }
 
 Evidence probe_paddle_binary(Input& input) {
@@ -179,8 +181,10 @@ Contents read_paddle_binary(Input& input) {
   }
   contents.root = contents.graph.add_dict();
   read_variable_files(folder, "", 0, contents);
-  contents.program = chosen_program(input, folder, combined);
-  if (contents.program) require_fit(contents, persistent_variables(*contents.program));
+  if (const auto program = chosen_program(input, folder, combined)) {
+    contents.set_companion(*program);
+    require_fit(contents, persistent_variables(*program));
+  }
   return contents;
 }
 

@@ -3,19 +3,23 @@
 #include <unordered_map>
 #include <utility>
 
+#include "formats/common/annotations.h"
 #include "model/flatten.h"
 #include "sources/basic.h"
 
 namespace ckpt {
 namespace {
 
-using NameField = std::string TensorNode::*;
+// The name of that kind which it is not keyed by; may be empty.
+std::string_view other_name(const TensorNode& tensor, bool internal) {
+  return internal ? tensor.internal_name : tensor.annotations.text(kStructuredName);
+}
 
-bool any_has(const Contents& contents, NameField field) {
+bool any_has_other_name(const Contents& contents, bool internal) {
   bool found = false;
   contents.graph.for_each_reachable(contents.root, [&](Value value) {
     found = found || (contents.graph.is(value, Kind::tensor) &&
-                      !(contents.graph.tensor(value).*field).empty());
+                      !other_name(contents.graph.tensor(value), internal).empty());
   });
   return found;
 }
@@ -30,9 +34,7 @@ bool have_same_data(const Tensor& a, const Tensor& b) {
 void use_paddle_names(Contents& contents, PaddleNames names) {
   if (names == PaddleNames::automatic) return;
   const bool internal = names == PaddleNames::internal;
-  const NameField wanted = internal ? &TensorNode::internal_name : &TensorNode::structured_name;
-  const NameField other = internal ? &TensorNode::structured_name : &TensorNode::internal_name;
-  if (!any_has(contents, wanted)) {
+  if (!any_has_other_name(contents, internal)) {
     if (!internal && (contents.format == "paddle-binary" || contents.format == "paddle-static")) {
       contents.warn("no-structured-names", "",
                     "only internal names are recorded, so those are used");
@@ -43,10 +45,13 @@ void use_paddle_names(Contents& contents, PaddleNames names) {
   std::vector<Named> entries;
   std::unordered_map<std::string, Value> renamed;
   for (Named& entry : named_leaves(graph, contents.root)) {
-    if (graph.is(entry.value, Kind::tensor) && !(graph.tensor(entry.value).*wanted).empty()) {
+    if (graph.is(entry.value, Kind::tensor) &&
+        !other_name(graph.tensor(entry.value), internal).empty()) {
       entry.value = graph.add_copy(entry.value);
       TensorNode& tensor = graph.tensor(entry.value);
-      tensor.*other = std::exchange(entry.name, std::exchange(tensor.*wanted, {}));
+      const std::string key = std::exchange(entry.name, other_name(tensor, internal));
+      tensor.internal_name = internal ? "" : key;
+      tensor.annotations.set_text(kStructuredName, internal ? key : "");
       // Paddle writes a tied weight once for each key, but it is one variable.
       const auto [first, is_new] = renamed.emplace(entry.name, entry.value);
       if (!is_new && have_same_data(graph.tensor(first->second).view, tensor.view)) continue;
@@ -60,7 +65,7 @@ void use_paddle_names(Contents& contents, PaddleNames names) {
 
 std::optional<Contents> with_internal_names(const Contents& contents, const WriteRequest& request) {
   if (request.options.paddle_names == PaddleNames::structured ||
-      !any_has(contents, &TensorNode::internal_name)) {
+      !any_has_other_name(contents, true)) {
     return std::nullopt;
   }
   Contents renamed = contents;

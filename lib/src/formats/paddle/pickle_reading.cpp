@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "codecs/python_values.h"
+#include "formats/common/annotations.h"
 #include "formats/common/pickled.h"
 #include "formats/paddle/pickle.h"
 #include "model/expect.h"
@@ -18,7 +19,7 @@ using Entries = std::map<std::string_view, Value>;
 bool is_named_pair(const Graph& graph, Value value) {
   const std::span<const Value> items = graph.items(value);
   return graph.is(value, Kind::tuple) && items.size() == 2 && graph.is(items[0], Kind::string) &&
-         graph.is(items[1], Kind::tensor) && graph.tensor(items[1]).bare_array;
+         graph.is(items[1], Kind::tensor) && graph.tensor(items[1]).has(kBareArray);
 }
 
 // A static graph's tensor is `eval('data', {'data': array})`, or lately a function of Paddle's.
@@ -86,7 +87,7 @@ void join_slices(Graph& graph, Value root, Value table) {
       expect_dict(graph, table, "the table of slices"), [&](Value key, Value description) {
         const Value whole = in_tensor(expect_string(graph, key, "a sliced tensor's name"), [&] {
           return graph.add_tensor(
-              {.view = join_pieces(graph, entries, description), .bare_array = true});
+              {.view = join_pieces(graph, entries, description), .annotations = {&kBareArray}});
         });
         std::pair entry(key, whole);
         for (const Value name : graph.items(graph.find(description, "slices"))) {
@@ -107,7 +108,7 @@ void join_slices(Graph& graph, Value root, Value table) {
 }
 
 void name_tensor(TensorNode& tensor, std::string_view internal_name) {
-  tensor.bare_array = false;
+  tensor.annotations.set(kBareArray, false);
   tensor.internal_name = internal_name;
 }
 
@@ -119,7 +120,7 @@ void apply_name_table(Graph& graph, Value root, Value table) {
     const auto listed = unused.extract(key);
     if (listed.empty() || !graph.is(items[slot], Kind::tensor)) continue;
     // One array can stand under two keys, with a name for each.
-    if (!graph.tensor(items[slot]).bare_array)
+    if (!graph.tensor(items[slot]).has(kBareArray))
       graph.set_item(root, slot, graph.add_copy(items[slot]));
     const std::string_view name = expect_string(graph, listed.mapped(), "an internal name");
     name_tensor(graph.tensor(items[slot]), name == key ? "" : name);
@@ -191,7 +192,7 @@ void lift_paddle_values(Contents& pickled) {
     // With nothing to say which arrays are tensors, Paddle makes tensors of them all.
     graph.for_each_node([&](Value value) {
       if (graph.is(value, Kind::tensor) && can_be_paddle_tensor(graph.tensor(value)))
-        graph.tensor(value).bare_array = false;
+        graph.tensor(value).annotations.set(kBareArray, false);
     });
   }
   finish_pickled(pickled, Framework::paddle);

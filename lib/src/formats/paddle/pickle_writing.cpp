@@ -3,7 +3,9 @@
 
 #include "base/bytes.h"
 #include "base/limits.h"
+#include "base/text.h"
 #include "codecs/pickle_writer.h"
+#include "formats/common/annotations.h"
 #include "formats/paddle/formats.h"
 #include "formats/paddle/pickle.h"
 #include "model/names.h"
@@ -35,12 +37,14 @@ class PaddlePickler final : public PickleWriter {
   enum class Naming { none, table, pairs };
 
   bool stays_array(Value tensor) const {
-    return graph().tensor(tensor).bare_array && is_native(tensor);
+    return graph().tensor(tensor).has(kBareArray) && is_native(tensor);
   }
 
-  std::string_view name_of(Value tensor, std::string_view key) const {
+  std::string name_of(Value tensor, std::string_view key) const {
     const std::string& name = graph().tensor(tensor).internal_name;
-    return name.empty() ? key : name;
+    if (!name.empty()) return name;
+    // A key can be bytes, but a name is text.
+    return is_utf8(key, Surrogates::allow) ? std::string(key) : printable(key);
   }
 
   bool is_listed(Value key, Value value) const {
@@ -216,7 +220,7 @@ std::optional<Format> paddle_with_name_table(const Contents& contents) {
   // The table can list only the tensors at the top.
   std::size_t unlisted = 0;
   const auto is_tensor = [&](Value value) {
-    return graph.is(value, Kind::tensor) && !(graph.tensor(value).bare_array &&
+    return graph.is(value, Kind::tensor) && !(graph.tensor(value).has(kBareArray) &&
                                               is_native_to(graph.origin(value), Framework::paddle));
   };
   for (const Named& each : named_tensors(graph, contents.root))
@@ -244,6 +248,7 @@ Abilities paddle_pickle_abilities() {
                      DType::complex64, DType::complex128},
           .max_rank = kMostAxes,
           .shares_ties = true,
+          .keeps_internal_names = true,
           .needs_distinct_names = false,
           .name_problem = reserved_name_problem,
           .leaf_problem = unloadable_leaf};

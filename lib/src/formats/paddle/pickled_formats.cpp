@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/common/annotations.h"
 #include "formats/common/pickled.h"
 #include "formats/paddle/formats.h"
 #include "formats/paddle/names.h"
@@ -57,7 +58,7 @@ Contents read_part(const Input& input, const std::string& name) {
 void overlay_optimizer_state(Contents& contents, Contents state) {
   std::set<std::string, std::less<>> names;
   for (const Named& tensor : named_tensors(state.graph, state.root)) {
-    state.graph.tensor(tensor.value).optimizer_state = true;
+    state.graph.tensor(tensor.value).annotations.set(kOptimizerState);
     names.insert(tensor.name);
   }
   Graph& graph = contents.graph;
@@ -77,7 +78,8 @@ Contents read_static(Input& input) {
   if (input.neighbours().has_file(input.name() + ".pdopt")) {
     overlay_optimizer_state(contents, read_part(input, input.name() + ".pdopt"));
   }
-  contents.program = find_paddle_program(input.neighbours(), input.name(), kStatic);
+  if (const auto program = find_paddle_program(input.neighbours(), input.name(), kStatic))
+    contents.set_companion(*program);
   return contents;
 }
 
@@ -85,9 +87,9 @@ Contents read_static(Input& input) {
 std::optional<std::vector<Declaration>> fitting_program(const Contents& contents,
                                                         const WriteRequest& request,
                                                         const std::vector<Named>& tensors) {
-  const bool own = contents.program && contents.program->format == kStatic;
-  const std::optional<Program> program =
-      own ? contents.program
+  const bool own = program_for(contents, kStatic) != nullptr;
+  const std::optional<Companion> program =
+      own ? *contents.program()
       : request.neighbours != nullptr
           ? find_paddle_program(*request.neighbours, request.name, kStatic)
           : std::nullopt;
@@ -162,7 +164,7 @@ OutputPlan write_static(const Contents& contents, const WriteRequest& request) {
   for (const Named& each : tensors) {
     const TensorNode& tensor = contents.graph.tensor(each.value);
     const bool is_state =
-        chosen[index++] || tensor.optimizer_state || declared_state.contains(each.name);
+        chosen[index++] || tensor.has(kOptimizerState) || declared_state.contains(each.name);
     graph.insert(is_state ? state : parameters, each.name, graph.add_tensor({.view = tensor.view}));
   }
   PlannedBytes parameter_file =
@@ -190,9 +192,11 @@ Format paddle_format() {
   return {.name = "paddle",
           .description = "the pickle of paddle.save",
           .suffixes = {".pdparams", ".pdopt", ".pdtensor"},
+          .other_suffixes = {".pdema", ".pdstates"},
           .framework = Framework::paddle,
           .abilities = paddle_pickle_abilities(),
           .protocols = {2, 3, 4},
+          .options = {Option::protocol},
           .model_file = "model_state.pdparams",
           .probe = probe_file,
           .read = read_file,
@@ -204,13 +208,15 @@ Format paddle_static_format() {
   Abilities abilities = paddle_pickle_abilities();
   abilities.structure = Structure::flat_tensors;
   abilities.needs_distinct_names = true;
+  abilities.keeps_internal_names = false;
   return {.name = kStatic,
           .description = "PREFIX.pdparams and PREFIX.pdopt, named by the prefix",
           .framework = Framework::paddle,
           .footprint = Footprint::siblings,
           .abilities = std::move(abilities),
           .protocols = {2, 3, 4},
-          .takes_program = true,
+          .options = {Option::protocol, Option::optimizer, Option::program},
+          .keeps = {&kOptimizerState},
           .probe = probe_static,
           .read = read_static,
           .adapt = with_internal_names,

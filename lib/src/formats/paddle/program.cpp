@@ -126,24 +126,24 @@ class JsonProgram {
 
 }  // namespace
 
-std::optional<Program> find_paddle_program(const FolderView& folder, const std::string& stem,
-                                           std::string_view format) {
+std::optional<Companion> find_paddle_program(const FolderView& folder, const std::string& stem,
+                                             std::string_view format) {
   for (const std::string& name : {stem + ".json", stem + ".pdmodel"}) {
     if (!folder.has_file(name)) continue;
     const SourcePtr bytes = folder.open(name);
     const std::string head = read_string(*bytes, 0, std::min<std::uint64_t>(bytes->size(), 512));
     // Any other JSON file may have the same stem.
     if (name.ends_with(".json") && head.find("\"pir\"") == std::string::npos) continue;
-    return load_program(folder.locate(name), bytes, format);
+    return make_program(folder.locate(name), bytes, format);
   }
   return std::nullopt;
 }
 
-std::vector<Declaration> persistent_variables(const Program& program) {
-  if (program.language == Program::Language::mlir)
+std::vector<Declaration> persistent_variables(const Companion& program) {
+  if (language_of(program) == ProgramLanguage::mlir)
     fail_usage("{} is not a Paddle program", quote(program.path));
   std::vector<Declaration> variables = in_file(program.path, [&] {
-    return program.language == Program::Language::paddle_json
+    return language_of(program) == ProgramLanguage::paddle_json
                ? JsonProgram(*program.bytes).variables()
                : protobuf_variables(*program.bytes);
   });
@@ -157,10 +157,10 @@ std::vector<Declaration> persistent_variables(const Program& program) {
 
 bool plan_paddle_program(const Contents& contents, const WriteRequest& request,
                          const std::string& stem, std::string_view format, OutputPlan& plan) {
-  if (!contents.program || contents.program->format != format) return false;
-  const Program& program = *contents.program;
+  if (program_for(contents, format) == nullptr) return false;
+  const Companion& program = *contents.program();
   const std::string name =
-      stem + (program.language == Program::Language::paddle_json ? ".json" : ".pdmodel");
+      stem + (language_of(program) == ProgramLanguage::paddle_json ? ".json" : ".pdmodel");
   if (request.has_neighbour(name) && same_bytes(*request.neighbours->open(name), *program.bytes))
     return false;
   if (request.has_neighbour(name) && !find_paddle_program(*request.neighbours, stem, format)) {

@@ -10,11 +10,11 @@
 namespace ckpt {
 
 /// `STEM.json` or `STEM.pdmodel`, whichever of them is there and is a program.
-std::optional<Program> find_paddle_program(const FolderView& folder, const std::string& stem,
-                                           std::string_view format);
+std::optional<Companion> find_paddle_program(const FolderView& folder, const std::string& stem,
+                                             std::string_view format);
 
 /// The variables that are saved with the program, in the order of their records: by name.
-std::vector<Declaration> persistent_variables(const Program& program);
+std::vector<Declaration> persistent_variables(const Companion& program);
 
 /// Adds the contents' program to `plan` as `stem` plus its suffix, unless it is there already.
 /// Returns whether it did.

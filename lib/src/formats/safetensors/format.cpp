@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/safetensors/header.h"
+#include "formats/safetensors/label.h"
 #include "formats/safetensors/sharding_info.h"
 #include "formats/safetensors/structure.h"
 #include "model/names.h"
@@ -269,9 +270,11 @@ Format safetensors_format() {
                         .dtypes = dtypes_in(kCodes),
                         .name_problem = name_problem,
                         .leaf_problem = leaf_problem},
+          .options = {Option::metadata},
           .model_file = "model.safetensors",
           .probe = probe,
           .read = read,
+          .add_warnings = warn_of_label,
           .write = write};
 }
 

@@ -48,7 +48,7 @@ Contents read_record(const ZipArchive& zip, const std::string& stem, bool big_en
     const ZipMember* record = zip.find(name);
     if (record == nullptr) fail_damaged("the record {} is missing", quote(name));
     used[static_cast<std::size_t>(record - zip.members().data())] = true;
-    return StoredBytes{record->data, record->checksum, big_endian};
+    return StoredBytes{record->data, big_endian};
   });
   finish_pickled(contents, framework);
   return contents;
@@ -85,8 +85,7 @@ void account_for_records(Contents& contents, const ZipArchive& zip, const std::s
     if (contents.attachments == kAbsent) contents.attachments = graph.add_dict();
     const auto size = static_cast<std::int64_t>(member.data->size());
     graph.insert(contents.attachments, name,
-                 graph.add_tensor({.view = make_tensor(DType::uint8, {size}, member.data),
-                                   .checksums = checksums_of(member.checksum)}));
+                 graph.add_tensor({.view = make_tensor(DType::uint8, {size}, member.data)}));
   }
   if (contents.attachments != kAbsent) {
     std::vector<std::string> names;

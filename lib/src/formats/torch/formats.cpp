@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/common/annotations.h"
 #include "formats/torch/containers.h"
 #include "formats/torch/rank_pieces.h"
 #include "formats/torch/unpacked.h"
@@ -114,6 +115,33 @@ std::optional<Contents> as_latest_snapshot(const Contents& contents, const Write
   return latest;
 }
 
+// The keys that PyText looks up in a snapshot of this version, and would not find.
+std::vector<std::string> missing_snapshot_keys(const Contents& contents) {
+  const Graph& graph = contents.graph;
+  const auto has = [&](std::string_view key) { return graph.find(contents.root, key) != kAbsent; };
+  // Without these it is no longer meant as a snapshot.
+  if (!has(kVersionKey) && !(contents.format == "pytext" && has("config_json"))) return {};
+  const Value number = graph.find(contents.root, kVersionKey);
+  const std::int64_t version = graph.is(number, Kind::integer)               ? graph.integer(number)
+                               : has("tensorizers") || has("training_state") ? 3
+                                                                             : 1;
+  std::vector<std::string> keys = {"data_state", "config_json", "model_state"};
+  if (version >= 2) keys.insert(keys.end(), {std::string(kVersionKey), "tensorizers"});
+  if (version >= 3) keys.emplace_back("training_state");
+  std::erase_if(keys, has);
+  return keys;
+}
+
+void warn_of_incomplete_snapshot(const Contents& contents, const WriteRequest& request) {
+  const std::vector<std::string> keys = missing_snapshot_keys(contents);
+  if (keys.empty()) return;
+  request.warnings.push_back(
+      make_warning("snapshot-incomplete", "",
+                   say("PyText needs {} to load this snapshot", quote_some(keys, keys.size()),
+                       with({{Option::to, "pytext"}},
+                            "writes every key, with None for a part that is left out"))));
+}
+
 Abilities abilities() {
   std::vector<DType> dtypes(all_dtypes().begin(), all_dtypes().end());
   std::erase_if(dtypes, [](DType dtype) {
@@ -124,7 +152,6 @@ Abilities abilities() {
       .dtypes = std::move(dtypes),
       .layouts = {Layout::dense, Layout::quantized, Layout::sparse, Layout::nested, Layout::meta},
       .shares_ties = true,
-      .keeps_strides = true,
       .keeps_attachments = true,
       .needs_distinct_names = false};
 }
@@ -135,21 +162,29 @@ Format torch_format() {
   return {.name = "torch",
           .description = "the zip of torch.save; legacy files and TorchScript are read too",
           .suffixes = {".pt", ".pth", ".bin", ".ckpt"},
+          .other_suffixes = {".pth.tar"},
           .framework = Framework::torch,
           .abilities = abilities(),
           .protocols = {2},
+          .options = {Option::protocol},
+          .keeps = {&kKeepStrides, &kBareStorage},
           .model_file = "pytorch_model.bin",
           .probe = probe,
           .read = read,
+          .add_warnings = warn_of_incomplete_snapshot,
           .write = write_torch};
 }
 
 Format pytext_format() {
   return {.name = "pytext",
           .description = "a torch file holding PyText's snapshot",
+          .other_suffixes = {".pt"},
           .framework = Framework::torch,
           .abilities = abilities(),
           .protocols = {2},
+          .options = {Option::protocol},
+          .keeps = {&kKeepStrides, &kBareStorage},
+          .needs_more_than_values = true,
           // Only reading a torch file tells whether it is one, so that reader says so.
           .probe = [](Input&) { return Evidence::none; },
           .read = read_snapshot,

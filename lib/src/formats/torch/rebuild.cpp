@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "codecs/python_values.h"
+#include "formats/common/annotations.h"
 #include "formats/torch/containers.h"
 #include "model/expect.h"
 #include "model/outsized.h"
@@ -187,10 +188,9 @@ class Rebuilder {
                 storage.offset,
                 values_of(storage.bytes, storage.dtype, false, false)};
     check_view(view);
-    return graph_.add_tensor({.view = std::move(view),
-                              .keep_strides = !storage.count,
-                              .bare_storage = true,
-                              .checksums = checksums_of(storage.bytes.checksum)});
+    TensorNode node{.view = std::move(view), .annotations = {&kBareStorage}};
+    node.annotations.set(kKeepStrides, !storage.count);
+    return graph_.add_tensor(std::move(node));
   }
 
   bool is_true(Value flag) const {
@@ -215,9 +215,8 @@ class Rebuilder {
     const bool outsized = is_outsized(view);
     return graph_.add_tensor({.view = std::move(view),
                               .requires_grad = arguments.size() > 4 && is_true(arguments[4]),
-                              .keep_strides = true,
                               .outsized = outsized,
-                              .checksums = checksums_of(storage.bytes.checksum)});
+                              .annotations = {&kKeepStrides}});
   }
 
   Value quantized(Arguments arguments) {
@@ -262,8 +261,7 @@ class Rebuilder {
     }
     return graph_.add_tensor({.view = cast_tensor(data, dtype, {}),
                               .requires_grad = is_true(arguments[3]),
-                              .outsized = graph_.tensor(arguments[0]).outsized,
-                              .checksums = graph_.tensor(arguments[0]).checksums});
+                              .outsized = graph_.tensor(arguments[0]).outsized});
   }
 
   Contents& contents_;

@@ -10,7 +10,6 @@ namespace ckpt {
 
 struct StoredBytes {
   SourcePtr data;
-  std::shared_ptr<const ChecksummedSource> checksum = {};
   bool big_endian = false;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/common/annotations.h"
 #include "sources/basic.h"
 
 namespace ckpt {
@@ -18,7 +19,7 @@ StoragePlan::StoragePlan(const std::vector<const TensorNode*>& tensors) {
   for (const TensorNode* tensor : tensors) {
     const Tensor& view = tensor->view;
     if (!placements_.try_emplace(view_key(view)).second) continue;
-    if (tensor->keep_strides && byte_size(view) > 0 && bit_width(view.dtype) >= 8) {
+    if (tensor->has(kKeepStrides) && byte_size(view) > 0 && bit_width(view.dtype) >= 8) {
       views.push_back(&view);
     } else {
       place_alone(view);

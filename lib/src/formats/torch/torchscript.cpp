@@ -9,9 +9,9 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/common/annotations.h"
 #include "model/facts/digest.h"
 #include "model/names.h"
-#include "storage/path.h"
 
 namespace ckpt {
 namespace {
@@ -89,8 +89,9 @@ void mark_state(Graph& graph, Value state, std::string_view body) {
   graph.for_each_entry(state, [&](Value key, Value value) {
     if (!graph.is(value, Kind::tensor)) return;
     const std::string listed = fmt::format("\"{}\"", graph.text(key));
-    graph.tensor(value).script_state |= parameters.find(listed) != std::string_view::npos ||
-                                        buffers.find(listed) != std::string_view::npos;
+    if (parameters.find(listed) != std::string_view::npos ||
+        buffers.find(listed) != std::string_view::npos)
+      graph.tensor(value).annotations.set(kScriptState);
   });
 }
 

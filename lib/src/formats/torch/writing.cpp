@@ -7,6 +7,7 @@
 #include "codecs/numpy_types.h"
 #include "codecs/pickle_writer.h"
 #include "codecs/zip_writer.h"
+#include "formats/common/annotations.h"
 #include "formats/torch/storage_plan.h"
 #include "formats/torch/storages.h"
 #include "sources/basic.h"
@@ -17,7 +18,7 @@ namespace {
 // Such as NumPy's random state, which has to come back as an array.
 bool stays_array(const Graph& graph, Value value) {
   const TensorNode& tensor = graph.tensor(value);
-  return tensor.bare_array && is_native_to(graph.origin(value), Framework::torch) &&
+  return tensor.has(kBareArray) && is_native_to(graph.origin(value), Framework::torch) &&
          is_numpy_dtype(tensor.view.dtype);
 }
 
@@ -91,7 +92,7 @@ class TorchPickler final : public PickleWriter {
   void write_tensor(Value value) override {
     const TensorNode& tensor = graph().tensor(value);
     if (stays_array(graph(), value)) return write_array(tensor.view);
-    if (tensor.bare_storage && storage_class_of(tensor.view.dtype))
+    if (tensor.has(kBareStorage) && storage_class_of(tensor.view.dtype))
       return write_storage(plan_.placement_of(tensor.view).storage, tensor.view.dtype);
     if (!tensor.parameter) return write_data(tensor, true);
     const bool with_state = tensor.attributes != kAbsent;

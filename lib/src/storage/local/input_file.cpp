@@ -50,6 +50,8 @@ class NamedFile final : public PlacedSource {
     return FilePlace{descriptor(), offset};
   }
 
+  Inputs inputs() const override { return {}; }
+
  private:
   SharedDescriptor descriptor() const {
     if (SharedDescriptor open = descriptor_.get()) return open;

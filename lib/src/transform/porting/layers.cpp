@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "storage/path.h"
 
 namespace ckpt {
 namespace {

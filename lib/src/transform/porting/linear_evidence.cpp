@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "model/glob.h"
-#include "storage/path.h"
 
 namespace ckpt {
 namespace {

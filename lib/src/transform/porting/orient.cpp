@@ -1,7 +1,7 @@
 #include "base/error.h"
 #include "base/text.h"
-#include "checkpoint/rewrite.h"
 #include "model/value_text.h"
+#include "transform/edit.h"
 #include "transform/porting/linear_evidence.h"
 #include "transform/steps.h"
 
@@ -24,24 +24,20 @@ bool is_matrix(const TensorNode& tensor) {
   return tensor.view.shape.size() == 2;
 }
 
-TensorNode transposed_node(const Graph& graph, const Named& tensor) {
-  TensorNode node = graph.tensor(tensor.value);
+Tensor transposed_tensor(const Graph& graph, const Named& tensor) {
+  const TensorNode& node = graph.tensor(tensor.value);
   if (node.layout != Layout::dense || !(is_numeric(node.view.dtype))) {
     const TensorFacts facts = facts_of(graph, tensor.value);
     fail_unsupported("{} cannot be transposed: it is {} {}", quote(tensor.name), facts.layout,
                      facts.dtype, use({Option::no_transpose}));
   }
-  node.view = transposed(std::move(node.view));
-  node.keep_strides = false;
-  return node;
+  return transposed(node.view);
 }
 
 }  // namespace
 
 void orient_weights(Transformation& job) {
   const Transforms& options = job.options;
-  if (options.preset == Preset::unset && options.transpose.empty() && options.no_transpose.empty())
-    return;
   Contents& contents = job.contents;
   contents.orientation_chosen = true;
   const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
@@ -61,7 +57,7 @@ void orient_weights(Transformation& job) {
   const bool porting = ports(options.preset);
   const LinearEvidence evidence(contents, tensors, options);
 
-  std::vector<std::optional<TensorNode>> replacements(tensors.size());
+  std::vector<Edit> edits;
   std::vector<Decision> open;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     if (!is_matrix(contents.graph.tensor(tensors[i].value)) ||
@@ -77,10 +73,10 @@ void orient_weights(Transformation& job) {
     (decision.transpose ? job.decisions : open)
         .push_back(
             {tensors[i].name, transpose ? "transpose" : "keep", reason.text(), reason.wording()});
-    if (transpose) replacements[i] = transposed_node(contents.graph, tensors[i]);
+    if (transpose) edits.push_back({{i}, {{transposed_tensor(contents.graph, tensors[i])}}});
   }
   if (!open.empty()) fail_undecided(open);
-  replace_tensors(contents, tensors, std::move(replacements));
+  apply_edits(contents, tensors, std::move(edits), Option::transpose);
 }
 
 }  // namespace ckpt

@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/common/losses.h"
-#include "storage/path.h"
 #include "transform/porting/layers.h"
 #include "transform/steps.h"
 
@@ -200,7 +199,6 @@ std::string sign_of_target(const Contents& contents, const std::vector<Named>& t
 
 // Before the preset's own steps, since these warnings may explain why one of those stops.
 void warn_of_preset(Transformation& job) {
-  if (!ports(job.options.preset)) return;
   Contents& contents = job.contents;
   const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
   const bool to_paddle = job.options.preset == Preset::torch_to_paddle;

@@ -1,11 +1,13 @@
 // The names and shapes that Paddle and torch give differently to the same things.
 #include <algorithm>
-#include <set>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/paddle/names.h"
 #include "sources/generated.h"
+#include "sources/views.h"
+#include "transform/edit.h"
 #include "transform/porting/layers.h"
 #include "transform/steps.h"
 
@@ -14,39 +16,33 @@ namespace {
 
 constexpr std::string_view kCounter = "num_batches_tracked";
 
-TensorNode reshaped(TensorNode tensor, const Shape& shape) {
-  if (is_contiguous(tensor.view)) {
-    tensor.view.shape = shape;
-    tensor.view.strides = c_strides(shape);
-  } else {
-    tensor.view = make_tensor(tensor.view.dtype, shape, dense_bytes(tensor.view));
-  }
-  return tensor;
-}
-
 class NamePorter {
  public:
   explicit NamePorter(Transformation& job)
-      : job_(job), graph_(job.contents.graph), own_(job.contents), reference_(job.options.like) {}
-
-  // `prefix` is the dict's own name, with its dot.
-  void port(Value dict, const std::string& prefix) {
-    prefix_ = prefix;
-    keys_.clear();
-    items_.clear();
-    graph_.for_each_entry(dict, [&](Value key, Value) { keys_.emplace(graph_.text(key)); });
-    graph_.for_each_entry(dict, [&](Value key, Value value) {
-      if (graph_.is(value, Kind::tensor) && !graph_.text(key).empty()) {
-        const std::string name = prefix + std::string(graph_.text(key));
-        value = with_ported_shape(name, value);
-        if (!keeps_its_name(name, value)) return;
-        items_.insert(items_.end(), {key, value});
-        add_cell_name(name, value);
-      } else {
-        items_.insert(items_.end(), {key, value});
-      }
+      : job_(job), own_(job.contents), reference_(job.options.like) {
+    for_each_leaf(job.contents.graph, job.contents.root, [&](const std::string& name, Value) {
+      if (last_part(name) == kCounter) counters_.insert(name);
     });
-    graph_.set_items(dict, items_);
+  }
+
+  /// What the tensor becomes; unset if it stays as it is.
+  std::optional<std::vector<NewTensor>> port(const std::string& name, const TensorNode& tensor) {
+    const std::optional<Tensor> reshaped = with_ported_shape(name, tensor);
+    if (const std::string reason = reason_to_drop(name, tensor); !reason.empty()) {
+      ++job_.contents.dropped;
+      decide(name, "drop", reason);
+      return std::vector<NewTensor>();
+    }
+    const std::string ported = ported_name(name, tensor);
+    std::vector<NewTensor> results = {{reshaped.value_or(tensor.view), ported}};
+    if (ported.empty()) {
+      add_cell_name(name, results);
+    } else {
+      decide(name, "rename", "to " + ported);
+      if (last_part(ported) == "running_var") add_counter(layer_of(name).append(kCounter), results);
+    }
+    if (!reshaped && ported.empty() && results.size() == 1) return std::nullopt;
+    return results;
   }
 
  private:
@@ -59,37 +55,14 @@ class NamePorter {
     job_.decisions.push_back({std::move(name), std::move(action), std::move(reason)});
   }
 
-  void put(const std::string& name, Value value) {
-    if (!name.starts_with(prefix_))
-      fail_usage("the preset would move a tensor out of its dict, to {}", quote(name),
-                 Remedy{"add", {Option::tensors_only}, ""});
-    const std::string key = name.substr(prefix_.size());
-    if (!keys_.insert(key).second)
-      fail_usage("two names collide: the preset would give two values the name {}", quote(name));
-    items_.insert(items_.end(), {graph_.add_text(key), value});
+  void add_counter(const std::string& name, std::vector<NewTensor>& results) {
+    if (counters_.contains(name) || !is_wanted(name)) return;
+    decide(name, "add", "torch's BatchNorm has this counter; it starts at 0");
+    results.push_back({zeros_tensor(DType::int64, {}), name,
+                       [](TensorNode& counter) { counter = {.view = counter.view}; }});
   }
 
-  // Drops or renames it otherwise.
-  bool keeps_its_name(const std::string& name, Value value) {
-    if (const std::string reason = reason_to_drop(name, graph_.tensor(value)); !reason.empty()) {
-      ++job_.contents.dropped;
-      decide(name, "drop", reason);
-      return false;
-    }
-    const std::string ported = ported_name(name, graph_.tensor(value));
-    if (ported.empty()) return true;
-    decide(name, "rename", "to " + ported);
-    put(ported, value);
-    const std::string counter = layer_of(name).append(kCounter);
-    if (last_part(ported) == "running_var" && !keys_.contains(counter.substr(prefix_.size())) &&
-        is_wanted(counter)) {
-      decide(counter, "add", "torch's BatchNorm has this counter; it starts at 0");
-      put(counter, graph_.add_tensor({.view = zeros_tensor(DType::int64, {})}));
-    }
-    return false;
-  }
-
-  void add_cell_name(const std::string& name, Value value) {
+  void add_cell_name(const std::string& name, std::vector<NewTensor>& results) {
     const auto parts = to_paddle() ? RecurrentName::from_flat(name) : std::nullopt;
     if (!parts || parts->is_projection()) return;
     // A layer that lacks one of these is not torch's own, or has been wrapped.
@@ -100,7 +73,7 @@ class NamePorter {
     const std::string cell = parts->cell(own_);
     if (own_.has(cell) || !is_wanted(cell)) return;
     decide(cell, "add", "Paddle's second name for " + name);
-    put(cell, graph_.add_copy(value));
+    results.push_back({results[0].tensor, cell});
   }
 
   // Empty if it stays.
@@ -153,16 +126,14 @@ class NamePorter {
     return field == "_weight" || norm_gain ? "weight" : "";
   }
 
-  Value with_ported_shape(const std::string& name, Value value) {
-    const TensorNode& tensor = graph_.tensor(value);
-    if (tensor.layout != Layout::dense) return value;
+  // Unset if it stays.
+  std::optional<Tensor> with_ported_shape(const std::string& name, const TensorNode& tensor) {
+    if (tensor.layout != Layout::dense) return std::nullopt;
     const Shape shape = ported_shape(name, tensor);
-    if (shape == tensor.view.shape) return value;
+    if (shape == tensor.view.shape) return std::nullopt;
     decide(name, "reshape",
            fmt::format("from {} to {}", format_shape(tensor.view.shape), format_shape(shape)));
-    const Value copy = graph_.add_copy(value);
-    graph_.tensor(copy) = reshaped(tensor, shape);
-    return copy;
+    return reshape(tensor.view, shape);
   }
 
   // One of the frameworks keeps as a vector a Bilinear's bias, the gain of a weight_norm, and the
@@ -192,40 +163,52 @@ class NamePorter {
   }
 
   Transformation& job_;
-  Graph& graph_;
   TensorsByName own_;
   TensorsByName reference_;
 
-  // Of the dict that is being ported.
-  std::string prefix_;
-  std::set<std::string> keys_;
-  std::vector<Value> items_;
+  std::unordered_set<std::string> counters_;
 };
+
+// For each tensor, whether it is an entry of a dict, and not an item or an object's attribute.
+std::vector<bool> find_dict_entries(const Graph& graph, Value root) {
+  std::vector<bool> is_entry;
+  std::vector<Value> around;
+  const auto enter = [&](const std::string& /*name*/, Value container) {
+    if (graph.is(container, Kind::object) &&
+        is_module_state(graph, graph.part(container, Part::state)))
+      fail_usage("a preset ports state dicts, not pickled modules",
+                 Remedy{"add", {Option::state_dict}, ""});
+    around.push_back(container);
+    return true;
+  };
+  enter("", root);
+  walk(graph, root,
+       {.leaf =
+            [&](const std::string&, Value value) {
+              if (graph.is(value, Kind::tensor))
+                is_entry.push_back(graph.is(around.back(), Kind::dict));
+            },
+        .enter = enter,
+        .leave = [&] { around.pop_back(); }});
+  return is_entry;
+}
 
 }  // namespace
 
 void port_names(Transformation& job) {
-  if (!ports(job.options.preset)) return;
   job.contents.ported_to =
       job.options.preset == Preset::torch_to_paddle ? Framework::paddle : Framework::torch;
   const Graph& graph = job.contents.graph;
-  std::vector<Named> dicts = {{"", job.contents.root}};
-  std::set<Value> seen = {job.contents.root};
-  walk(graph, job.contents.root,
-       {[](const std::string&, Value) {},
-        [&](const std::string& name, Value container) {
-          if (seen.insert(container).second) dicts.push_back({name + ".", container});
-          return true;
-        }});
+  const std::vector<Named> tensors = named_tensors(graph, job.contents.root);
+  const std::vector<bool> is_entry = find_dict_entries(graph, job.contents.root);
   NamePorter porter(job);
-  for (const Named& dict : dicts) {
-    if (graph.is(dict.value, Kind::dict)) porter.port(dict.value, dict.name);
-    if (graph.is(dict.value, Kind::object) &&
-        is_module_state(graph, graph.part(dict.value, Part::state))) {
-      fail_usage("a preset ports state dicts, not pickled modules",
-                 Remedy{"add", {Option::state_dict}, ""});
-    }
+  std::vector<Edit> edits;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (!is_entry[i]) continue;
+    if (auto results = porter.port(tensors[i].name, graph.tensor(tensors[i].value)))
+      edits.push_back({{i}, std::move(*results)});
   }
+  apply_edits(job.contents, tensors, std::move(edits), "the preset");
 }
 
 }  // namespace ckpt

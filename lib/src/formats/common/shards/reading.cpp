@@ -125,7 +125,7 @@ Contents read_index(const FolderView& folder, const Index& index, const Input& i
   contents.root = add_flat_dict(contents.graph, entries, kAbsent, "joining the shards");
   warn_of_forgotten_shards(contents, folder, index.shards());
   index.restore_nesting(contents);
-  if (contents.format.empty()) contents.format = "safetensors";
+  if (contents.format.empty()) contents.format = model_folder_formats()[0]->name;
   // Only safetensors' shards have a record of their nesting.
   contents.just_weights =
       format_named(contents.format).abilities.structure != Structure::plain_values;
@@ -136,9 +136,9 @@ Contents read_index(const FolderView& folder, const Index& index, const Input& i
 // In the order in which `transformers` looks, and then an index of any other name.
 std::vector<std::string> weight_files(const FolderView& folder, const std::string& forced) {
   std::vector<std::string> files;
-  for (const std::string_view format : {"safetensors", "torch", "paddle"}) {
-    if (!forced.empty() && format_named(forced).name != format) continue;
-    const std::string single(format_named(format).model_file);
+  for (const Format* format : model_folder_formats()) {
+    if (!forced.empty() && &format_named(forced) != format) continue;
+    const std::string single(format->model_file);
     for (const std::string& name : {single, single + std::string(kIndexSuffix)}) {
       if (folder.has_file(name)) files.push_back(name);
     }
