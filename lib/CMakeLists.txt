@@ -46,7 +46,7 @@ endif()
 
 # A module of its own, so that only a job that asks for MPI loads it.
 file(RELATIVE_PATH modules_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/ckpt)
-set_source_files_properties(src/distributed/mpi/mpi_loader.cpp PROPERTIES
+set_source_files_properties(src/runtime/module_loader.cpp PROPERTIES
   COMPILE_DEFINITIONS CKPT_MODULES_FROM_PROGRAMS="${modules_from_programs}")
 if(CKPT_WITH_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)

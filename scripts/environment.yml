@@ -19,6 +19,7 @@ dependencies:
   - xxhash
   - zlib
   - zstd
+  - icu
   - openmpi
   - catch2
   - rapidcheck

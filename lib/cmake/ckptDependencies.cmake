@@ -10,4 +10,4 @@ if(NOT Protobuf_FOUND)
 endif()
 
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(ckpt_libraries REQUIRED QUIET IMPORTED_TARGET libisal re2 libxxhash libzstd)
+pkg_check_modules(ckpt_libraries REQUIRED QUIET IMPORTED_TARGET icu-uc libisal re2 libxxhash libzstd)

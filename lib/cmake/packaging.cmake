@@ -52,6 +52,6 @@ set(CPACK_DEBIAN_MPI_DESCRIPTION "The module behind --mpi.")
 set(CPACK_DEBIAN_DEV_PACKAGE_NAME libckpt-dev)
 set(CPACK_DEBIAN_DEV_PACKAGE_SHLIBDEPS OFF)
 set(CPACK_DEBIAN_DEV_PACKAGE_DEPENDS
-    "libfmt-dev, libisal-dev, libprotobuf-dev, libre2-dev, libxxhash-dev, libzstd-dev, pkg-config, zlib1g-dev")
+    "libfmt-dev, libicu-dev, libisal-dev, libprotobuf-dev, libre2-dev, libxxhash-dev, libzstd-dev, pkg-config, zlib1g-dev")
 set(CPACK_DEBIAN_DEV_DESCRIPTION "The C++ library, its headers and its CMake package.")
 include(CPack)

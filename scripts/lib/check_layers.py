@@ -78,6 +78,33 @@ def searches_of_messages() -> Iterator[str]:
         yield f"{place}: searches a message; use Error::code() or problems()"
 
 
+def outside(*folders: str) -> list[Path]:
+    return [
+        path
+        for path in sources_in(LIBRARY)
+        if not str(path.relative_to(LIBRARY)).startswith(folders)
+    ]
+
+
+def ways_around_storage() -> Iterator[str]:
+    calls = "open|l?stat|statx|access|opendir|mkdir|rmdir|unlink|rename|chmod|chown|realpath|dlopen"
+    pattern = rf"(?<![\w>])::(?:{calls})\(|std::[io]?fstream|fopen\(|std::filesystem::(?!path\b)"
+    for place in lines_that_match(pattern, outside("storage/local/", "runtime/module_loader")):
+        yield f"{place}: makes a system call on a path; go through a Folder"
+    # Run folders and round trips are local for now. Spools and pipes always are.
+    pattern = r'#include "storage/local/(?!temporary_file|descriptor\.h|standard_output)'
+    for place in lines_that_match(pattern, outside("storage/", "run/", "async/round_trip")):
+        yield f"{place}: knows the local store; go through a Folder"
+
+
+def comparisons_of_format_names() -> Iterator[str]:
+    pattern = r'(?:format_?|format_?(?:\.|->)name|format\(\)(?:\.name)?) [!=]= "|came_from\("'
+    families = [f"formats/{each.name}/" for each in (LIBRARY / "formats").glob("*/")]
+    families.remove("formats/common/")
+    for place in lines_that_match(pattern, outside(*families)):
+        yield f"{place}: asks which format it has; let the Format state it"
+
+
 def main() -> str | None:
     checks = [
         includes_against_the_order,
@@ -85,6 +112,8 @@ def main() -> str | None:
         crowded_folders,
         flags_in_messages,
         searches_of_messages,
+        ways_around_storage,
+        comparisons_of_format_names,
     ]
     return "\n".join(breach for check in checks for breach in check()) or None
 

@@ -75,7 +75,7 @@ TEST_CASE("Verify hints at prefixes and transpositions") {
     if (finding.name == "other") {
       CHECK(finding.hint.empty());
     } else {
-      CHECK_HAS(finding.hint,
+      CHECK_HAS(spell(finding.hint_wording, as_flag),
                 finding.name.ends_with("fc.b") ? "--add-prefix 'module.'" : "transpose");
     }
   }

@@ -100,8 +100,7 @@ class RandomGraph {
 std::vector<const Format*> general_formats() {
   std::vector<const Format*> formats;
   for (const Format& format : all_formats()) {
-    if (format.write != nullptr && format.name != "oneflow-graph" && format.name != "pytext")
-      formats.push_back(&format);
+    if (format.write != nullptr && !format.needs_more_than_values) formats.push_back(&format);
   }
   return formats;
 }
@@ -115,7 +114,8 @@ std::optional<Checkpoint> through(const Checkpoint& source, const Format& format
   const std::string outcome = error_from([&] { save(source, path, options); });
   if (!find_obstacles(contents_of(source), format).empty() ||
       outcome.find("without tensors") != std::string::npos) {
-    require(outcome.starts_with("unsupported") && path_type(path) == PathType::missing, outcome);
+    require(outcome.starts_with("unsupported") && resolve(path).type() == PathType::missing,
+            outcome);
     return std::nullopt;
   }
   require(outcome == "no error", outcome);
@@ -128,6 +128,7 @@ std::optional<Checkpoint> through(const Checkpoint& source, const Format& format
 }  // namespace
 
 TEST_CASE("Random value graphs survive any two formats or are refused") {
+  const Store store = GENERATE(Store::local, Store::memory);
   const std::vector<const Format*> formats = general_formats();
   int completed = 0;
   check_property(1500, [&] {
@@ -137,7 +138,7 @@ TEST_CASE("Random value graphs survive any two formats or are refused") {
                                                                       Structure::plain_values,
                                                                       Structure::python_objects}))
                         .container(0);
-    const Scratch scratch;
+    const Scratch scratch(store);
     std::optional<Checkpoint> current = source;
     bool flattened = false;
     for (const auto* stem : {"first", "second"}) {
@@ -159,9 +160,10 @@ TEST_CASE("Random value graphs survive any two formats or are refused") {
 }
 
 TEST_CASE("Every reader feeds every writer") {
+  const Store store = GENERATE(Store::local, Store::memory);
   const Checkpoint source = checkpoint_of(R"({"tensor": "float32:30x7"})");
   for (const Format* first : general_formats()) {
-    const Scratch scratch;
+    const Scratch scratch(store);
     const Checkpoint middle = through(source, *first, scratch / "first").value();
     for (const Format* second : general_formats()) {
       INFO(first->name << " to " << second->name);
@@ -171,8 +173,9 @@ TEST_CASE("Every reader feeds every writer") {
 }
 
 TEST_CASE("Every format holds every dtype that it lists") {
+  const Store store = GENERATE(Store::local, Store::memory);
   for (const Format* format : general_formats()) {
-    const Scratch scratch;
+    const Scratch scratch(store);
     for (const DType dtype : format->abilities.dtypes) {
       if (family(dtype) == Family::quantized) continue;
       INFO(format->name << " " << to_string(dtype));
@@ -185,12 +188,13 @@ TEST_CASE("Every format holds every dtype that it lists") {
 }
 
 TEST_CASE("Formats that can share keep ties and the others keep both names") {
+  const Store store = GENERATE(Store::local, Store::memory);
   Checkpoint source;
   const Tensor shared = random_tensor(DType::float32, {100}, 0, "");
   source.add("a", shared);
   source.add("b", shared);
   for (const Format* format : general_formats()) {
-    const Scratch scratch;
+    const Scratch scratch(store);
     const auto result = through(source, *format, scratch / "tied");
     if (!result) continue;
     INFO(format->name);

@@ -12,6 +12,7 @@
 #include "storage/local/entries.h"
 #include "support/faulty_file_system.h"
 #include "support/helpers.h"
+#include "support/made_up_format.h"
 
 namespace ckpt::test {
 namespace {
@@ -70,6 +71,7 @@ std::vector<Scene> scenes() {
                             {"paddle", false, 20}};
   for (const FormatInfo& format : formats()) {
     if (format.writable) all.push_back({format.name});
+    if (format.name == "made-up") all.push_back({format.name, true});
   }
   for (const auto* format : {"torch", "oneflow-external", "paddle-static"})
     all.push_back({format, false, 0, Renames::without_flags});
@@ -90,6 +92,7 @@ bool has_leftovers(const std::string& folder) {
 // Runs `disturbed_save(step)` for each step of a save in turn, until it gets through untouched.
 void for_each_step(
     const std::function<bool(const Scene&, const std::string& target, int step)>& disturbed_save) {
+  const ExtraFormat extra(made_up_format());
   for (const Scene& scene : scenes()) {
     bool disturbed = true;
     int step = 0;

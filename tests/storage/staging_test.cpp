@@ -10,6 +10,7 @@
 #include "save/save.h"
 #include "storage/local/commit/journal.h"
 #include "storage/local/commit/staging_folder.h"
+#include "storage/local/entries.h"
 #include "storage/local/local_folder.h"
 #include "support/faulty_file_system.h"
 #include "support/helpers.h"
@@ -133,7 +134,7 @@ TEST_CASE("A file that leaves the staging folder as a reader finds it is not tak
   const std::string name = Journal::load(target).value().installs[0];
   PathType type = PathType::missing;
   open_together([&] {
-    const std::string located = FolderView(target).locate(name);
+    const std::string located = LocalFolder(target).real_path_of(name);
     std::filesystem::rename(located, target + "/" + name);  // As its owner would.
     type = path_type(located);
   });

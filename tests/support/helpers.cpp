@@ -15,12 +15,18 @@
 
 namespace ckpt::test {
 
-Scratch::Scratch() : path_(temporary_folder() + "/ckpt-test-XXXXXX") {
-  REQUIRE(mkdtemp(path_.data()) != nullptr);
+Scratch::Scratch(Store store)
+    : path_(store == Store::memory ? MemoryStore::root()
+                                   : temporary_folder() + "/ckpt-test-XXXXXX") {
+  if (store == Store::memory) {
+    memory_.emplace();
+  } else {
+    REQUIRE(mkdtemp(path_.data()) != nullptr);
+  }
 }
 
 Scratch::~Scratch() {
-  remove_tree(path_);
+  if (!memory_) remove_tree(path_);
 }
 
 void write_file(const std::string& path, std::string_view bytes) {

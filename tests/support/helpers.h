@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,13 +11,16 @@
 #include "model/contents.h"
 #include "sources/basic.h"
 #include "support/catch.h"
+#include "support/memory_store.h"
 
 namespace ckpt::test {
+
+enum class Store { local, memory };
 
 /// A folder that goes at the end of the test.
 class Scratch {
  public:
-  Scratch();
+  explicit Scratch(Store store = Store::local);
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch();
@@ -26,6 +30,7 @@ class Scratch {
 
  private:
   std::string path_;
+  std::optional<MemoryStore> memory_;
 };
 
 void write_file(const std::string& path, std::string_view bytes);

@@ -6,7 +6,7 @@
 #include "async/saver.h"
 #include "ckpt/ranks.h"
 #include "formats/oneflow/meta.h"
-#include "storage/path.h"
+#include "storage/location.h"
 
 namespace ckpt {
 namespace {

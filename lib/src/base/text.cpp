@@ -1,5 +1,8 @@
 #include "base/text.h"
 
+#include <fmt/ranges.h>
+#include <unicode/utf8.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -20,20 +23,14 @@ bool is_surrogate(char32_t code_point) {
 }
 
 Decoded decode_first(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return {lead, 1};
-  if (lead < 0xC2 || lead > 0xF4) return {};
-  const std::size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-  if (text.size() < length) return {};
-  char32_t code_point = lead & (0x7FU >> length);
-  for (std::size_t i = 1; i < length; ++i) {
-    const auto next = static_cast<unsigned char>(text[i]);
-    if ((next & 0xC0) != 0x80) return {};
-    code_point = code_point << 6 | (next & 0x3FU);
-  }
-  constexpr std::array<char32_t, 5> kSmallest = {0, 0, 0x80, 0x800, 0x10000};
-  if (code_point < kSmallest[length] || code_point > 0x10FFFF) return {};
-  return {code_point, length};
+  const auto* bytes = reinterpret_cast<const std::uint8_t*>(text.data());
+  // Pickle encodes a lone surrogate like any other code point, which UTF-8 forbids.
+  if (text.size() >= 3 && bytes[0] == 0xED && bytes[1] >> 5 == 5 && U8_IS_TRAIL(bytes[2]))
+    return {0xD000U | (bytes[1] & 0x3FU) << 6 | (bytes[2] & 0x3FU), 3};
+  std::size_t length = 0;
+  UChar32 code_point = 0;
+  U8_NEXT(bytes, length, text.size(), code_point);
+  return code_point < 0 ? Decoded{} : Decoded{static_cast<char32_t>(code_point), length};
 }
 
 // Includes the marks that reorder text on a terminal.
@@ -44,26 +41,6 @@ bool is_control(char32_t c) {
 
 std::string_view short_escape(char32_t c) {
   return c == '\n' ? "\\n" : c == '\t' ? "\\t" : c == '\r' ? "\\r" : "";
-}
-
-std::string utf16_to_utf8(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](std::size_t at) {
-    const auto first = static_cast<unsigned char>(bytes[at]);
-    const auto second = static_cast<unsigned char>(bytes[at + 1]);
-    return static_cast<char32_t>(big_endian ? first << 8 | second : second << 8 | first);
-  };
-  if (bytes.size() % 2 != 0) fail_truncated("UTF-16 text of an odd length");
-  std::string text;
-  for (std::size_t at = 0; at < bytes.size(); at += 2) {
-    char32_t code_point = unit(at);
-    if ((code_point & 0xFC00) == 0xD800 && at + 2 < bytes.size() &&
-        (unit(at + 2) & 0xFC00) == 0xDC00) {
-      at += 2;
-      code_point = 0x10000 + ((code_point & 0x3FF) << 10 | (unit(at) & 0x3FF));
-    }
-    append_utf8(text, code_point);
-  }
-  return text;
 }
 
 }  // namespace
@@ -79,15 +56,10 @@ bool is_utf8(std::string_view text, Surrogates surrogates) {
 }
 
 void append_utf8(std::string& out, char32_t code_point) {
-  if (code_point < 0x80) {
-    out += static_cast<char>(code_point);
-    return;
-  }
-  const int trailing = code_point < 0x800 ? 1 : code_point < 0x10000 ? 2 : 3;
-  out += static_cast<char>(0xFF80U >> trailing | code_point >> (6 * trailing));
-  for (int i = trailing - 1; i >= 0; --i) {
-    out += static_cast<char>(0x80 | (code_point >> (6 * i) & 0x3F));
-  }
+  std::array<std::uint8_t, U8_MAX_LENGTH> bytes{};
+  std::size_t length = 0;
+  U8_APPEND_UNSAFE(bytes, length, code_point);
+  out.append(reinterpret_cast<const char*>(bytes.data()), length);
 }
 
 std::string latin1_to_utf8(std::string_view bytes) {
@@ -161,12 +133,7 @@ std::string json_number(double number) {
 }
 
 std::string format_shape(const Shape& shape) {
-  std::string text = "[";
-  for (const std::int64_t dimension : shape) {
-    if (text.size() > 1) text += ", ";
-    text += std::to_string(dimension);
-  }
-  return text + "]";
+  return fmt::format("[{}]", fmt::join(shape, ", "));
 }
 
 std::string format_size(std::uint64_t bytes) {
@@ -197,12 +164,7 @@ std::string count_of(std::uint64_t count, std::string_view noun) {
 }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
-  std::string text;
-  for (std::size_t i = 0; i < parts.size(); ++i) {
-    if (i > 0) text += separator;
-    text += parts[i];
-  }
-  return text;
+  return fmt::format("{}", fmt::join(parts, separator));
 }
 
 std::vector<std::string_view> split(std::string_view text, char separator) {
@@ -237,13 +199,8 @@ std::string lowercase(std::string_view text) {
 }
 
 std::string to_hex(std::string_view bytes) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string hex;
-  for (const char byte : bytes) {
-    hex += kDigits[static_cast<unsigned char>(byte) >> 4];
-    hex += kDigits[byte & 0xF];
-  }
-  return hex;
+  const auto* first = reinterpret_cast<const unsigned char*>(bytes.data());
+  return fmt::format("{:02x}", fmt::join(first, first + bytes.size(), ""));
 }
 
 std::optional<std::string> from_hex(std::string_view hex) {
@@ -262,14 +219,6 @@ std::optional<std::int64_t> parse_integer(std::string_view text) {
   const auto result = std::from_chars(text.data(), text.data() + text.size(), number);
   if (result.ec != std::errc() || result.ptr != text.data() + text.size()) return std::nullopt;
   return number;
-}
-
-std::string decode_text_file(std::string bytes) {
-  if (bytes.starts_with("\xEF\xBB\xBF")) return bytes.erase(0, 3);
-  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
-    return utf16_to_utf8(std::string_view(bytes).substr(2), bytes[0] == '\xFE');
-  }
-  return bytes;
 }
 
 }  // namespace ckpt

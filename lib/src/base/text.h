@@ -38,7 +38,4 @@ std::optional<std::string> from_hex(std::string_view hex);
 /// Unset unless all of `text` is a decimal integer that fits.
 std::optional<std::int64_t> parse_integer(std::string_view text);
 
-/// The contents of a text file as UTF-8: a byte-order mark is removed, and UTF-16 is decoded.
-std::string decode_text_file(std::string bytes);
-
 }  // namespace ckpt

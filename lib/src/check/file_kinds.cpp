@@ -3,11 +3,9 @@
 #include <re2/re2.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/error.h"
 #include "formats/common/unrecognised.h"
-#include "formats/oneflow/variables.h"
 #include "formats/registry.h"
 #include "model/expect.h"
 #include "model/glob.h"
@@ -33,19 +31,29 @@ bool accepts(Work&& work) {
   }
 }
 
+bool is_or_holds_telling_name(const Folder& around, const std::string& name,
+                              std::set<std::string>& visited) {
+  if (name.starts_with('.')) return false;
+  if (is_checkpoint_name(name) || is_unreadable_weights_name(name) || is_marker_name(name))
+    return true;
+  if (around.access_error(name) != 0 || around.type(name) != PathType::folder) return false;
+  const FolderPtr folder = around.child(name);
+  // A link may lead to a folder around it.
+  const std::string real = join_path(folder->canonical_path(), "");
+  if (join_path(around.canonical_path(), "").starts_with(real) || !visited.insert(real).second)
+    return false;
+  return std::ranges::any_of(folder->names(), [&](const std::string& entry) {
+    return is_or_holds_telling_name(*folder, entry, visited);
+  });
+}
+
 }  // namespace
 
 bool is_checkpoint_name(std::string_view name) {
-  for (const Format& format : all_formats()) {
-    for (const std::string_view suffix : format.suffixes) {
-      if (name.ends_with(suffix)) return true;
-    }
-  }
   // Those of a run folder and of LiBai have no suffix.
   const bool bare = name.find('.') == std::string_view::npos &&
                     matches_any(name, {"checkpoint-*", "model", "optimizer", "lr_scheduler"});
-  return bare || is_index_name(name) ||
-         matches_any(name, {"*.pickle", "*.pth.tar", "*.pdema", "*.pdstates"});
+  return bare || has_format_suffix(name) || is_index_name(name);
 }
 
 bool is_unreadable_weights_name(std::string_view name) {
@@ -67,25 +75,14 @@ bool is_trainer_state_name(std::string_view name) {
                             "extra_state*", "training_args*", "*.pdstates"});
 }
 
-bool is_or_holds_checkpoint_name(const std::string& path) {
-  const auto is_telling = [](const std::string& name) {
-    return !name.starts_with('.') &&
-           (is_checkpoint_name(name) || is_unreadable_weights_name(name) || name == kSnapshotDone ||
-            name == kPickledData);
-  };
-  if (base_name(path).starts_with('.')) return false;
-  if (is_telling(base_name(path))) return true;
-  std::error_code stopped;
-  for (std::filesystem::recursive_directory_iterator entry(path, stopped), last;
-       !stopped && entry != last; entry.increment(stopped)) {
-    if (is_telling(entry->path().filename().string())) return true;
-  }
-  return false;
+bool is_or_holds_checkpoint_name(const Location& location) {
+  std::set<std::string> visited;
+  return is_or_holds_telling_name(*location.folder, location.name, visited);
 }
 
-bool is_ruined_checkpoint(const std::string& path) {
+bool is_ruined_checkpoint(const Location& location) {
   const OpenOptions options;
-  Input input(path, options);
+  Input input(location, options);
   if (!accepts([&] { refuse_failed_download(input); })) return true;
   if (is_other_kind_of_file(input) || is_index_name(input.name())) return false;
   for (const Format& format : all_formats()) {

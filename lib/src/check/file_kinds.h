@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "model/contents.h"
+#include "storage/location.h"
 
 // What a file in a checkpoint's folder is meant to be. A damaged one can only be told from a
 // stranger by its name.
@@ -22,11 +23,11 @@ bool is_shard_name(std::string_view name);
 /// Named like what trainers save beside a model, such as `optimizer.pt`.
 bool is_trainer_state_name(std::string_view name);
 /// Whether the file, or one in or below the folder, is named like a checkpoint or like weights.
-bool is_or_holds_checkpoint_name(const std::string& path);
+bool is_or_holds_checkpoint_name(const Location& location);
 
 /// For a file with a checkpoint's name that was refused as unsupported: whether it is what is left
 /// of a checkpoint or of its download, and not a sound file of a kind that we do not read.
-bool is_ruined_checkpoint(const std::string& path);
+bool is_ruined_checkpoint(const Location& location);
 
 /// A file for each rank, whose names differ only in the rank's number.
 struct RankFiles {

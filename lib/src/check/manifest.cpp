@@ -7,14 +7,12 @@
 #include "base/text.h"
 #include "check/value_digests.h"
 #include "checkpoint/findings.h"
-#include "ckpt/files.h"
 #include "codecs/json.h"
 #include "model/expect.h"
 #include "model/facts/digest.h"
-#include "storage/local/commit/write_path.h"
-#include "storage/local/entries.h"
-#include "storage/local/input_file.h"
+#include "storage/location.h"
 #include "storage/path.h"
+#include "storage/text_file.h"
 
 namespace ckpt {
 namespace {
@@ -201,12 +199,13 @@ void compare_manifests(const Manifest& recorded, const Manifest& actual, VerifyR
 std::string ManifestOutput::target_of(const std::string& path, bool force) {
   if (path == kStandardStream || path.ends_with('/'))
     fail_usage("a manifest is written to a file, and {} is not one", quote(path));
-  std::string target = write_path(local_path(path));
-  const PathType type = path_type(target);
+  std::string target = target_path(path);
+  const Location location = resolve(target);
+  const PathType type = location.type();
   if (type == PathType::missing) return target;
   if (type != PathType::file)
     throw Error(ErrorKind::usage, "this is not a file, so the manifest cannot go there", path);
-  const SourcePtr file = open_file(target);
+  const SourcePtr file = location.open();
   const std::string head = read_string(*file, 0, std::min<std::uint64_t>(file->size(), 256));
   if (!force && !head.empty() && !starts_like_manifest(head)) {
     throw Error(ErrorKind::usage, "already exists and is not a manifest, so it is not replaced",

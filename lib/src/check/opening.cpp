@@ -2,9 +2,8 @@
 
 #include <filesystem>
 
-#include "formats/oneflow/formats.h"
-#include "formats/oneflow/variables.h"
-#include "storage/local/commit/journal.h"
+#include "formats/registry.h"
+#include "storage/location.h"
 #include "storage/opened_files.h"
 #include "storage/path.h"
 
@@ -13,25 +12,35 @@ namespace {
 
 using Paths = std::vector<std::string>;
 
-void add_untaken(const std::string& path, const std::string& real_path,
+void add_untaken(const Folder& folder, const std::string& relative,
                  const std::set<std::string>& taken, Paths& paths) {
-  const std::string key = normal_path(real_path);
-  if (taken.contains(key) || base_name(path) == kSnapshotDone) return;
+  const std::string path = folder.path_of(relative);
+  const std::string key = normal_path(path);
+  if (taken.contains(key)) return;
+  // No reader has to open a marker that is empty.
+  if (is_marker_name(base_name(relative)) && folder.has_file(relative) &&
+      folder.open(relative)->size() == 0)
+    return;
   const auto below = taken.lower_bound(key + '/');
   if (below == taken.end() || !below->starts_with(key + '/')) {
     paths.push_back(path == kStandardStream ? "./-" : path);
     return;
   }
-  for (const std::string& name : list_folder(real_path))
-    add_untaken(join_path(path, name), join_path(real_path, name), taken, paths);
+  for (const std::string& name : folder.names_in(relative))
+    add_untaken(folder, join_path(relative, name), taken, paths);
+}
+
+// Null unless it is one.
+FolderPtr folder_if_any(const std::string& path) {
+  const Location location = resolve(path);
+  return !path.empty() && location.type() == PathType::folder ? location.as_folder() : nullptr;
 }
 
 Paths untaken_in(const std::string& path, const std::set<std::string>& taken) {
   Paths paths;
-  if (!is_located_folder(path)) return paths;
-  const FolderView folder(located(path));
-  for (const std::string& name : folder.names())
-    add_untaken(join_path(folder.path(), name), folder.locate(name), taken, paths);
+  if (const FolderPtr folder = folder_if_any(path)) {
+    for (const std::string& name : folder->names()) add_untaken(*folder, name, taken, paths);
+  }
   return paths;
 }
 
@@ -44,19 +53,19 @@ Opening::Opening(std::string path, const OpenOptions& options) : path_(std::move
   } catch (const Error& failure) {
     error = failure;
   }
-  // That reader warns of every stray file, which spares listing each variable's folder again.
-  took_all_ = checkpoint && checkpoint->format() == oneflow_dir_format().name &&
-              checkpoint->warnings().empty() && is_located_folder(path_) &&
-              FolderView(located(path_)).has_file(kSnapshotDone);
-  if (took_all_) return;
-  for (const std::string& file : opened.paths()) {
-    if (base_name(file) != kJournalName) taken.insert(normal_path(file));
+  const FolderPtr folder = checkpoint ? folder_if_any(path_) : nullptr;
+  if (checkpoint && folder) {
+    // This spares listing each of thousands of subfolders again.
+    const FolderRules& rules = format_named(checkpoint->format()).folder;
+    took_all_ =
+        rules.warns_of_strays && checkpoint->warnings().empty() && folder->has_file(rules.marker);
+    if (took_all_) return;
   }
-  if (!checkpoint || !is_located_folder(path_)) return;
+  for (const std::string& file : opened.paths()) taken.insert(normal_path(file));
+  if (!checkpoint || !folder) return;
   // A reader may look into a file just to say that it leaves it out.
-  const FolderView folder(located(path_));
   for (const Warning& warning : checkpoint->warnings())
-    taken.erase(normal_path(folder.locate(warning.name)));
+    taken.erase(normal_path(folder->path_of(warning.name)));
 }
 
 Paths Opening::other_files() const {
@@ -71,15 +80,6 @@ std::string normal_path(const std::string& path) {
   // A checkpoint can have a million files, and most paths are normal already.
   if (path.find("./") == std::string::npos && path.find("//") == std::string::npos) return path;
   return std::filesystem::path(path).lexically_normal().string();
-}
-
-std::string located(const std::string& path) {
-  const std::string name = base_name(path);
-  return name.empty() ? path : FolderView(parent_of(path)).locate(name);
-}
-
-bool is_located_folder(const std::string& path) {
-  return path != kStandardStream && path_type(located(path)) == PathType::folder;
 }
 
 }  // namespace ckpt

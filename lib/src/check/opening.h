@@ -22,7 +22,7 @@ class Opening {
 
   std::optional<Checkpoint> checkpoint;
   std::optional<Error> error;
-  std::set<std::string> taken;  ///< Each is located, and normal.
+  std::set<std::string> taken;  ///< Each is a `normal_path`.
 
  private:
   std::string path_;
@@ -33,8 +33,4 @@ class Opening {
 std::vector<std::string> entries_in(const std::string& path);
 
 std::string normal_path(const std::string& path);
-/// Where it is now, if the journal of a killed save has yet to move it.
-std::string located(const std::string& path);
-bool is_located_folder(const std::string& path);
-
 }  // namespace ckpt

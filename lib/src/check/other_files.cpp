@@ -1,10 +1,7 @@
 #include "check/other_files.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
-#include <filesystem>
 #include <optional>
 #include <set>
 #include <system_error>
@@ -14,38 +11,43 @@
 #include "check/file_kinds.h"
 #include "check/opening.h"
 #include "checkpoint/findings.h"
-#include "ckpt/files.h"
 #include "codecs/json.h"
-#include "formats/oneflow/formats.h"
+#include "formats/registry.h"
 #include "runtime/workers.h"
-#include "storage/local/input_file.h"
+#include "storage/location.h"
 #include "storage/path.h"
+#include "storage/text_file.h"
 
 namespace ckpt {
 namespace {
 
 using Paths = std::vector<std::string>;
 
-// OneFlow's reader claims any folder with a file called `out` in or below it, as logs have.
-bool only_resembles_oneflow(const std::string& path) {
+bool is_part_of_a_checkpoint(const Location& location) {
+  return std::ranges::any_of(all_formats(), [&](const Format& format) {
+    return format.folder.is_part != nullptr &&
+           format.folder.is_part(*location.folder, location.name);
+  });
+}
+
+bool only_resembles_a_checkpoint(const Location& location) {
   const OpenOptions options;
-  Input input(path, options);
-  return oneflow_dir_format().probe(input) == Evidence::container &&
-         std::none_of(input.entries().begin(), input.entries().end(), [&](const std::string& name) {
-           return input.folder().has_file(name + "/out") && input.folder().has_file(name + "/meta");
-         });
+  Input input(location, options);
+  return std::ranges::any_of(all_formats(), [&](const Format& format) {
+    return format.folder.is_lookalike != nullptr && format.folder.is_lookalike(input);
+  });
 }
 
 // A download of `*.json` and one format of weights leaves the other formats' indexes behind.
-bool is_index_without_shards(const std::string& path) {
-  if (!is_index_name(base_name(path))) return false;
+bool is_index_without_shards(const Location& location) {
+  if (!is_index_name(location.name)) return false;
   bool none = false;
   damage_in([&] {
     Graph json;
-    const Value map = json.find(parse_json(json, read_text_file(located(path))), "weight_map");
+    const Value map = json.find(parse_json(json, read_text(*location.open())), "weight_map");
     none = json.is(map, Kind::dict);
     if (!none) return;
-    const FolderView folder(parent_of(path));
+    const Folder& folder = *location.folder;
     json.for_each_entry(map, [&](Value, Value shard) {
       none = none && stays_inside(json.text(shard)) && !folder.has_file(json.text(shard));
     });
@@ -88,7 +90,7 @@ class Survey {
     }
     for (const std::string& path : paths) {
       throw_if_cancelled(runtime_);
-      if (!taken_.contains(normal_path(located(path)))) visit_entry(path);
+      if (!taken_.contains(normal_path(path))) visit_entry(resolve(path));
     }
   }
 
@@ -119,33 +121,33 @@ class Survey {
     skipped_.push_back({{path, std::move(reason)}, matters});
   }
 
-  void visit_entry(const std::string& path) {
-    const std::string name = base_name(path);
+  void visit_entry(const Location& location) {
+    const auto& [around, name, path] = location;
     // Git, the hub's downloader and macOS keep files there that are named after checkpoints.
     if (name.starts_with('.')) return skip(path, "it is hidden");
-    const std::string real_path = located(path);
-    if (!is_checkpoint_name(name) && ::access(real_path.c_str(), R_OK) != 0) {
-      const int why = errno;
+    if (!is_checkpoint_name(name)) {
+      const int why = around->access_error(name);
       if (why == EACCES || why == ELOOP || why == ENOENT)
         return skip(path, "cannot open: " + std::generic_category().message(why), why == EACCES);
     }
-    switch (path_type(real_path)) {
-      case PathType::folder: return visit_folder(path, real_path);
-      case PathType::file: return visit_file(path, name);
+    switch (location.type()) {
+      case PathType::folder: return visit_folder(location);
+      case PathType::file: return visit_file(location);
       case PathType::other: return skip(path, "it is a device or a pipe");
       case PathType::missing:
         report_.findings.push_back({"damaged", "", path + ": it is a link that leads nowhere"});
     }
   }
 
-  void visit_folder(const std::string& path, const std::string& real_path) {
-    const std::string real = real_folder(real_path);
-    if (real_folder(parent_of(real_path)).starts_with(real))
+  void visit_folder(const Location& location) {
+    const std::string& path = location.path;
+    const std::string real = join_path(location.as_folder()->canonical_path(), "");
+    if (join_path(location.folder->canonical_path(), "").starts_with(real))
       return skip(path, "it is a link to a folder around it");
     if (!visited_.insert(real).second) return;
-    if (holds_just_files(real_path, {"out", "meta"}))
+    if (is_part_of_a_checkpoint(location))
       return skip(path, "it is a variable that was not read as part of a checkpoint");
-    if (only_resembles_oneflow(path)) return visit(entries_in(path), true);
+    if (only_resembles_a_checkpoint(location)) return visit(entries_in(path), true);
     const std::size_t entry = report_.checked.size();
     const std::size_t findings = report_.findings.size();
     Paths others;
@@ -170,9 +172,10 @@ class Survey {
     if (listed) report_.checked[entry].whole = report_.findings.size() == findings;
   }
 
-  void visit_file(const std::string& path, const std::string& name) {
+  void visit_file(const Location& location) {
+    const auto& [around, name, path] = location;
     if (is_unreadable_weights_name(name)) {
-      if (open_file(located(path))->size() > 0)
+      if (location.open()->size() > 0)
         return skip(path, "ckpt cannot read such a file on its own", true);
       return report_.findings.push_back({"damaged", "", path + ": the file is empty"});
     }
@@ -181,17 +184,17 @@ class Survey {
     const Opening opening(path, open_options_);
     if (opening.checkpoint) {
       taken_.insert(opening.taken.begin(), opening.taken.end());
-      require_every_rank(path, contents_of(*opening.checkpoint));
+      require_every_rank(location, contents_of(*opening.checkpoint));
       return judge(path, *opening.checkpoint);
     }
     const Error& error = *opening.error;
     if (error.kind() == ErrorKind::io && (named || bare)) throw Error(error);
-    if (error.kind() == ErrorKind::damaged && is_index_without_shards(path))
+    if (error.kind() == ErrorKind::damaged && is_index_without_shards(location))
       return skip(path, "none of the shards that it lists is there", true);
     const bool damaged =
         error.kind() == ErrorKind::damaged
-            ? named || (bare && open_file(located(path))->size() > 0)
-            : named && error.kind() == ErrorKind::unsupported && is_ruined_checkpoint(path);
+            ? named || (bare && location.open()->size() > 0)
+            : named && error.kind() == ErrorKind::unsupported && is_ruined_checkpoint(location);
     if (damaged) {
       taken_.insert(opening.taken.begin(), opening.taken.end());
       return report_.findings.push_back(finding_of(error));
@@ -204,16 +207,16 @@ class Survey {
   }
 
   // Each file of a save that lost a rank is whole on its own.
-  void require_every_rank(const std::string& path, const Contents& contents) {
-    const std::optional<RankFiles> files = rank_files_of(base_name(path), contents);
-    const FolderView folder(parent_of(path));
-    if (!files || !rank_sets_.insert(join_path(folder.path(), files->name_of(0))).second) return;
+  void require_every_rank(const Location& location, const Contents& contents) {
+    const std::optional<RankFiles> files = rank_files_of(location.name, contents);
+    const Folder& folder = *location.folder;
+    if (!files || !rank_sets_.insert(folder.path_of(files->name_of(0))).second) return;
     for (std::int64_t rank = 0; rank < files->count; ++rank) {
       if (folder.has_file(files->name_of(rank))) continue;
       return report_.findings.push_back(
           {"unfinished", "",
            fmt::format("{}: it is missing, though {} ranks saved",
-                       join_path(folder.path(), files->name_of(rank)), files->count)});
+                       folder.path_of(files->name_of(rank)), files->count)});
     }
   }
 
@@ -239,14 +242,6 @@ class Survey {
     }
   }
 
-  // With no link in it, and with a slash at its end.
-  static std::string real_folder(const std::string& path) {
-    std::error_code why;
-    const std::filesystem::path real = std::filesystem::canonical(path, why);
-    if (why) fail_system("look at it", path, why.value());
-    return join_path(real.string(), "");
-  }
-
   OpenOptions open_options_;
   VerifyOptions options_;
   Reading reading_;
@@ -266,7 +261,8 @@ VerifyReport check_path(const std::string& path, const OpenOptions& open_options
   Opening opening(path, open_options);
   const bool needs_one = !open_options.format.empty() || !options.nonzero.empty() ||
                          !options.manifest.empty() || !options.write_manifest.empty();
-  const bool alone = opening.found_nothing() && !needs_one && is_located_folder(path);
+  const bool alone =
+      opening.found_nothing() && !needs_one && resolve(path).type() == PathType::folder;
   if (opening.error && !alone && !opening.failed_as(ErrorKind::damaged))
     throw Error(*opening.error);
 
@@ -296,11 +292,11 @@ VerifyReport check_path(const std::string& path, const OpenOptions& open_options
 
 VerifyReport verify_folder(const std::string& path, const OpenOptions& open_options,
                            const VerifyOptions& options, const Runtime& runtime) {
-  return check_path(local_path(path), open_options, options, Reading::all, runtime);
+  return check_path(plain_path(path), open_options, options, Reading::all, runtime);
 }
 
 Checkpoint OtherFiles::open(const std::string& path, const OpenOptions& options) {
-  Opening opening(local_path(path), options);
+  Opening opening(plain_path(path), options);
   allow_unfinished_ = options.allow_unfinished;
   if (opening.checkpoint || opening.failed_as(ErrorKind::damaged)) {
     for (std::string& other : opening.other_files()) paths_.push_back(std::move(other));
@@ -319,7 +315,7 @@ void OtherFiles::leave_out(VerifyReport& report) const {
   Paths checkpoints;
   for (const std::string& path : std::set(paths_.begin(), paths_.end())) {
     report.unchecked.push_back({path, "it is not part of the checkpoint that was compared"});
-    if (is_or_holds_checkpoint_name(path)) checkpoints.push_back(path);
+    if (is_or_holds_checkpoint_name(resolve(path))) checkpoints.push_back(path);
   }
   if (checkpoints.empty()) return;
   report.warnings.push_back(

@@ -10,7 +10,7 @@
 #include "model/glob.h"
 #include "model/names.h"
 #include "model/value_text.h"
-#include "storage/local/input_file.h"
+#include "storage/text_file.h"
 
 namespace ckpt {
 namespace {

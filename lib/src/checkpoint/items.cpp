@@ -3,20 +3,19 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "checkpoint/set_value.h"
-#include "ckpt/files.h"
 #include "codecs/json.h"
 #include "model/expect.h"
 #include "sources/generated.h"
-#include "storage/local/entries.h"
-#include "storage/local/input_file.h"
+#include "storage/location.h"
 #include "storage/path.h"
+#include "storage/text_file.h"
 
 namespace ckpt {
 namespace {
 
 bool exists(const std::string& path) {
   return path == kStandardStream ||
-         (path.find('\0') == std::string::npos && path_type(path) != PathType::missing);
+         (path.find('\0') == std::string::npos && resolve(path).type() != PathType::missing);
 }
 
 bool is_generator(std::string_view word) {
@@ -121,7 +120,7 @@ class Assembler {
   void add_named(const std::string& name, const std::string& source) {
     if (source.empty()) fail_usage("the item {} has nothing after its '='", quote(name));
     const std::vector<std::string_view> parts = split(source, ':');
-    if (exists(local_path(source)) || (parts.size() == 1 && !is_generator(source)))
+    if (exists(source) || (parts.size() == 1 && !is_generator(source)))
       return checkpoint_.add(name, open_part(source));
     if (parts.size() < 3) {
       fail_usage(
@@ -142,7 +141,7 @@ class Assembler {
     if (source == "random") return checkpoint_.add(name, random_tensor(dtype, shape, seed_, name));
     if (source == "zeros") return checkpoint_.add(name, zeros_tensor(dtype, shape));
     if (source == "ones") return checkpoint_.add(name, ones_tensor(dtype, shape));
-    SourcePtr file = open_file(source);
+    SourcePtr file = resolve(source).open();
     if (file->size() != size) {
       throw Error(ErrorKind::usage,
                   fmt::format("the file has {} bytes, but {} takes {}", file->size(),

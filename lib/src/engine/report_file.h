@@ -1,17 +1,18 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "storage/local/commit/transaction.h"
+#include "storage/staging.h"
 
 namespace ckpt {
 
 /// A manifest or report to be, which is committed like a checkpoint.
 class ReportFile {
  public:
-  /// `path` is the result of `write_path`.
+  /// `path` is the result of `target_path`.
   ReportFile(std::string path, bool flush);
 
   const std::string& path() const { return path_; }
@@ -20,9 +21,9 @@ class ReportFile {
 
  private:
   std::string path_;
-  bool flush_;
-  Transaction transaction_;
-  std::uint64_t size_ = 0;
+  Change change_;
+  std::unique_ptr<Staging> staging_;
+  std::unique_ptr<OutputFolder> output_;
 };
 
 }  // namespace ckpt

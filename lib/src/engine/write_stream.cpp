@@ -1,12 +1,8 @@
-#include <unistd.h>
 
-#include <cerrno>
 
-#include "base/error.h"
 #include "engine/block_filler.h"
 #include "engine/write_engine.h"
 #include "runtime/workers.h"
-#include "storage/local/file_system.h"
 
 namespace ckpt {
 
@@ -25,18 +21,6 @@ void write_stream(const PlannedBytes& content, const StreamSink& sink, const Run
       progress.advance(block.size());
     });
   });
-}
-
-StreamSink standard_output_sink(const Runtime& runtime) {
-  if (::isatty(STDOUT_FILENO) != 0) fail_usage("'-' means standard output, which is a terminal");
-  return [&runtime](std::span<const std::byte> data) {
-    while (!data.empty()) {
-      throw_if_cancelled(runtime);
-      const ssize_t count = file_system().write(STDOUT_FILENO, data);
-      if (count < 0 && errno != EINTR) fail_system("write", "standard output", errno);
-      if (count > 0) data = data.subspan(static_cast<std::size_t>(count));
-    }
-  };
 }
 
 }  // namespace ckpt

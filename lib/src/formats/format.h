@@ -50,7 +50,7 @@ struct WriteRequest {
   const Runtime& runtime;
   std::vector<Warning>& warnings;
   /// What lies beside the target. Null for a stream, or a folder that is not there yet.
-  const FolderView* neighbours = nullptr;
+  const Folder* neighbours = nullptr;
 
   int protocol() const { return options.protocol.value_or(4); }
   bool has_neighbour(const std::string& file) const {
@@ -61,6 +61,24 @@ struct WriteRequest {
 /// The evidence that a probe found. The format with the most reads the input.
 enum class Evidence { none, container, suffix, content };
 
+struct Format;
+
+/// What the code around a format has to know of its folders.
+struct FolderRules {
+  /// The entries that make up its checkpoint in a folder, damaged or not; none if there is none.
+  /// A save may replace just these, and pruning remove them. Throws if other files would go along.
+  std::vector<std::string> (*own_entries)(const Folder& folder, const Format& format) = nullptr;
+  std::string_view marker = {};  ///< The file that says that the folder is finished; may be empty.
+  /// It may be written into a folder that holds only other programs' files.
+  bool shares_folder = false;
+  /// Its reader warns of every file that it does not take in.
+  bool warns_of_strays = false;
+  /// Whether a folder that its probe claims is more likely something else. Optional.
+  bool (*is_lookalike)(Input& input) = nullptr;
+  /// Whether that subfolder is a part of such a checkpoint, and no checkpoint itself. Optional.
+  bool (*is_part)(const Folder& folder, const std::string& name) = nullptr;
+};
+
 struct Format {
   std::string_view name;
   std::string_view description;
@@ -68,6 +86,7 @@ struct Format {
   std::vector<std::string_view> other_suffixes = {};  ///< That its files also have.
   Framework framework = Framework::none;
   Footprint footprint = Footprint::file;
+  FolderRules folder = {};  ///< Needed by a format that writes folders.
   Abilities abilities;
   std::vector<int> protocols = {};
   /// Those of protocol, metadata, optimizer and program that it takes. The rest are refused.

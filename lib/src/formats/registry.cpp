@@ -16,11 +16,15 @@
 #include "formats/paddle/names.h"
 #include "formats/safetensors/format.h"
 #include "formats/torch/formats.h"
+#include "storage/location.h"
 #include "storage/opened_files.h"
-#include "storage/path.h"
 
 namespace ckpt {
 namespace {
+
+// Never destroyed: pending saves use it while the program exits. And it has no guard, which a
+// forked child could find taken.
+constinit std::atomic<const std::vector<Format>*> format_list = nullptr;
 
 struct Claim {
   const Format* format = nullptr;
@@ -94,10 +98,7 @@ void free_spelling(Contents& contents) {
 }  // namespace
 
 const std::vector<Format>& all_formats() {
-  // Never destroyed: pending saves use it while the program exits. And it has no guard, which a
-  // forked child could find taken.
-  static constinit std::atomic<const std::vector<Format>*> shared = nullptr;
-  const std::vector<Format>* first = shared.load();
+  const std::vector<Format>* first = format_list.load();
   if (first != nullptr) return *first;
   const auto* list = new std::vector<Format>{
       oneflow_dir_format(),   oneflow_external_format(), oneflow_file_format(),
@@ -106,7 +107,7 @@ const std::vector<Format>& all_formats() {
       pytext_format(),        safetensors_format(),      npz_format(),
       npy_format(),           torch_dcp_format(),        paddle_dcp_format(),
   };
-  if (shared.compare_exchange_strong(first, list)) return *list;
+  if (format_list.compare_exchange_strong(first, list)) return *list;
   delete list;
   return *first;
 }
@@ -128,27 +129,55 @@ const Format& default_run_format() {
   return format_named("torch");
 }
 
-Contents read_contents(const std::string& path, const OpenOptions& options) {
-  // Mistakes in the options are reported whatever the input turns out to be.
-  if (!options.format.empty()) format_named(options.format);
-  local_path(options.program);
-  const std::string spec = local_path(options.spec);
-  if (!spec.empty() && path_type(spec) != PathType::other) read_spec(spec);
-
-  const std::string local = local_path(path);
-  const std::string shown = path == kStandardStream ? "standard input" : local;
+Contents read_contents(const Location& location, const OpenOptions& options) {
+  const std::string shown = location.is_standard_input() ? "standard input" : location.path;
   return in_file(shown, [&] {
-    Contents contents;
-    open_together([&] {
-      contents = {};  // Those of an earlier attempt.
-      Input input(local, options);
-      contents = read_input(input);
-    });
+    Contents contents = [&] {
+      Input input(location, options);
+      return read_input(input);
+    }();
     contents.path = shown;
     free_spelling(contents);
     use_paddle_names(contents, options.paddle_names);
     return contents;
   });
+}
+
+Contents read_contents(const std::string& path, const OpenOptions& options) {
+  // Mistakes in the options are reported whatever the input turns out to be.
+  if (!options.format.empty()) format_named(options.format);
+  plain_path(options.program);
+  if (!options.spec.empty() && resolve(options.spec).type() != PathType::other)
+    read_spec(options.spec);
+  Contents contents;
+  open_together([&] {
+    contents = {};  // Those of an earlier attempt.
+    contents = read_contents(resolve(path), options);
+  });
+  return contents;
+}
+
+bool has_format_suffix(std::string_view name) {
+  const auto ends_it = [&](std::string_view suffix) { return name.ends_with(suffix); };
+  return std::ranges::any_of(all_formats(), [&](const Format& format) {
+    return std::ranges::any_of(format.suffixes, ends_it) ||
+           std::ranges::any_of(format.other_suffixes, ends_it);
+  });
+}
+
+bool is_marker_name(std::string_view name) {
+  return !name.empty() && std::ranges::any_of(all_formats(), [&](const Format& format) {
+    return format.folder.marker == name;
+  });
+}
+
+ExtraFormat::ExtraFormat(Format format) : longer_list_(all_formats()) {
+  longer_list_.push_back(std::move(format));
+  previous_ = format_list.exchange(&longer_list_);
+}
+
+ExtraFormat::~ExtraFormat() {
+  format_list = previous_;
 }
 
 }  // namespace ckpt

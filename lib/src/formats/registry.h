@@ -22,5 +22,26 @@ const Format& default_run_format();
 
 /// Recognises and reads whatever is at `path`.
 Contents read_contents(const std::string& path, const OpenOptions& options);
+/// Likewise in a folder that is open already, as for a part of a checkpoint.
+Contents read_contents(const Location& location, const OpenOptions& options);
+
+/// Whether the files of some format end like that.
+bool has_format_suffix(std::string_view name);
+
+/// Whether some format says with a file of this name that a folder is finished.
+bool is_marker_name(std::string_view name);
+
+/// Adds a format to the list while it lives, for tests.
+class ExtraFormat {
+ public:
+  explicit ExtraFormat(Format format);
+  ExtraFormat(const ExtraFormat&) = delete;
+  ExtraFormat& operator=(const ExtraFormat&) = delete;
+  ~ExtraFormat();
+
+ private:
+  std::vector<Format> longer_list_;
+  const std::vector<Format>* previous_;
+};
 
 }  // namespace ckpt

@@ -1,5 +1,7 @@
 #include "model/glob.h"
 
+#include <unicode/utf8.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -10,9 +12,7 @@ namespace ckpt {
 namespace {
 
 std::size_t after_character(std::string_view text, std::size_t at) {
-  do {
-    ++at;
-  } while (at < text.size() && (text[at] & 0xC0) == 0x80);
+  U8_FWD_1(text.data(), at, text.size());
   return at;
 }
 

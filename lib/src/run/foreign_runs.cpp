@@ -5,9 +5,9 @@
 
 #include "base/text.h"
 #include "formats/registry.h"
-#include "storage/local/input_file.h"
-#include "storage/local/local_folder.h"
+#include "storage/location.h"
 #include "storage/path.h"
+#include "storage/text_file.h"
 
 namespace ckpt {
 namespace {
@@ -27,8 +27,9 @@ std::optional<std::string> checkpoint_name(const std::string& file) {
 }  // namespace
 
 std::vector<RunEntry> checkpoints_by_name(const std::string& folder) {
-  if (path_type(folder) != PathType::folder) return {};
-  const FolderView view(folder);
+  const FolderPtr opened = folder_at(folder);
+  const Folder& view = *opened;
+  if (view.type("") != PathType::folder) return {};
   // LiBai names its newest whole checkpoint last, so any later folder is unfinished.
   const std::string pointer =
       view.has_file(kLibaiPointer) ? std::string(trim(read_text(*view.open(kLibaiPointer)))) : "";
@@ -62,9 +63,9 @@ std::optional<RunEntry> final_snapshot_by_name(const std::string& folder) {
     if (!format.suffixes.empty() && format.suffixes[0] != "/")
       names.push_back(std::string("model").append(format.suffixes[0]));
   }
+  const FolderPtr view = folder_at(folder);
   for (const std::string& name : names) {
-    if (path_type(join_path(folder, name)) != PathType::missing)
-      return RunEntry{"", join_path(folder, name)};
+    if (view->type(name) != PathType::missing) return RunEntry{"", join_path(folder, name)};
   }
   return std::nullopt;
 }

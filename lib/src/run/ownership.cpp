@@ -4,11 +4,13 @@
 
 #include "base/error.h"
 #include "formats/common/shards/shards.h"
-#include "formats/oneflow/variables.h"
 #include "formats/registry.h"
 #include "run/flaws.h"
+#include "storage/local/entries.h"
 #include "storage/local/file_status.h"
 #include "storage/local/input_file.h"
+#include "storage/local/local_folder.h"
+#include "storage/location.h"
 #include "storage/path.h"
 
 namespace ckpt {
@@ -39,12 +41,9 @@ bool is_remnant(const std::string& folder, const RunRecord& record) {
   const std::string path = join_path(folder, record.name);
   const std::string largest_file = join_path(folder, record.largest_file);
   if (path_type(largest_file) != PathType::file) return false;
-  if (path_type(path) == PathType::folder && format_named(record.format).model_file.empty()) {
-    const FolderView view(path);
-    if (!view.has_file(kSnapshotDone) && !view.has_file(kPickledData) &&
-        !view.has_file(kGraphProgram))
-      return false;
-  }
+  const std::string_view marker = format_named(record.format).folder.marker;
+  if (path_type(path) == PathType::folder && !marker.empty() && !folder_at(path)->has_file(marker))
+    return false;
   const SourcePtr file = open_file(largest_file);
   if (file->size() >= record.largest_file_size()) return file->size() == record.largest_file_size();
   const std::vector<std::string> starts = starts_of(*file);
@@ -89,7 +88,7 @@ bool is_still_ours(const std::string& folder, const RunRecord& record, const std
 
 bool was_committed(const std::string& folder, const RunRecord& record, const std::string& manifest,
                    const Runtime& runtime) {
-  const std::string largest_file = FolderView(folder).locate(record.largest_file);
+  const std::string largest_file = LocalFolder(folder).real_path_of(record.largest_file);
   if (fingerprint_of(largest_file) != record.fingerprint) return false;
   // The checkpoint that it was to replace can have the same ends.
   return inode_of(largest_file) == record.inode ||
@@ -102,11 +101,11 @@ void require_ours(const std::string& folder, const RunRecord& record, const std:
     fail_usage("something else has been written in its place");
   const std::string path = join_path(folder, record.name);
   if (path_type(path) != PathType::folder) return;
-  const Format& format = format_named(record.format);
-  const FolderView view(path);
-  const std::vector<std::string> own =
-      format.model_file.empty() ? oneflow_entries(view) : sharded_entries(view, format);
-  if (own.size() != view.names().size())
+  const Format& named = format_named(record.format);
+  const Format format = named.model_file.empty() ? named : as_sharded(named);
+  const FolderPtr view = folder_at(path);
+  if (format.folder.own_entries == nullptr ||
+      format.folder.own_entries(*view, format).size() != view->names().size())
     fail_usage("it holds files that are not part of the checkpoint");
 }
 

@@ -15,6 +15,7 @@
 #include "save/save.h"
 #include "storage/local/entries.h"
 #include "storage/local/input_file.h"
+#include "storage/location.h"
 #include "storage/path.h"
 
 namespace ckpt {
@@ -49,10 +50,10 @@ void describe_output(const std::string& folder, const StagedOutput& output, RunR
   for (const WrittenFile& file : output.files) entries.emplace(split(relative(file.path), '/')[0]);
   record.entries.assign(entries.begin(), entries.end());
   record.largest_file = relative(output.largest_file_committed);
-  const SourcePtr largest_file = open_file(output.largest_file);
+  const SourcePtr largest_file = output.largest_file.open();
   record.fingerprint = fingerprint_of(*largest_file);
   record.starts = starts_of(*largest_file);
-  record.inode = inode_of(output.largest_file);
+  record.inode = inode_of(output.largest_file.path);
 }
 
 void add_pruning(const std::string& folder, const Pruning& pruning, const Runtime& runtime,

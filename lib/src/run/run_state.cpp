@@ -14,10 +14,12 @@
 #include "run/ownership.h"
 #include "run/removal.h"
 #include "sources/basic.h"
+#include "storage/local/entries.h"
 #include "storage/local/file_system.h"
 #include "storage/local/input_file.h"
 #include "storage/local/local_folder.h"
 #include "storage/path.h"
+#include "storage/text_file.h"
 
 namespace ckpt {
 namespace {
@@ -35,7 +37,7 @@ constexpr int kTries = 100;
 std::optional<std::string> text_if_there(const std::string& path) {
   if (path_type(path) == PathType::missing) return std::nullopt;
   try {
-    return read_text_file(path);
+    return in_file(path, [&] { return read_text(*open_file(path)); });
   } catch (const Error&) {
     if (path_type(path) != PathType::missing) throw;
     return std::nullopt;
@@ -183,7 +185,7 @@ void RunState::adopt_half_removed(std::uint64_t sequence) {
 void RunState::drop_outdated_records() {
   std::sort(records_.begin(), records_.end(),
             [](const RunRecord& a, const RunRecord& b) { return a.sequence > b.sequence; });
-  const FolderView folder(folder_);
+  const LocalFolder folder(folder_);
   std::set<std::string> names;
   std::vector<RunRecord> current;
   for (RunRecord& record : records_) {

@@ -1,20 +1,13 @@
 #include "save/destination.h"
 
-#include <unistd.h>
-
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "ckpt/files.h"
-#include "formats/common/shards/shards.h"
-#include "formats/oneflow/variables.h"
 #include "save/shadows.h"
-#include "storage/local/commit/journal.h"
-#include "storage/local/commit/moving.h"
-#include "storage/local/commit/write_path.h"
-#include "storage/local/file_status.h"
-#include "storage/local/mounts.h"
+#include "storage/location.h"
 #include "storage/path.h"
 
 namespace ckpt {
@@ -29,44 +22,26 @@ std::vector<std::string> top_level_entries(const OutputPlan& plan) {
   return entries;
 }
 
-bool has_hidden_files(const std::string& folder) {
-  const std::vector<std::string> names = list_folder(folder);
-  return std::any_of(names.begin(), names.end(),
-                     [](const std::string& name) { return name.starts_with(kHiddenPrefix); });
-}
-
 [[noreturn]] void fail_manifest_in_the_way() {
   fail_usage("the manifest and the checkpoint cannot both go there");
 }
 
-// Not a mount point, nor the folder that the user's shell is standing in.
-bool can_be_renamed(const std::string& folder) {
-  const std::string parent = parent_of(folder);
-  if (!file_name_problem(base_name(folder)).empty() || is_same_file(folder, ".") ||
-      ::access(parent.c_str(), W_OK) != 0 || is_mount_point(folder)) {
-    return false;
-  }
-  const auto own = status_of(folder);
-  const auto around = status_of(parent);
-  return own && around && own->st_dev == around->st_dev;
-}
-
 // Empty unless `path` lies below `folder`. Neither need exist.
 std::string path_below(const std::string& folder, const std::string& path) {
-  const std::string prefix = join_path(real_path(folder), "");
-  const std::string whole = join_path(real_path(parent_of(path)), base_name(path));
+  const std::string prefix = join_path(folder_at(folder)->canonical_path(), "");
+  const std::string whole =
+      join_path(folder_at(parent_of(path))->canonical_path(), base_name(path));
   return whole.starts_with(prefix) ? whole.substr(prefix.size()) : "";
 }
 
 }  // namespace
 
 Destination::Destination(const std::string& path, const Format& format, const SaveOptions& options,
-                         bool sharded, const std::string& manifest, const Runtime* clearing_up)
+                         const std::string& manifest, const Runtime* clearing_up)
     : format_(format),
       options_(options),
-      sharded_(sharded),
-      is_folder_(sharded || format.footprint == Footprint::folder),
-      path_(write_path(path)),
+      is_folder_(format.footprint == Footprint::folder),
+      path_(target_path(path, &warnings_)),
       name_(base_name(path_)),
       base_(is_folder_ ? path_ : parent_of(path_)) {
   if (!manifest.empty()) {
@@ -75,21 +50,22 @@ Destination::Destination(const std::string& path, const Format& format, const Sa
     manifest_entry_ = below.substr(0, below.find('/'));
   }
   if (clearing_up != nullptr) {
-    sweep(parent_of(path_), *clearing_up);
-    if (is_folder_) sweep(path_, *clearing_up);
+    folder_at(parent_of(path_))->clear_up(*clearing_up);
+    if (is_folder_) folder_at(path_)->clear_up(*clearing_up);
   }
   if (is_folder_) {
     at_first_ = survey();
     return;
   }
-  if (path.ends_with('/') || path_type(path) == PathType::folder) {
+  neighbours_ = folder_at(parent_of(path_));
+  const PathType type = resolve(path).type();
+  if (path.ends_with('/') || type == PathType::folder) {
     fail_usage("{} is written to a {}, but this is a folder", format.name,
                format.footprint == Footprint::file ? "file" : "prefix of files");
   }
-  if (path_type(path) == PathType::other)
+  if (type == PathType::other)
     fail_usage("this is a device or a pipe, not a file; use '-' to write to standard output");
   if (name_.size() > 255) fail_system("create it", path, ENAMETOOLONG);
-  neighbours_.emplace(parent_of(path_));
   if (format.footprint == Footprint::file) refuse_file(name_);
 }
 
@@ -98,22 +74,23 @@ std::string Destination::shown(const PlannedFile& file) const {
 }
 
 void Destination::refuse_file(const std::string& name) const {
-  const PathType type = neighbours_.value().type(name);
-  const std::string path = join_path(parent_of(path_), name);
+  const PathType type = neighbours_->type(name);
+  const std::string path = neighbours_->path_of(name);
   if (type == PathType::missing) return;
   if (type != PathType::file)
     throw Error(ErrorKind::usage, "this is in the way, and is not a file", path);
   if (!options_.force) fail_target_exists(path);
-  if (is_mount_point(path)) fail_mount_point(path);
+  neighbours_->require_replaceable(name);
 }
 
-std::optional<FolderView> Destination::old_folder() const {
-  const std::string located = name_.empty() ? path_ : FolderView(parent_of(path_)).locate(name_);
-  const PathType type = path_type(located);
-  if (type == PathType::missing) return std::nullopt;
+// Null if there is none.
+FolderPtr Destination::old_folder() const {
+  const FolderPtr around = folder_at(parent_of(path_));
+  const PathType type = around->type(name_);
+  if (type == PathType::missing) return nullptr;
   if (type != PathType::folder)
     fail_usage("{} is written to a folder, but this is a file", format_.name);
-  return FolderView::of_checkpoint(path_, located);
+  return around->child(name_);
 }
 
 // Seen in the middle of another save, a checkpoint's own entries can look foreign. So a look that
@@ -130,22 +107,22 @@ Destination::Survey Destination::survey() const {
 }
 
 Destination::Survey Destination::survey_once() const {
-  const std::optional<FolderView> old = old_folder();
+  const FolderPtr old = old_folder();
   if (!old) return {};
-  const FolderView& folder = *old;
+  const Folder& folder = *old;
   // A checkpoint of another family is not ours to replace.
-  Survey found{sharded_ ? sharded_entries(folder, format_) : oneflow_entries(folder), {}};
+  Survey found{true, format_.folder.own_entries(folder, format_)};
   std::sort(found.own.begin(), found.own.end());
   const std::vector<std::string> names = folder.names();
   std::set_difference(names.begin(), names.end(), found.own.begin(), found.own.end(),
                       std::back_inserter(found.foreign));
   std::erase(found.foreign, manifest_entry_);
   if (!found.own.empty() && !options_.force) fail_target_exists(path_);
-  if (found.own.empty() && !found.foreign.empty() && !sharded_) {
+  if (found.own.empty() && !found.foreign.empty() && !format_.folder.shares_folder) {
     fail_usage(
-        "the folder is not empty (it holds {}) and is not a OneFlow checkpoint, so not even {} "
-        "replaces it",
-        quote_some(found.foreign), Option::force);
+        "the folder is not empty (it holds {}) and is not a checkpoint of the kind of {}, so not "
+        "even {} replaces it",
+        quote_some(found.foreign), format_.name, Option::force);
   }
   return found;
 }
@@ -169,59 +146,38 @@ Change Destination::change_inside(const OutputPlan& plan, const Survey& found) c
 
 void Destination::admit(const OutputPlan& plan, SaveReport& report) {
   const Survey found = std::move(at_first_);
-  const Change change = change_inside(plan, found);
+  const Change& change = replaced_ = change_inside(plan, found);
   for (const auto* names : {&change.installs, &change.removals}) {
     if (std::ranges::find(*names, manifest_entry_) != names->end()) fail_manifest_in_the_way();
   }
   swaps_folder_ = can_swap_folder(plan, found);
   home_ = swaps_folder_ ? parent_of(path_) : base_;
-  inheritance_ = Inheritance(base_, change);
   for (const std::string& name : change.removals) report.removed.push_back(join_path(base_, name));
   if (const auto folder = is_folder_ ? old_folder() : neighbours_)
     warn_of_shadows(*folder, plan.back().path, change.removals, report.warnings);
-  if (const auto entry = status_of_entry(path_); entry && S_ISLNK(entry->st_mode)) {
-    report.warnings.push_back(
-        {"cache-link", path_,
-         fmt::format("{} is a link to a blob of a Hub cache, so the link is replaced and the blob "
-                     "stays as it is",
-                     quote(path_))});
-  }
+  report.warnings.insert(report.warnings.end(), warnings_.begin(), warnings_.end());
 }
 
 bool Destination::can_swap_folder(const OutputPlan& plan, const Survey& found) const {
   // The manifest's own staging folder would be swapped away.
   if (!is_folder_ || !manifest_entry_.empty()) return false;
-  if (path_type(path_) == PathType::missing) return true;
-  const bool one_rename_inside =
-      plan.size() == 1 && (found.own.empty() || found.own == std::vector{plan[0].path});
-  return found.foreign.empty() && !one_rename_inside && !has_hidden_files(path_) &&
-         can_be_renamed(path_);
+  const bool one_rename_inside = found.exists && plan.size() == 1 &&
+                                 (found.own.empty() || found.own == std::vector{plan[0].path});
+  return found.foreign.empty() && !one_rename_inside &&
+         folder_at(parent_of(path_))->can_swap(name_);
 }
 
-std::string Destination::staged_path(const std::string& staging) const {
-  return is_folder_ && !swaps_folder_ ? staging : join_path(staging, name_);
+std::unique_ptr<OutputFolder> Destination::add_output(Staging& staging) {
+  return staging.add_output(subfolder(), std::exchange(replaced_, {}));
 }
 
-void Destination::create_folder(Transaction& transaction) const {
-  if (inheritance_.is_private()) transaction.conceal();
-  if (!swaps_folder_) return;
-  const std::string folder = staged_path(transaction.staged());
-  if (make_own_folder(folder) != 0) fail_system("create it", path_, errno);
-  // Already now, so that new files get the group and the ACL that they would have got in there.
-  if (auto old = Permissions::of(path_)) {
-    old->mode |= S_IRWXU;
-    old->give_to(folder);
-  }
+std::unique_ptr<OutputFolder> Destination::join_output(const std::string& token) const {
+  return folder_at(home_)->join_output(token, subfolder(), options_.sync);
 }
 
-WriteTarget Destination::write_target(const std::string& staging) const {
-  return {is_folder_ ? staged_path(staging) : staging, is_folder_ ? path_ : home_, options_.sync};
-}
-
-void Destination::keep_permissions(const OutputPlan& plan, const std::string& staging) const {
-  inheritance_.pass_on(plan, write_target(staging).folder);
-  if (const auto old = swaps_folder_ ? Permissions::of(path_) : std::nullopt)
-    old->give_to(staged_path(staging));
+Location Destination::staged_location(const OutputFolder& output) const {
+  const FolderPtr folder = output.read_back();
+  return is_folder_ ? Location{folder, "", folder->path()} : locate(*folder, name_);
 }
 
 Change Destination::change(const OutputPlan& plan) const {

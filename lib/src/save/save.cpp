@@ -10,7 +10,6 @@
 #include "check/manifest.h"
 #include "checkpoint/findings.h"
 #include "checkpoint/integrity.h"
-#include "ckpt/files.h"
 #include "ckpt/ranks.h"
 #include "engine/write_engine.h"
 #include "formats/common/program.h"
@@ -19,6 +18,8 @@
 #include "runtime/workers.h"
 #include "save/destination.h"
 #include "save/save_plan.h"
+#include "storage/local/standard_output.h"
+#include "storage/location.h"
 #include "storage/path.h"
 
 namespace ckpt {
@@ -30,7 +31,7 @@ class Save {
   Save(const Contents& source, const std::string& path, const SaveOptions& options,
        const Runtime& runtime)
       : source_(source),
-        path_(local_path(path)),
+        path_(plain_path(path)),
         options_(options),
         runtime_(runtime),
         plan_(with_places([&] { return SavePlan(source, path_, options); })) {
@@ -53,7 +54,7 @@ class Save {
   }
 
   void to_stream(const Stream& stream) {
-    if (plan_.is_sharded() || plan_.format().footprint != Footprint::file)
+    if (plan_.format().footprint != Footprint::file)
       fail_usage("{} is several files, so it cannot go to a pipe",
                  plan_.is_sharded() ? "a set of shards" : plan_.format().name);
     if (options_.verify)
@@ -75,7 +76,7 @@ class Save {
     if (path_.empty()) fail_usage("the output path is empty");
     const std::string manifest = manifest_target();
     const auto survey = [&](bool clear_up) {
-      destination_.emplace(path_, plan_.format(), options_, plan_.is_sharded(), manifest,
+      destination_.emplace(path_, plan_.format(), options_, manifest,
                            clear_up ? &runtime_ : nullptr);
     };
     if (leads(runtime_)) survey(!options_.dry_run);
@@ -91,16 +92,14 @@ class Save {
     if (!options_.dry_run) open_manifest(manifest);
   }
 
-  /// `transaction` is null on a rank that does not lead. False if the output read back unequal.
-  bool write(Transaction* transaction) {
-    std::string staging;
-    if (transaction != nullptr) {
-      staging = transaction->staged();
-      destination().create_folder(*transaction);
-    }
-    staging_ = from_leader(runtime_, "the staging folder is made",
-                           runtime_.crew != nullptr ? absolute_path(staging) : staging);
-    write_files(plan_.files(), destination().write_target(staging_), runtime_);
+  /// `staging` is null on a rank that does not lead. False if the output read back unequal.
+  bool write(Staging* staging) {
+    if (staging != nullptr) output_ = destination_.value().add_output(*staging);
+    const std::string token =
+        from_leader(runtime_, "the staging folder is made",
+                    output_ && runtime_.crew != nullptr ? output_->token() : "");
+    if (!output_) output_ = destination().join_output(token);
+    write_files(plan_.files(), *output_, runtime_);
     if (options_.verify) plan_.free_file_contents();
     finish_reading();
     if (options_.verify) read_back();
@@ -111,11 +110,16 @@ class Save {
     const PlannedFile& largest = *std::max_element(
         plan_.files().begin(), plan_.files().end(),
         [](const auto& a, const auto& b) { return a.content.size() < b.content.size(); });
-    return {plan_.contents(), join_path(destination().write_target(staging_).folder, largest.path),
+    return {plan_.contents(), locate(*output_->read_back(), largest.path),
             destination().shown(largest), report().files};
   }
 
-  void keep_permissions() const { destination().keep_permissions(plan_.files(), staging_); }
+  void keep_permissions() const {
+    std::vector<StagedFile> files;
+    files.reserve(plan_.files().size());
+    for (const PlannedFile& file : plan_.files()) files.push_back({file.path, file.content.size()});
+    output_->keep_permissions(files);
+  }
 
   Change change() const {
     return with_places([&] { return destination().change(plan_.files()); });
@@ -155,7 +159,7 @@ class Save {
     if (const Companion* program = program_for(contents, options.format))
       options.program = program->path;
     const std::string damage = damage_in([&] {
-      const Contents output = read_contents(destination().staged_path(staging_), options);
+      const Contents output = read_contents(destination().staged_location(*output_), options);
       findings = compare(contents, output, std::nullopt, runtime_).findings;
       append_findings(findings, check_checksums(output, Records::all, runtime_));
     });
@@ -172,20 +176,20 @@ class Save {
   SavePlan plan_;
   std::optional<Destination> destination_;
   std::optional<ManifestOutput> manifest_;
-  std::string staging_;
+  std::unique_ptr<OutputFolder> output_;
 };
 
 /// The commit of the outputs in one folder.
 class Commit {
  public:
   Commit(std::string folder, bool flush, const Runtime& runtime)
-      : folder_(std::move(folder)), transaction_(folder_, flush, runtime) {}
+      : folder_(std::move(folder)), staging_(folder_at(folder_)->stage(flush, runtime)) {}
 
   const std::string& folder() const { return folder_; }
 
-  Transaction& add(Save& save) {
+  Staging& add(Save& save) {
     saves_.push_back(&save);
-    return transaction_;
+    return *staging_;
   }
 
   /// Throws if what is there now may not be replaced.
@@ -203,15 +207,15 @@ class Commit {
   void carry_out() {
     // Files of a save that came in between would otherwise stay among ours.
     if (!change_.is_one_rename() && saves_[0]->destination().replaces_entries()) {
-      transaction_.reserve();
+      staging_->reserve();
       plan();
     }
-    saves_[0]->warn(transaction_.commit(change_));
+    saves_[0]->warn(staging_->commit(change_));
   }
 
  private:
   std::string folder_;
-  Transaction transaction_;
+  std::unique_ptr<Staging> staging_;
   std::vector<Save*> saves_;
   Change change_;
 };

@@ -5,13 +5,14 @@
 
 #include "ckpt/io.h"
 #include "model/contents.h"
+#include "storage/location.h"
 
 namespace ckpt {
 
 /// An output that is complete and flushed, but does not have its name yet.
 struct StagedOutput {
   const Contents& contents;            ///< What it holds, after the format's own changes.
-  std::string largest_file;            ///< Where that is now.
+  Location largest_file;               ///< Where that is now.
   std::string largest_file_committed;  ///< Where it will be.
   const std::vector<WrittenFile>& files;
 };

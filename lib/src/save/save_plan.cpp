@@ -13,7 +13,7 @@
 #include "formats/common/shards/shards.h"
 #include "formats/registry.h"
 #include "model/value_text.h"
-#include "storage/local/input_file.h"
+#include "storage/location.h"
 #include "storage/path.h"
 #include "transform/steps.h"
 
@@ -86,7 +86,7 @@ void SavePlan::adapt(const WriteRequest& request) {
     require_taken(format_, Option::program);
     if (contents_->format != format_.name) own_copy().companions.clear();
     own_copy().set_companion(
-        make_program(options_.program, open_file(options_.program), format_.name));
+        make_program(options_.program, resolve(options_.program).open(), format_.name));
   }
   if (options_.tied == Tied::once && !format_.abilities.shares_ties) {
     const Transforms transforms;
@@ -103,7 +103,7 @@ void SavePlan::adapt(const WriteRequest& request) {
     contents_ = &changed_.emplace(std::move(*adapted));
 }
 
-void SavePlan::make(const std::string& name, const FolderView* neighbours, const Runtime& runtime) {
+void SavePlan::make(const std::string& name, const Folder* neighbours, const Runtime& runtime) {
   const WriteRequest request{name, options_, runtime, report_.warnings, neighbours};
   require_finished_and_typed(*contents_);
   adapt(request);

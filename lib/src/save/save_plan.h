@@ -16,7 +16,7 @@ class SavePlan {
   SavePlan& operator=(const SavePlan&) = delete;
 
   /// Lays out the files, or throws why the format cannot hold the checkpoint.
-  void make(const std::string& name, const FolderView* neighbours, const Runtime& runtime);
+  void make(const std::string& name, const Folder* neighbours, const Runtime& runtime);
 
   /// Adds the warnings that only reading all the data gives. Every rank of a rank group must call
   /// it.

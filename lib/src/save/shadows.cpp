@@ -7,9 +7,9 @@
 #include "base/text.h"
 #include "codecs/json.h"
 #include "formats/common/shards/shards.h"
-#include "formats/oneflow/variables.h"
-#include "storage/local/input_file.h"
+#include "formats/registry.h"
 #include "storage/path.h"
+#include "storage/text_file.h"
 
 namespace ckpt {
 namespace {
@@ -48,7 +48,7 @@ struct Config {
   std::string weights;  // The one file that transformers then loads.
 };
 
-Config config_in(const FolderView& folder) {
+Config config_in(const Folder& folder) {
   Config config;
   if (!folder.has_file("config.json")) return config;
   try {
@@ -65,9 +65,21 @@ Config config_in(const FolderView& folder) {
   return config;
 }
 
+// Those of the formats that we would read the folder as, whatever weights lie in it.
+std::vector<std::string> markers_that_win(const Folder& folder) {
+  std::vector<std::string> markers;
+  const OpenOptions options;
+  for (const Format& format : all_formats()) {
+    if (format.folder.marker.empty() || !folder.has_file(format.folder.marker)) continue;
+    Input input({folder.shared_from_this(), "", folder.path()}, options);
+    if (format.probe(input) == Evidence::content) markers.emplace_back(format.folder.marker);
+  }
+  return markers;
+}
+
 }  // namespace
 
-void warn_of_shadows(const FolderView& folder, const std::string& written,
+void warn_of_shadows(const Folder& folder, const std::string& written,
                      const std::vector<std::string>& removed, std::vector<Warning>& warnings) {
   std::vector<Loader> all = loaders();
   const std::string variant = variant_of(written);
@@ -90,7 +102,7 @@ void warn_of_shadows(const FolderView& folder, const std::string& written,
       transformers.files.insert(transformers.files.begin(), config.weights);
     if (config.is_for_transformers) paddlenlp.files.clear();
   }
-  if (is_general) all.push_back({"ckpt", {std::string(kSnapshotDone), std::string(kPickledData)}});
+  if (is_general) all.push_back({"ckpt", markers_that_win(folder)});
 
   std::map<std::string, std::vector<std::string>> loaders_of;
   for (const Loader& loader : all) {
@@ -103,7 +115,7 @@ void warn_of_shadows(const FolderView& folder, const std::string& written,
       loaders_of[*first].emplace_back(loader.name);
   }
   for (const auto& [file, names] : loaders_of) {
-    const std::string path = join_path(folder.path(), file);
+    const std::string path = folder.path_of(file);
     warnings.push_back(
         {"shadowed", path,
          fmt::format("from this folder, {} will load the old {} instead of the new {}",

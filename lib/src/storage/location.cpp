@@ -1,50 +1,86 @@
-#include <algorithm>
+#include "storage/location.h"
 
-#include "base/error.h"
-#include "base/text.h"
+#include <atomic>
+
 #include "ckpt/files.h"
+#include "storage/local/commit/in_place.h"
+#include "storage/local/commit/write_path.h"
 #include "storage/local/entries.h"
+#include "storage/local/input_file.h"
+#include "storage/local/local_folder.h"
+#include "storage/path.h"
 
 namespace ckpt {
 namespace {
 
-constexpr std::string_view kCommonSchemes[] = {"s3",  "s3a",  "gs", "gcs",  "az",    "abfs", "oss",
-                                               "bos", "hdfs", "hf", "http", "https", "file"};
+std::atomic<const Scheme*> extra_scheme = nullptr;
 
-std::string path_of_file_url(const std::string& url, std::string_view rest) {
-  if (rest.starts_with("localhost/")) rest.remove_prefix(rest.find('/'));
-  if (!rest.starts_with('/'))
-    throw Error(ErrorKind::usage, "a file URL has three slashes, as in file:///folder/a.pt", url);
-  std::string path;
-  while (!rest.empty()) {
-    const auto byte = rest[0] == '%' && rest.size() > 2 && rest.substr(1, 2) != "00"
-                          ? from_hex(lowercase(rest.substr(1, 2)))
-                          : std::nullopt;
-    path += byte ? byte->front() : rest[0];
-    rest.remove_prefix(byte ? 3 : 1);
-  }
-  return path;
+// Null for a local path.
+const Scheme* scheme_of(const std::string& text) {
+  const Scheme* scheme = extra_scheme.load();
+  return scheme != nullptr && text.starts_with(scheme->prefix) ? scheme : nullptr;
 }
 
 }  // namespace
 
-std::string local_path(const std::string& location) {
-  const std::size_t slash = location.find('/');
-  if (slash == std::string::npos || slash < 2 || location[slash - 1] != ':') return location;
-  const std::string scheme = lowercase(std::string_view(location).substr(0, slash - 1));
-  const std::string_view rest = std::string_view(location).substr(slash + 1);
-  if (rest.starts_with('/')) {
-    if (scheme == "file") return path_of_file_url(location, rest.substr(1));
-  } else if (std::ranges::find(kCommonSchemes, scheme) == std::end(kCommonSchemes) ||
-             entry_exists(location.substr(0, slash))) {
-    // Otherwise it is what Python's pathlib leaves of a URL.
-    return location;
-  }
-  throw Error(ErrorKind::usage,
-              fmt::format("this is a URL, and ckpt reads and writes only local files; for a local "
-                          "folder named {}, start the path with ./",
-                          quote(location.substr(0, slash))),
-              location);
+bool Location::is_standard_input() const {
+  return path == kStandardStream;
+}
+
+PathType Location::type() const {
+  return is_standard_input() ? PathType::other : folder->type(name);
+}
+
+SourcePtr Location::open() const {
+  return is_standard_input() ? open_standard_input() : folder->open(name);
+}
+
+FolderPtr Location::as_folder() const {
+  return name.empty() ? folder : folder->child(name);
+}
+
+std::string plain_path(const std::string& text) {
+  return scheme_of(text) != nullptr ? text : local_path(text);
+}
+
+std::string absolute_path(const std::string& text) {
+  if (text.empty() || text == kStandardStream || scheme_of(text) != nullptr) return text;
+  return absolute_local_path(local_path(text));
+}
+
+FolderPtr folder_at(const std::string& path) {
+  if (const Scheme* scheme = scheme_of(path)) return scheme->folder_at(path);
+  return std::make_shared<LocalFolder>(path);
+}
+
+Location resolve(const std::string& text) {
+  const std::string path = plain_path(text);
+  return {folder_at(parent_of(path)), base_name(path), path};
+}
+
+Location locate(const Folder& folder, std::string_view relative) {
+  const bool is_below = relative.find('/') != std::string_view::npos;
+  const std::string path = folder.path_of(relative);
+  return {is_below ? folder.child(parent_of(relative)) : folder.shared_from_this(),
+          base_name(relative), path == kStandardStream ? "./-" : path};
+}
+
+std::string target_path(const std::string& text, std::vector<Warning>* warnings) {
+  if (scheme_of(text) != nullptr) return without_trailing_slashes(text);
+  return write_path(local_path(text), warnings);
+}
+
+std::optional<std::vector<Warning>> write_in_place_if_needed(const std::string& path,
+                                                             std::string_view text) {
+  if (scheme_of(path) != nullptr) return std::nullopt;
+  return write_unreplaceable_file(local_path(path), text);
+}
+
+ExtraScheme::ExtraScheme(Scheme scheme)
+    : scheme_(std::move(scheme)), previous_(extra_scheme.exchange(&scheme_)) {}
+
+ExtraScheme::~ExtraScheme() {
+  extra_scheme = previous_;
 }
 
 }  // namespace ckpt

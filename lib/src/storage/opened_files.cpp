@@ -15,8 +15,8 @@ OpenedFiles::~OpenedFiles() {
   innermost = outer_;
 }
 
-void OpenedFiles::note(const std::string& path) {
-  if (innermost != nullptr) innermost->paths_.push_back(path);
+void OpenedFiles::note(const Folder& folder, std::string_view relative) {
+  if (innermost != nullptr) innermost->paths_.push_back(folder.path_of(relative));
 }
 
 }  // namespace ckpt

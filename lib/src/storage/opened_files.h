@@ -3,9 +3,11 @@
 #include <string>
 #include <vector>
 
+#include "storage/folder.h"
+
 namespace ckpt {
 
-/// Lists the files that this thread opens with `open_file` while it lives. That tells which files
+/// Lists the files that this thread opens through a `Folder` while it lives. That tells which files
 /// a reader took in, whatever its format. One that is made inside another hides them from it.
 class OpenedFiles {
  public:
@@ -14,7 +16,7 @@ class OpenedFiles {
   OpenedFiles& operator=(const OpenedFiles&) = delete;
   ~OpenedFiles();
 
-  static void note(const std::string& path);
+  static void note(const Folder& folder, std::string_view relative);
   const std::vector<std::string>& paths() const { return paths_; }
 
  private:

@@ -1,10 +1,8 @@
 #include "storage/path.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/text.h"
-#include "ckpt/files.h"
 
 namespace ckpt {
 
@@ -29,12 +27,6 @@ std::string parent_of(std::string_view path) {
 std::string base_name(std::string_view path) {
   const std::string plain = without_trailing_slashes(path);
   return plain.substr(plain.rfind('/') + 1);
-}
-
-std::string absolute_path(const std::string& path) {
-  return path.empty() || path == kStandardStream
-             ? path
-             : std::filesystem::absolute(local_path(path)).string();
 }
 
 bool stays_inside(std::string_view relative_path) {

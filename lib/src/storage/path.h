@@ -3,6 +3,9 @@
 #include <string>
 #include <string_view>
 
+// Paths as text, for every store. A folder of variables takes a dozen of these for each, and
+// std::filesystem::path is six times as slow to join (610 ns against 105), and ten times to split.
+
 namespace ckpt {
 
 constexpr std::string_view kStandardStream = "-";
@@ -12,9 +15,6 @@ std::string without_trailing_slashes(std::string_view path);
 /// "." for a bare name.
 std::string parent_of(std::string_view path);
 std::string base_name(std::string_view path);
-/// An empty path and "-" stay as they are.
-std::string absolute_path(const std::string& path);
-
 /// Whether a path taken from a file stays inside the folder that it is joined to.
 bool stays_inside(std::string_view relative_path);
 /// Why `name` cannot be one entry of a folder; empty if it can.

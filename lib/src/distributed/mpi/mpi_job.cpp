@@ -2,12 +2,22 @@
 
 #include "ckpt/mpi.h"
 #include "distributed/merge.h"
-#include "distributed/mpi/mpi_loader.h"
 #include "distributed/mpi/remote_parts.h"
+#include "runtime/module_loader.h"
 #include "save/save.h"
 
 namespace ckpt {
 namespace {
+
+std::unique_ptr<Transport> open_mpi_transport() {
+  constexpr Module kMpi{"libckpt_mpi.so", kOpenTransport, "CKPT_MPI_MODULE",
+                        "MPI is installed (on Debian, libopenmpi-dev)"};
+  std::unique_ptr<Transport> transport(
+      reinterpret_cast<OpenTransport>(load_module(kMpi, Option::mpi))());
+  if (!transport)
+    fail_unsupported("MPI is already finalised, or does not allow MPI_THREAD_SERIALIZED");
+  return transport;
+}
 
 // One process reports for all, so it has to learn what the others have to say of their own files.
 // Returns the warnings of other ranks that are not among `own`.

@@ -5,8 +5,6 @@
 
 #include "base/error.h"
 #include "formats/common/pickled.h"
-#include "storage/local/input_file.h"
-#include "storage/path.h"
 
 namespace ckpt {
 namespace {
@@ -27,28 +25,23 @@ bool may_be_old_pickle(std::string_view head, const Source& file) {
 
 }  // namespace
 
-Input::Input(const std::string& path, const OpenOptions& options)
-    : path_(path),
-      name_(base_name(path)),
-      options_(options),
-      neighbours_(FolderView::of_checkpoint(parent_of(path))) {
-  if (path.empty()) fail_usage("the path of a checkpoint is empty");
-  const bool is_entry = path != kStandardStream && !name_.empty();
-  if (is_entry) neighbours_.require_whole(name_);
-  const std::string located = is_entry ? neighbours_.locate(name_) : path;
-  const PathType type = path == kStandardStream ? PathType::other : path_type(located);
+Input::Input(Location location, const OpenOptions& options)
+    : location_(std::move(location)), options_(options) {
+  if (path().empty()) fail_usage("the path of a checkpoint is empty");
+  if (!location_.is_standard_input()) neighbours().require_whole(name());
+  const PathType type = location_.type();
   if (type == PathType::folder) {
-    folder_ = FolderView::of_checkpoint(without_trailing_slashes(path), located);
+    folder_ = location_.as_folder();
     folder_->require_whole("");
   } else if (type != PathType::missing) {
-    file_ = is_entry ? neighbours_.open(name_) : open_file(path);
+    file_ = location_.open();
     constexpr std::uint64_t kHead = 512;
     head_ = read_string(*file_, 0, std::min(kHead, file_->size()));
   }
 }
 
 void Input::fail_wrong_type(std::string_view wanted) const {
-  if (!exists()) fail_system("open", path_, ENOENT);
+  if (!exists()) fail_system("open", path(), ENOENT);
   fail_usage("{} is read from a {}, and this is not one", options_.format, wanted);
 }
 
@@ -57,7 +50,7 @@ const SourcePtr& Input::file() const {
   return file_;
 }
 
-const FolderView& Input::folder() const {
+const Folder& Input::folder() const {
   if (!folder_) fail_wrong_type("folder");
   return *folder_;
 }
@@ -68,7 +61,7 @@ const std::vector<std::string>& Input::entries() {
 
 const ZipArchive* Input::zip() {
   if (!zip_ && ZipArchive::starts_like_zip(head_))
-    zip_.emplace(file_, path_ == kStandardStream ? "" : path_);
+    zip_.emplace(file_, location_.is_standard_input() ? "" : path());
   return zip_ ? &*zip_ : nullptr;
 }
 

@@ -7,35 +7,35 @@
 #include "ckpt/io.h"
 #include "codecs/zip_reader.h"
 #include "model/contents.h"
-#include "storage/local/local_folder.h"
+#include "storage/location.h"
 
 namespace ckpt {
 
 /// A path that is being recognised and read. What one probe parses is kept for the others.
 class Input {
  public:
-  Input(const std::string& path, const OpenOptions& options);
+  Input(Location location, const OpenOptions& options);
 
-  const std::string& path() const { return path_; }
+  const std::string& path() const { return location_.path; }
   /// The last part of the path.
-  const std::string& name() const { return name_; }
+  const std::string& name() const { return location_.name; }
   const OpenOptions& options() const { return options_; }
 
   bool exists() const { return file_ || folder_; }
   bool is_file() const { return file_ != nullptr; }
-  bool is_folder() const { return folder_.has_value(); }
+  bool is_folder() const { return folder_ != nullptr; }
 
   /// These throw if the input is of the other kind.
   const SourcePtr& file() const;
-  const FolderView& folder() const;
+  const Folder& folder() const;
   /// The sorted names in a folder.
   const std::vector<std::string>& entries();
   /// The folder around it.
-  const FolderView& neighbours() const { return neighbours_; }
+  const Folder& neighbours() const { return *location_.folder; }
 
   /// The first bytes of a file; empty for anything else.
   std::string_view head() const { return head_; }
-  bool has_suffix(std::string_view suffix) const { return name_.ends_with(suffix); }
+  bool has_suffix(std::string_view suffix) const { return name().ends_with(suffix); }
 
   /// Null unless the file starts like a zip. Throws if it does and is damaged.
   const ZipArchive* zip();
@@ -47,12 +47,10 @@ class Input {
  private:
   [[noreturn]] void fail_wrong_type(std::string_view wanted) const;
 
-  std::string path_;
-  std::string name_;
+  Location location_;
   const OpenOptions& options_;
-  FolderView neighbours_;
   SourcePtr file_;
-  std::optional<FolderView> folder_;
+  FolderPtr folder_;
   std::optional<std::vector<std::string>> entries_;
   std::string head_;
   std::optional<ZipArchive> zip_;

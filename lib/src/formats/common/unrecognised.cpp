@@ -7,6 +7,9 @@
 #include "base/text.h"
 #include "codecs/npy_header.h"
 #include "codecs/zip_format.h"
+#include "formats/common/shards/shards.h"
+#include "formats/registry.h"
+#include "storage/path.h"
 
 namespace ckpt {
 namespace {
@@ -68,15 +71,16 @@ std::string_view torch_package_kind(const ZipArchive* zip) {
   return {};
 }
 
-[[noreturn]] void fail_folder(const FolderView& folder) {
+[[noreturn]] void fail_folder(const Folder& folder) {
   std::vector<std::string> candidates = folder.names();
   if (candidates.empty()) fail_unsupported("the folder is empty");
   std::erase_if(candidates, [&](const std::string& name) {
-    for (const auto suffix : {".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pdparams", ".pdiparams",
-                              ".safetensors", ".npz", ".npy", ".index.json"}) {
-      if (name.ends_with(suffix)) return false;
-    }
-    return !folder.has_file(name + "/snapshot_done") && !folder.has_file(name + "/pickled_data");
+    const auto is_marked = [&](const Format& format) {
+      return !format.folder.marker.empty() &&
+             folder.has_file(join_path(name, format.folder.marker));
+    };
+    return !has_format_suffix(name) && !name.ends_with(kIndexSuffix) &&
+           std::ranges::none_of(all_formats(), is_marked);
   });
   if (candidates.empty()) fail_unsupported("this folder is not a checkpoint in any known format");
   fail_unsupported("this folder is not itself a checkpoint; name one of those in it: {}",

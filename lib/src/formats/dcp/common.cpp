@@ -8,11 +8,10 @@
 #include "formats/common/foreign_classes.h"
 #include "formats/common/pickled.h"
 #include "model/expect.h"
-#include "storage/path.h"
 
 namespace ckpt {
 
-const FolderView& dcp_folder(const Input& input) {
+const Folder& dcp_folder(const Input& input) {
   return input.is_file() ? input.neighbours() : input.folder();
 }
 
@@ -22,11 +21,11 @@ Value field_of(const Graph& graph, Value object, std::string_view name) {
   return graph.is(value, Kind::none) ? kAbsent : value;
 }
 
-Contents read_dcp_metadata(const FolderView& folder, const std::string& name,
+Contents read_dcp_metadata(const Folder& folder, const std::string& name,
                            std::initializer_list<std::string_view> own_packages,
                            Contents& contents) {
   Contents metadata =
-      in_file(join_path(folder.path(), name), [&] { return read_pickled_file(folder.open(name)); });
+      in_file(folder.path_of(name), [&] { return read_pickled_file(folder.open(name)); });
   metadata.graph.for_each_node([&](Value value) {
     if (is_call(metadata.graph, value, "torch", "Size")) lift_size(metadata.graph, value);
   });

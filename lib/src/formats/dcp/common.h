@@ -11,14 +11,14 @@
 namespace ckpt {
 
 /// The folder that was named, or the one around the metadata file that was.
-const FolderView& dcp_folder(const Input& input);
+const Folder& dcp_folder(const Input& input);
 
 /// An attribute of a pickled dataclass; `kAbsent` if it has none or that is None.
 Value field_of(const Graph& graph, Value object, std::string_view name);
 
 /// Reads a metadata pickle, and passes on to `contents` what Python would import for it beyond
 /// the classes of `own_packages`.
-Contents read_dcp_metadata(const FolderView& folder, const std::string& name,
+Contents read_dcp_metadata(const Folder& folder, const std::string& name,
                            std::initializer_list<std::string_view> own_packages,
                            Contents& contents);
 

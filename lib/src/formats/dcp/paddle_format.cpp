@@ -131,7 +131,7 @@ class Reader {
   }
 
   void read_data_file(const std::string& file) {
-    const Contents data = read_contents(folder_.locate(file), {});
+    const Contents data = read_contents(locate(folder_, file), {});
     contents_.merge_warnings(data);
     for (const Named& each : named_tensors(data.graph, data.root)) {
       stored_[file].emplace(each.name, data.graph.tensor(each.value));
@@ -233,7 +233,7 @@ class Reader {
   }
 
   Contents contents_;
-  const FolderView& folder_;
+  const Folder& folder_;
   std::string name_;
   Contents metadata_;
   std::map<std::pair<std::string_view, Share>, std::string> locations_;

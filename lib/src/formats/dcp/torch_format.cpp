@@ -38,7 +38,7 @@ Evidence probe(Input& input) {
   return found ? Evidence::suffix : Evidence::none;
 }
 
-std::vector<std::string> metadata_files(const FolderView& folder) {
+std::vector<std::string> metadata_files(const Folder& folder) {
   if (folder.has_file(kMetadata)) return {std::string(kMetadata)};
   std::vector<std::string> files = folder.names();
   std::erase_if(files, [](const std::string& name) { return !is_rank_metadata(name); });
@@ -55,7 +55,7 @@ std::vector<std::string> metadata_files(const FolderView& folder) {
 
 class Reader {
  public:
-  explicit Reader(const FolderView& folder) : items_(folder, contents_) {
+  explicit Reader(const Folder& folder) : items_(folder, contents_) {
     contents_.framework = Framework::torch;
     for (const std::string& name : metadata_files(folder)) {
       const Contents& metadata = metadata_.emplace_back(

@@ -7,7 +7,6 @@
 #include "model/tensor.h"
 #include "sources/basic.h"
 #include "sources/checksummed.h"
-#include "storage/path.h"
 
 namespace ckpt {
 namespace {
@@ -69,7 +68,7 @@ class CompressedPiece final : public Source {
 }  // namespace
 
 std::string TorchItems::path_of(const ItemLocation& location) const {
-  return join_path(folder_.path(), location.file);
+  return folder_.path_of(location.file);
 }
 
 SourcePtr TorchItems::range(const ItemLocation& location, std::uint64_t length) {

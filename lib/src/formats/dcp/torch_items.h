@@ -20,7 +20,7 @@ struct ItemLocation {
 /// compressed, or a tensor of the one safetensors file that ends the data file.
 class TorchItems {
  public:
-  TorchItems(const FolderView& folder, Contents& contents) : folder_(folder), contents_(contents) {}
+  TorchItems(const Folder& folder, Contents& contents) : folder_(folder), contents_(contents) {}
 
   Value value(const ItemLocation& location);
   /// Its elements in C order.
@@ -31,7 +31,7 @@ class TorchItems {
   std::string path_of(const ItemLocation& location) const;
   SourcePtr range(const ItemLocation& location, std::uint64_t length);
 
-  const FolderView& folder_;
+  const Folder& folder_;
   Contents& contents_;
   std::map<std::string, SourcePtr> files_;
   std::map<std::string, std::map<std::string, TensorNode, std::less<>>> safetensors_;

@@ -6,9 +6,8 @@
 #include "formats/oneflow/formats.h"
 #include "formats/oneflow/mlir.h"
 #include "formats/oneflow/variables.h"
-#include "storage/local/commit/journal.h"
-#include "storage/local/input_file.h"
 #include "storage/path.h"
+#include "storage/text_file.h"
 
 namespace ckpt {
 namespace {
@@ -38,7 +37,7 @@ bool has_variables(Input& input) {
   });
 }
 
-bool is_single_variable(const FolderView& folder) {
+bool is_single_variable(const Folder& folder) {
   return folder.has_file("out") && !folder.has_file(kSnapshotDone);
 }
 
@@ -55,6 +54,14 @@ Evidence probe_dir(Input& input) {
   if (input.folder().has_file(kSnapshotDone)) return Evidence::content;
   return is_single_variable(input.folder()) || has_variables(input) ? Evidence::container
                                                                     : Evidence::none;
+}
+
+// The probe claims any folder with a file called `out` in or below it, as logs have.
+bool is_lookalike(Input& input) {
+  return probe_dir(input) == Evidence::container &&
+         std::none_of(input.entries().begin(), input.entries().end(), [&](const std::string& name) {
+           return input.folder().has_file(name + "/out") && input.folder().has_file(name + "/meta");
+         });
 }
 
 Contents read_dir(Input& input) {
@@ -86,14 +93,14 @@ Evidence probe_graph(Input& input) {
 }
 
 Contents read_graph(Input& input) {
-  const FolderView& folder = input.folder();
+  const Folder& folder = input.folder();
   Contents contents;
   contents.framework = Framework::oneflow;
   contents.set_companion(
-      make_program(folder.locate(kGraphProgram), folder.open(kGraphProgram), kGraph));
+      make_program(folder.path_of(kGraphProgram), folder.open(kGraphProgram), kGraph));
   if (folder.has_file(kEmbeddingOptions)) {
     contents.set_companion({std::string(kEmbeddingOptions), std::string(kGraph),
-                            folder.locate(kEmbeddingOptions), folder.open(kEmbeddingOptions)});
+                            folder.path_of(kEmbeddingOptions), folder.open(kEmbeddingOptions)});
   }
   const std::vector<Declaration> declared = mlir_variables(read_text(*contents.program()->bytes));
   VariableReader reader(input, contents);
@@ -131,11 +138,18 @@ OutputPlan write_graph(const Contents& contents, const WriteRequest& request) {
 }  // namespace
 
 Format oneflow_dir_format() {
+  FolderRules rules = oneflow_folder_rules(kSnapshotDone);
+  rules.warns_of_strays = true;
+  rules.is_lookalike = is_lookalike;
+  rules.is_part = [](const Folder& folder, const std::string& name) {
+    return folder.holds_just_files(name, {"out", "meta"});
+  };
   return {.name = "oneflow-dir",
           .description = "NAME/out and NAME/meta for each variable, and snapshot_done",
           .suffixes = {"/"},
           .framework = Framework::oneflow,
           .footprint = Footprint::folder,
+          .folder = rules,
           .abilities = variable_folder_abilities(),
           .probe = probe_dir,
           .read = read_dir,
@@ -147,6 +161,7 @@ Format oneflow_graph_format() {
           .description = "model.mlir and variable folders",
           .framework = Framework::oneflow,
           .footprint = Footprint::folder,
+          .folder = oneflow_folder_rules(kGraphProgram),
           .abilities = variable_folder_abilities(),
           .options = {Option::program},
           .needs_more_than_values = true,

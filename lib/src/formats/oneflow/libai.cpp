@@ -9,7 +9,7 @@ namespace ckpt {
 
 std::optional<Contents> read_libai_folder(Input& input) {
   if (!input.is_folder()) return std::nullopt;
-  const FolderView& folder = input.folder();
+  const Folder& folder = input.folder();
   if (folder.type("model") == PathType::missing || is_variable_folder(folder, "model"))
     return std::nullopt;
   const std::vector<std::string> names = folder.names();
@@ -20,7 +20,7 @@ std::optional<Contents> read_libai_folder(Input& input) {
   Contents contents;
   contents.root = contents.graph.add_dict();
   for (const std::string& name : names) {
-    const Contents part = read_contents(folder.locate(name), {});
+    const Contents part = read_contents(locate(folder, name), {});
     if (part.framework != Framework::oneflow) return std::nullopt;
     contents.format = part.format;
     contents.graph.insert(contents.root, name, contents.absorb(part));

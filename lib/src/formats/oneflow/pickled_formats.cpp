@@ -109,8 +109,8 @@ Evidence probe_external(Input& input) {
 }
 
 Contents read_external(Input& input) {
-  const FolderView& folder = input.folder();
-  Contents contents = in_file(join_path(folder.path(), kPickledData), [&] {
+  const Folder& folder = input.folder();
+  Contents contents = in_file(folder.path_of(kPickledData), [&] {
     const SourcePtr file = folder.open(kPickledData);
     if (file->size() == 0) fail_damaged("the file is empty");
     return read_pickled_file(file);
@@ -246,6 +246,7 @@ Format oneflow_external_format() {
           .description = "pickled_data and tensor folders",
           .framework = Framework::oneflow,
           .footprint = Footprint::folder,
+          .folder = oneflow_folder_rules(kPickledData),
           .abilities = pickled_abilities(loadable_meta_dtypes()),
           .protocols = {2, 3, 4},
           .options = {Option::protocol},

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "codecs/json.h"
 #include "model/expect.h"
-#include "storage/local/input_file.h"
+#include "storage/text_file.h"
 
 namespace ckpt {
 

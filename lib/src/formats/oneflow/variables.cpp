@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "storage/local/input_file.h"
 #include "storage/path.h"
+#include "storage/text_file.h"
 
 namespace ckpt {
 namespace {
@@ -19,7 +19,7 @@ bool is_variable_file(std::string_view name) {
 constexpr int kDeepestScope = 16;
 
 // Another checkpoint's variables are not this one's, and a file called `out` could be anybody's.
-bool may_be_scope(const FolderView& root, const std::string& name) {
+bool may_be_scope(const Folder& root, const std::string& name) {
   return root.type(name) == PathType::folder &&
          std::count(name.begin(), name.end(), '/') < kDeepestScope &&
          !root.has_file(join_path(name, kSnapshotDone)) &&
@@ -27,7 +27,7 @@ bool may_be_scope(const FolderView& root, const std::string& name) {
          !root.has_file(join_path(name, kGraphProgram));
 }
 
-bool is_complete_variable(const FolderView& root, const std::string& name) {
+bool is_complete_variable(const Folder& root, const std::string& name) {
   return root.has_file(name + "/out") && root.has_file(name + "/meta");
 }
 
@@ -38,13 +38,13 @@ struct Survey {
 };
 
 // `described` says whether the user has named a variable that has no `meta`.
-void survey(const FolderView& root, const std::string& name, bool is_variable,
+void survey(const Folder& root, const std::string& name, bool is_variable,
             const std::function<bool(const std::string&)>& described, Survey& found) {
   if (!is_variable && !may_be_scope(root, name)) return found.others.push_back(name);
   const std::size_t variables_before = found.variables.size();
   const std::size_t others_before = found.others.size();
   if (is_variable) found.variables.push_back(name);
-  for (const std::string& file : list_folder(root.locate(name))) {
+  for (const std::string& file : root.names_in(name)) {
     const std::string path = join_path(name, file);
     if (is_variable && is_variable_file(file) && root.has_file(path)) continue;
     const bool nested =
@@ -54,6 +54,37 @@ void survey(const FolderView& root, const std::string& name, bool is_variable,
   if (found.variables.size() > variables_before) return;
   found.others.resize(others_before);
   found.others.push_back(name);
+}
+
+std::vector<std::string> own_entries(const Folder& root, const Format& /*format*/) {
+  const bool marked = root.has_file(kSnapshotDone) || root.has_file(kPickledData);
+  std::vector<std::string> entries;
+  bool described = marked;
+  for (const std::string& name : root.names()) {
+    if ((name == kSnapshotDone || name == kPickledData) && root.has_file(name))
+      entries.push_back(name);
+    const bool is_variable = is_variable_folder(root, name);
+    if (!is_variable && !marked) continue;
+    Survey found;
+    survey(
+        root, name, is_variable, [](const std::string&) { return false; }, found);
+    const bool complete =
+        std::any_of(found.variables.begin(), found.variables.end(),
+                    [&](const std::string& each) { return is_complete_variable(root, each); });
+    if (!found.others.empty() && complete) {
+      fail_usage(
+          "replacing the checkpoint would delete {}, which is not part of it; move that first",
+          quote(found.others[0]));
+    }
+    if (found.others.empty()) entries.push_back(name);
+    described = described || complete;
+  }
+  // With neither a marker nor a `meta`, files called `out` could be anybody's.
+  if (!described) return {};
+  for (const std::string_view name : {kEmbeddingOptions, kGraphProgram}) {
+    if (!marked && root.has_file(kGraphProgram) && root.has_file(name)) entries.emplace_back(name);
+  }
+  return entries;
 }
 
 Tensor typed(const VariableMeta& meta, SourcePtr data) {
@@ -71,7 +102,7 @@ Tensor typed(const VariableMeta& meta, SourcePtr data) {
 
 }  // namespace
 
-bool is_variable_folder(const FolderView& root, const std::string& name) {
+bool is_variable_folder(const Folder& root, const std::string& name) {
   return root.has_file(name + "/out") || root.has_file(name + "/meta");
 }
 
@@ -141,7 +172,7 @@ Value VariableReader::read_all(const std::set<std::string_view>& expected) {
   std::vector<std::string> untyped;
   for (const std::string& name : root_.names()) {
     // The usual case, which spares a look at each file.
-    if (holds_just_files(root_.locate(name), {"out", "meta"})) {
+    if (root_.holds_just_files(name, {"out", "meta"})) {
       graph.insert(dict, name,
                    graph.add_tensor(in_tensor(name, [&] { return read_with_meta(name); })));
       continue;
@@ -186,35 +217,8 @@ OutputPlan VariableWriter::finish(std::string_view name, PlannedBytes content) {
   return std::move(plan_);
 }
 
-std::vector<std::string> oneflow_entries(const FolderView& root) {
-  const bool marked = root.has_file(kSnapshotDone) || root.has_file(kPickledData);
-  std::vector<std::string> entries;
-  bool described = marked;
-  for (const std::string& name : root.names()) {
-    if ((name == kSnapshotDone || name == kPickledData) && root.has_file(name))
-      entries.push_back(name);
-    const bool is_variable = is_variable_folder(root, name);
-    if (!is_variable && !marked) continue;
-    Survey found;
-    survey(
-        root, name, is_variable, [](const std::string&) { return false; }, found);
-    const bool complete =
-        std::any_of(found.variables.begin(), found.variables.end(),
-                    [&](const std::string& each) { return is_complete_variable(root, each); });
-    if (!found.others.empty() && complete) {
-      fail_usage(
-          "replacing the checkpoint would delete {}, which is not part of it; move that first",
-          quote(found.others[0]));
-    }
-    if (found.others.empty()) entries.push_back(name);
-    described = described || complete;
-  }
-  // With neither a marker nor a `meta`, files called `out` could be anybody's.
-  if (!described) return {};
-  for (const std::string_view name : {kEmbeddingOptions, kGraphProgram}) {
-    if (!marked && root.has_file(kGraphProgram) && root.has_file(name)) entries.emplace_back(name);
-  }
-  return entries;
+FolderRules oneflow_folder_rules(std::string_view marker) {
+  return {.own_entries = own_entries, .marker = marker};
 }
 
 }  // namespace ckpt

@@ -19,7 +19,7 @@ constexpr std::string_view kPickledData = "pickled_data";
 constexpr std::string_view kGraphProgram = "model.mlir";
 constexpr std::string_view kEmbeddingOptions = "one_embedding_options.json";
 
-bool is_variable_folder(const FolderView& root, const std::string& name);
+bool is_variable_folder(const Folder& root, const std::string& name);
 
 class VariableReader {
  public:
@@ -40,7 +40,7 @@ class VariableReader {
   TensorNode read_with_meta(const std::string& folder);
   TensorNode read_without_meta(const std::string& name, SourcePtr data);
 
-  const FolderView& root_;
+  const Folder& root_;
   Contents& contents_;
   Spec spec_;
   Spec assumed_;
@@ -64,8 +64,7 @@ class VariableWriter {
   std::set<DType> warned_of_;
 };
 
-/// The entries that make up the OneFlow checkpoint in a folder, damaged or not; none if there is
-/// none. Throws if removing them would take other files along.
-std::vector<std::string> oneflow_entries(const FolderView& root);
+/// Those of all three layouts, any of which may replace another.
+FolderRules oneflow_folder_rules(std::string_view marker);
 
 }  // namespace ckpt

@@ -19,6 +19,6 @@ Contents read_paddle_binary(Input& input);
 std::string record_number(std::size_t index, std::size_t count);
 
 /// The program that names the records of the stream `name` in `folder`.
-std::optional<Companion> program_beside(const FolderView& folder, const std::string& name);
+std::optional<Companion> program_beside(const Folder& folder, const std::string& name);
 
 }  // namespace ckpt

@@ -9,7 +9,7 @@
 #include "formats/paddle/program.h"
 #include "formats/paddle/records.h"
 #include "model/expect.h"
-#include "storage/local/input_file.h"
+#include "storage/location.h"
 #include "storage/path.h"
 
 namespace ckpt {
@@ -18,16 +18,16 @@ namespace {
 constexpr std::string_view kOldProgram = "__model__";
 constexpr std::string_view kOldParameters = "__params__";
 
-bool is_record_file(const FolderView& folder, const std::string& name) {
+bool is_record_file(const Folder& folder, const std::string& name) {
   if (!folder.has_file(name)) return false;
   const SourcePtr file = folder.open(name);
   return starts_like_record(read_string(*file, 0, std::min<std::uint64_t>(file->size(), 32)));
 }
 
-std::optional<Companion> chosen_program(const Input& input, const FolderView& folder,
+std::optional<Companion> chosen_program(const Input& input, const Folder& folder,
                                         const std::string& name) {
   if (const std::string& path = input.options().program; !path.empty()) {
-    Companion given = make_program(path, open_file(path), kPaddleBinary);
+    Companion given = make_program(path, resolve(path).open(), kPaddleBinary);
     if (language_of(given) != ProgramLanguage::mlir) return given;
   }
   return name == kStandardStream ? std::nullopt : program_beside(folder, name);
@@ -62,7 +62,7 @@ void require_fit(const Contents& contents, const std::vector<Declaration>& decla
                  mismatch);
 }
 
-void read_stream(const Input& input, const FolderView& folder, const std::string& name,
+void read_stream(const Input& input, const Folder& folder, const std::string& name,
                  const SourcePtr& file, Contents& contents) {
   Graph& graph = contents.graph;
   std::vector<Tensor> tensors = records_of(file, contents).tensors;
@@ -71,7 +71,7 @@ void read_stream(const Input& input, const FolderView& folder, const std::string
   std::map<std::string, std::string> info;
   if (const std::string info_name = name + std::string(kInfoSuffix); folder.has_file(info_name)) {
     const Companion table{std::string(kInfoSuffix), std::string(kPaddleBinary),
-                          folder.locate(info_name), folder.open(info_name)};
+                          folder.path_of(info_name), folder.open(info_name)};
     contents.set_companion(table);
     info = in_file(table.path, [&] { return read_info(table.bytes); });
   }
@@ -108,11 +108,10 @@ void read_stream(const Input& input, const FolderView& folder, const std::string
 }
 
 // A name with slashes is a path below the folder.
-void read_variable_files(const FolderView& folder, const std::string& below, int depth,
+void read_variable_files(const Folder& folder, const std::string& below, int depth,
                          Contents& contents) {
   constexpr int kDeepest = 8;
-  for (const std::string& entry :
-       below.empty() ? folder.names() : list_folder(folder.locate(below))) {
+  for (const std::string& entry : folder.names_in(below)) {
     const std::string name = join_path(below, entry);
     if (is_record_file(folder, name)) {
       const Records records =
@@ -135,11 +134,11 @@ std::string record_number(std::size_t index, std::size_t count) {
   return fmt::format("{:0{}}", index, std::to_string(count - 1).size());
 }
 
-std::optional<Companion> program_beside(const FolderView& folder, const std::string& name) {
+std::optional<Companion> program_beside(const Folder& folder, const std::string& name) {
   if (name != kOldParameters)
     return find_paddle_program(folder, without_suffix(name, kParametersSuffix), kPaddleBinary);
   if (!folder.has_file(kOldProgram)) return std::nullopt;
-  return make_program(folder.locate(kOldProgram), folder.open(kOldProgram), kPaddleBinary);
+  return make_program(folder.path_of(kOldProgram), folder.open(kOldProgram), kPaddleBinary);
 }
 
 Evidence probe_paddle_binary(Input& input) {
@@ -173,7 +172,7 @@ Contents read_paddle_binary(Input& input) {
                 input.exists() ? input.file() : input.neighbours().open(name), contents);
     return contents;
   }
-  const FolderView& folder = input.folder();
+  const Folder& folder = input.folder();
   const std::string combined(kOldParameters);
   if (folder.has_file(combined)) {
     read_stream(input, folder, combined, folder.open(combined), contents);

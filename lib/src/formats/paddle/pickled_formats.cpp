@@ -11,7 +11,6 @@
 #include "formats/paddle/pickle.h"
 #include "formats/paddle/program.h"
 #include "model/glob.h"
-#include "storage/path.h"
 
 namespace ckpt {
 namespace {
@@ -44,7 +43,7 @@ Evidence probe_static(Input& input) {
 }
 
 Contents read_part(const Input& input, const std::string& name) {
-  return in_file(join_path(input.neighbours().path(), name), [&] {
+  return in_file(input.neighbours().path_of(name), [&] {
     const SourcePtr file = input.neighbours().open(name);
     if (file->size() == 0) fail_damaged("the file is empty");
     Contents part = read_pickled_file(file);

@@ -8,7 +8,7 @@
 #include "model/expect.h"
 #include "paddle_program.pb.h"
 #include "sources/basic.h"
-#include "storage/local/input_file.h"
+#include "storage/text_file.h"
 
 namespace ckpt {
 namespace {
@@ -126,7 +126,7 @@ class JsonProgram {
 
 }  // namespace
 
-std::optional<Companion> find_paddle_program(const FolderView& folder, const std::string& stem,
+std::optional<Companion> find_paddle_program(const Folder& folder, const std::string& stem,
                                              std::string_view format) {
   for (const std::string& name : {stem + ".json", stem + ".pdmodel"}) {
     if (!folder.has_file(name)) continue;
@@ -134,7 +134,7 @@ std::optional<Companion> find_paddle_program(const FolderView& folder, const std
     const std::string head = read_string(*bytes, 0, std::min<std::uint64_t>(bytes->size(), 512));
     // Any other JSON file may have the same stem.
     if (name.ends_with(".json") && head.find("\"pir\"") == std::string::npos) continue;
-    return make_program(folder.locate(name), bytes, format);
+    return make_program(folder.path_of(name), bytes, format);
   }
   return std::nullopt;
 }

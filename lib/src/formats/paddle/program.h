@@ -10,7 +10,7 @@
 namespace ckpt {
 
 /// `STEM.json` or `STEM.pdmodel`, whichever of them is there and is a program.
-std::optional<Companion> find_paddle_program(const FolderView& folder, const std::string& stem,
+std::optional<Companion> find_paddle_program(const Folder& folder, const std::string& stem,
                                              std::string_view format);
 
 /// The variables that are saved with the program, in the order of their records: by name.

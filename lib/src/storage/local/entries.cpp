@@ -10,6 +10,7 @@
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 
 #include "base/error.h"
 #include "storage/local/descriptor.h"
@@ -158,6 +159,10 @@ int rename_without_replacing(const std::string& from, const std::string& to) {
   if (!entry_exists(to)) return file_system().rename(from, to, 0);
   errno = EEXIST;
   return -1;
+}
+
+std::string absolute_local_path(const std::string& path) {
+  return std::filesystem::absolute(path).string();
 }
 
 std::string temporary_folder() {

@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
-namespace ckpt {
+#include "storage/folder.h"
 
-enum class PathType { missing, file, folder, other };
+namespace ckpt {
 
 /// Follows symbolic links. Throws if the system will not say.
 PathType path_type(const std::string& path);
@@ -37,6 +37,8 @@ void remove_tree(const std::string& path) noexcept;
 
 /// Like `rename`, but fails with EEXIST if something is at `to`.
 int rename_without_replacing(const std::string& from, const std::string& to);
+
+std::string absolute_local_path(const std::string& path);
 
 /// $TMPDIR, or else a folder that is on a disk: /tmp is often memory.
 std::string temporary_folder();

@@ -6,16 +6,12 @@
 #include <vector>
 
 #include "base/limits.h"
-#include "base/text.h"
-#include "ckpt/files.h"
-#include "model/tensor.h"
 #include "storage/file_place.h"
 #include "storage/local/descriptor_pool.h"
 #include "storage/local/file_status.h"
 #include "storage/local/file_system.h"
 #include "storage/local/read_watch.h"
 #include "storage/local/temporary_file.h"
-#include "storage/opened_files.h"
 #include "storage/path.h"
 
 namespace ckpt {
@@ -115,6 +111,8 @@ SourcePtr spool(const Descriptor& stream, const std::string& label) {
   }
 }
 
+}  // namespace
+
 SourcePtr open_standard_input() {
   const std::string label = "standard input";
   if (::isatty(STDIN_FILENO) != 0) fail_usage("'-' means standard input, which is a terminal");
@@ -125,37 +123,20 @@ SourcePtr open_standard_input() {
   return std::make_shared<HeldFile>(std::move(input));
 }
 
-}  // namespace
-
 SourcePtr open_file(const std::string& path) {
-  if (path == kStandardStream) return open_standard_input();
-  const std::string local = local_path(path);
-  OpenedFiles::note(local);
-  const int number = file_system().open(local, O_RDONLY);
+  const int number = file_system().open(path, O_RDONLY);
   if (number < 0) {
     const int error_number = errno;
-    if (error_number == ENOENT) note_missing(local, true);
+    if (error_number == ENOENT) note_missing(path, true);
     fail_system("open", path, error_number);
   }
   Descriptor file(number, path);
   const FileStatus status = status_of(file);
   if (S_ISREG(status.st_mode))
-    return std::make_shared<NamedFile>(local, std::move(file), FileVersion(status));
+    return std::make_shared<NamedFile>(path, std::move(file), FileVersion(status));
   if (S_ISFIFO(status.st_mode)) return spool(file, path);
   if (S_ISDIR(status.st_mode)) fail_system("read it as a file", path, EISDIR);
   throw Error(ErrorKind::unsupported, "this is a device, not a file", path);
-}
-
-std::string read_text(const Source& file) {
-  if (file.size() > limits::kTextFileBytes) {
-    fail(ErrorKind::limit, "a text file of {} is over the limit of {}", format_size(file.size()),
-         format_size(limits::kTextFileBytes));
-  }
-  return decode_text_file(read_string(file, 0, file.size()));
-}
-
-std::string read_text_file(const std::string& path) {
-  return in_file(path, [&] { return read_text(*open_file(path)); });
 }
 
 }  // namespace ckpt

@@ -1,10 +1,18 @@
 #include "storage/local/local_folder.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <cerrno>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "storage/local/commit/journal.h"
+#include "storage/local/commit/local_output.h"
+#include "storage/local/commit/local_staging.h"
+#include "storage/local/commit/moving.h"
+#include "storage/local/commit/staging_folder.h"
+#include "storage/local/entries.h"
 #include "storage/local/file_status.h"
 #include "storage/local/input_file.h"
 #include "storage/local/mounts.h"
@@ -13,7 +21,7 @@
 namespace ckpt {
 
 /// The part of a journal that concerns this folder.
-struct FolderView::Pending {
+struct LocalFolder::Pending {
   /// `below` is this folder's name in `home`, with a slash; empty if it is `home`.
   Pending(Journal whole, std::string folder, const std::string& below)
       : journal(std::move(whole)),
@@ -51,32 +59,27 @@ struct FolderView::Pending {
   std::set<std::string, std::less<>> removals;
 };
 
-FolderView::FolderView(std::string path, std::string real_path)
-    : path_(std::move(path)), real_path_(real_path.empty() ? path_ : std::move(real_path)) {
+LocalFolder::LocalFolder(std::string path, std::string real_path)
+    : Folder(std::move(path)), real_path_(real_path.empty() ? this->path() : std::move(real_path)) {
   if (auto journal = Journal::load(real_path_))
     pending_.push_back(std::make_shared<Pending>(std::move(*journal), real_path_, ""));
-}
-
-FolderView FolderView::of_checkpoint(std::string path, std::string real_path) {
-  FolderView view(std::move(path), std::move(real_path));
   // No journal reaches into a mount, and looking for one above it could wake an automounter.
-  if (is_mount_point(view.real_path_)) return view;
-  const std::string parent = join_path(view.real_path_, "..");
-  if (auto journal = Journal::load(parent)) {
-    const std::string name = base_name(ckpt::real_path(view.real_path_));
-    view.pending_.push_back(std::make_shared<Pending>(std::move(*journal), parent, name + '/'));
-  }
-  return view;
+  if (is_mount_point(real_path_)) return;
+  const std::string parent = join_path(real_path_, "..");
+  if (auto journal = Journal::load(parent))
+    pending_.push_back(std::make_shared<Pending>(std::move(*journal), parent,
+                                                 base_name(ckpt::real_path(real_path_)) + '/'));
 }
 
-std::string FolderView::locate(std::string_view relative) const {
+std::string LocalFolder::real_path_of(std::string_view relative) const {
+  if (relative.empty()) return real_path_;
   for (const auto& pending : pending_) {
     if (pending->has_staged(relative, real_path_)) return join_path(pending->staged, relative);
   }
   return join_path(real_path_, relative);
 }
 
-void FolderView::require_whole(std::string_view prefix) const {
+void LocalFolder::require_whole(std::string_view prefix) const {
   for (const auto& pending : pending_) {
     if (pending->installs_any(prefix) && pending->journal.progress_in(pending->home).has_lost_files)
       fail_damaged("an interrupted save has lost files from {}, so old and new ones may be mixed",
@@ -84,32 +87,82 @@ void FolderView::require_whole(std::string_view prefix) const {
   }
 }
 
-void FolderView::require_files(const std::set<std::string>& files, std::string_view noun) const {
-  std::vector<std::string> missing;
-  for (const std::string& file : files) {
-    if (!stays_inside(file)) fail_damaged("the {} {} lies outside the folder", noun, quote(file));
-    if (!has_file(file)) missing.push_back(file);
-  }
-  if (missing.size() == 1) fail_damaged("a {} is missing: {}", noun, quote(missing[0]));
-  if (!missing.empty()) fail_damaged("{}s are missing: {}", noun, quote_some(missing, 10));
-}
-
-SourcePtr FolderView::open(std::string_view relative) const {
-  const std::string path = locate(relative);
-  return open_file(path == kStandardStream ? "./-" : path);
-}
-
-std::vector<std::string> FolderView::names() const {
-  std::vector<std::string> names = list_folder(real_path_);
+std::vector<std::string> LocalFolder::names_in(std::string_view relative) const {
+  std::vector<std::string> names = list_folder(real_path_of(relative));
   std::erase_if(names, [](const std::string& name) { return name.starts_with(kHiddenPrefix); });
+  const std::string prefix = relative.empty() ? "" : join_path(relative, "");
   for (const auto& pending : pending_) {
-    std::erase_if(names, [&](const std::string& name) { return pending->removals.contains(name); });
-    for (const std::string& path : pending->installs)
-      names.push_back(path.substr(0, path.find('/')));
+    std::erase_if(
+        names, [&](const std::string& name) { return pending->removals.contains(prefix + name); });
+    for (auto path = pending->installs.lower_bound(prefix);
+         path != pending->installs.end() && path->starts_with(prefix); ++path)
+      names.push_back(path->substr(prefix.size(), path->find('/', prefix.size()) - prefix.size()));
     std::sort(names.begin(), names.end());
     names.erase(std::unique(names.begin(), names.end()), names.end());
   }
   return names;
+}
+
+PathType LocalFolder::type(std::string_view relative) const {
+  return path_type(real_path_of(relative));
+}
+
+SourcePtr LocalFolder::open_file(std::string_view relative) const {
+  return ckpt::open_file(real_path_of(relative));
+}
+
+FolderPtr LocalFolder::child(std::string_view relative) const {
+  return std::make_shared<LocalFolder>(path_of(relative), real_path_of(relative));
+}
+
+std::unique_ptr<Staging> LocalFolder::stage(bool flush, const Runtime& runtime) const {
+  return stage_in(path(), flush, runtime);
+}
+
+std::unique_ptr<OutputFolder> LocalFolder::join_output(const std::string& token,
+                                                       const std::string& subfolder,
+                                                       bool flush) const {
+  if (path_type(token) != PathType::folder)
+    fail_usage("this rank cannot see the output's folder; the ranks need a shared file system");
+  return std::make_unique<LocalOutput>(token, subfolder.empty() ? path() : path_of(subfolder),
+                                       flush);
+}
+
+std::string LocalFolder::canonical_path() const {
+  return real_path(real_path_);
+}
+
+bool LocalFolder::holds_just_files(std::string_view relative,
+                                   std::initializer_list<std::string_view> names) const {
+  return ckpt::holds_just_files(real_path_of(relative), names);
+}
+
+int LocalFolder::access_error(std::string_view name) const {
+  return ::access(real_path_of(name).c_str(), R_OK) == 0 ? 0 : errno;
+}
+
+void LocalFolder::clear_up(const Runtime& runtime) const {
+  sweep(path(), runtime);
+}
+
+// Not a mount point, nor the folder that the user's shell is standing in, nor one that another save
+// is using.
+bool LocalFolder::can_swap(const std::string& name) const {
+  const std::string folder = path_of(name);
+  const auto own = status_of(folder);
+  if (!own) return true;
+  if (!file_name_problem(name).empty() || is_same_file(folder, ".") ||
+      ::access(path().c_str(), W_OK) != 0 || is_mount_point(folder))
+    return false;
+  const auto around = status_of(path());
+  return around && own->st_dev == around->st_dev &&
+         std::ranges::none_of(list_folder(folder), [](const std::string& entry) {
+           return entry.starts_with(kHiddenPrefix);
+         });
+}
+
+void LocalFolder::require_replaceable(const std::string& name) const {
+  if (is_mount_point(path_of(name))) fail_mount_point(path_of(name));
 }
 
 }  // namespace ckpt

@@ -1,42 +1,43 @@
 #pragma once
 
 #include <memory>
-#include <set>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "ckpt/tensor.h"
-#include "storage/local/entries.h"
+#include "storage/folder.h"
 
 namespace ckpt {
 
-/// A folder as its last committed save left it: a journal counts as applied, and the hidden files
-/// of saves are not there.
-class FolderView {
+/// A folder of a mounted file system. It looks through the journal in it, and through one in its
+/// parent that has yet to fill it.
+class LocalFolder final : public Folder {
  public:
   /// `real_path` is where the folder is now, if a journal in its parent has yet to move it.
-  explicit FolderView(std::string path, std::string real_path = {});
-  /// For a folder that may itself be a checkpoint, and so be filled by a journal in its parent.
-  static FolderView of_checkpoint(std::string path, std::string real_path = {});
+  explicit LocalFolder(std::string path, std::string real_path = {});
 
-  const std::string& path() const { return path_; }
   /// Where an entry, or a path below one, really is.
-  std::string locate(std::string_view relative) const;
-  PathType type(std::string_view relative) const { return path_type(locate(relative)); }
-  bool has_file(std::string_view relative) const { return type(relative) == PathType::file; }
-  /// Throws a "damaged" error that names those which are missing or lie outside, each a `noun`.
-  void require_files(const std::set<std::string>& files, std::string_view noun) const;
-  /// Throws a "damaged" error if a journal for entries that start so has lost some of its files.
-  void require_whole(std::string_view prefix) const;
-  SourcePtr open(std::string_view relative) const;
-  /// Sorted.
-  std::vector<std::string> names() const;
+  std::string real_path_of(std::string_view relative) const;
+
+  std::vector<std::string> names_in(std::string_view relative) const override;
+  PathType type(std::string_view relative) const override;
+  FolderPtr child(std::string_view relative) const override;
+  std::unique_ptr<Staging> stage(bool flush, const Runtime& runtime) const override;
+  std::unique_ptr<OutputFolder> join_output(const std::string& token, const std::string& subfolder,
+                                            bool flush) const override;
+  std::string canonical_path() const override;
+  bool holds_just_files(std::string_view relative,
+                        std::initializer_list<std::string_view> names) const override;
+  int access_error(std::string_view name) const override;
+  void require_whole(std::string_view prefix) const override;
+  void clear_up(const Runtime& runtime) const override;
+  bool can_swap(const std::string& name) const override;
+  void require_replaceable(const std::string& name) const override;
 
  private:
   struct Pending;
 
-  std::string path_;
+  SourcePtr open_file(std::string_view relative) const override;
+
   std::string real_path_;
   std::vector<std::shared_ptr<const Pending>> pending_;
 };

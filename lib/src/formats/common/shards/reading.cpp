@@ -11,8 +11,8 @@
 #include "model/expect.h"
 #include "model/flatten.h"
 #include "model/glob.h"
-#include "storage/local/input_file.h"
 #include "storage/path.h"
+#include "storage/text_file.h"
 
 namespace ckpt {
 namespace {
@@ -56,16 +56,16 @@ class Index {
   std::set<std::string> shards_;
 };
 
-Contents read_shard(const FolderView& folder, const std::string& name, const Input& input) {
+Contents read_shard(const Folder& folder, const std::string& name, const Input& input) {
   if (name.ends_with(".json") || !folder.has_file(name))
     fail_damaged("{} is not a file of tensors", quote(name));
   OpenOptions options;
   options.format = input.options().format;
-  return read_contents(folder.locate(name), options);
+  return read_contents(locate(folder, name), options);
 }
 
 // Other loaders take every such file in the folder, so one that is not read may well be meant.
-void warn_of_forgotten_shards(Contents& contents, const FolderView& folder,
+void warn_of_forgotten_shards(Contents& contents, const Folder& folder,
                               const std::set<std::string>& read) {
   if (read.empty()) return;
   const std::string& model = *read.begin();
@@ -97,7 +97,7 @@ void warn_of_forgotten_shards(Contents& contents, const FolderView& folder,
   }
 }
 
-Contents read_index(const FolderView& folder, const Index& index, const Input& input) {
+Contents read_index(const Folder& folder, const Index& index, const Input& input) {
   folder.require_files(index.shards(), "shard");
   Contents contents;
   std::map<std::pair<std::string_view, std::string>, Value> found;
@@ -134,7 +134,7 @@ Contents read_index(const FolderView& folder, const Index& index, const Input& i
 }
 
 // In the order in which `transformers` looks, and then an index of any other name.
-std::vector<std::string> weight_files(const FolderView& folder, const std::string& forced) {
+std::vector<std::string> weight_files(const Folder& folder, const std::string& forced) {
   std::vector<std::string> files;
   for (const Format* format : model_folder_formats()) {
     if (!forced.empty() && &format_named(forced) != format) continue;
@@ -161,12 +161,12 @@ std::optional<Contents> read_sharded(Input& input) {
     return read_index(input.neighbours(), Index(*input.file()), input);
   }
   if (!input.is_folder()) return std::nullopt;
-  const FolderView& folder = input.folder();
+  const Folder& folder = input.folder();
   const std::vector<std::string> files = weight_files(folder, input.options().format);
   if (files.empty()) return std::nullopt;
   Contents contents = !files[0].ends_with(kIndexSuffix)
                           ? read_shard(folder, files[0], input)
-                          : in_file(join_path(folder.path(), files[0]), [&] {
+                          : in_file(folder.path_of(files[0]), [&] {
                               return read_index(folder, Index(*folder.open(files[0])), input);
                             });
   if (!files[0].ends_with(kIndexSuffix)) warn_of_forgotten_shards(contents, folder, {files[0]});
@@ -178,7 +178,7 @@ std::optional<Contents> read_sharded(Input& input) {
   return contents;
 }
 
-std::vector<std::string> sharded_entries(const FolderView& folder, const Format& format) {
+std::vector<std::string> sharded_entries(const Folder& folder, const Format& format) {
   const std::string single(format.model_file);
   const std::string index = single + std::string(kIndexSuffix);
   const std::size_t dot = single.rfind('.');

@@ -17,7 +17,7 @@ constexpr std::string_view kIndexSuffix = ".index.json";
 /// Unset unless the input is such a folder, or an index.
 std::optional<Contents> read_sharded(Input& input);
 
-/// `format`, with what it can hold when it is cut into shards.
+/// `format` as a folder of shards, with what it can then hold.
 Format as_sharded(const Format& format);
 
 /// Paths are relative to the folder. Everything goes into one file if it fits.
@@ -25,7 +25,7 @@ OutputPlan write_sharded(const Contents& contents, const Format& format,
                          const WriteRequest& request);
 
 /// The files of `folder` that are weights or an index in that format.
-std::vector<std::string> sharded_entries(const FolderView& folder, const Format& format);
+std::vector<std::string> sharded_entries(const Folder& folder, const Format& format);
 
 /// "model-00001-of-00003.safetensors"; `index` counts from 0.
 std::string shard_name(const Format& format, std::size_t index, std::size_t count);

@@ -68,6 +68,8 @@ Format as_sharded(const Format& format) {
   if (format.model_file.empty())
     fail_usage("{} cannot be sharded; safetensors, torch and paddle can", format.name);
   Format sharded = format;
+  sharded.footprint = Footprint::folder;
+  sharded.folder = {.own_entries = sharded_entries, .shares_folder = true};
   sharded.abilities.needs_distinct_names = true;
   // Loaders expect a flat dict in each shard, and only safetensors has our metadata beside that.
   if (format.abilities.structure == Structure::python_objects)

@@ -13,6 +13,7 @@
 #include "storage/local/input_file.h"
 #include "storage/local/permissions.h"
 #include "storage/path.h"
+#include "storage/text_file.h"
 
 namespace ckpt {
 namespace {
@@ -131,7 +132,7 @@ std::optional<Journal> Journal::load(const std::string& folder) {
   for (int attempts_left = 3;; --attempts_left) {
     try {
       if (!entry_exists(path) || is_owned_by_other_user(path)) return std::nullopt;
-      return parse(read_text_file(path));
+      return parse(read_bytes(*open_file(path)));
     } catch (const Error& error) {
       // Nothing in a folder that we may not enter can be read, so its journal does not matter.
       if (::access(folder.c_str(), X_OK) != 0 && errno == EACCES) return std::nullopt;

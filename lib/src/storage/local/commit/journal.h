@@ -5,10 +5,10 @@
 #include <string_view>
 #include <vector>
 
+#include "storage/folder.h"
+
 namespace ckpt {
 
-/// Everything that a save keeps beside its target starts with this.
-constexpr std::string_view kHiddenPrefix = ".ckpt-";
 constexpr std::string_view kStagingPrefix = ".ckpt-tmp-";
 constexpr std::string_view kJournalName = ".ckpt-journal";
 

@@ -56,10 +56,6 @@ Warning not_atomic(const std::string& folder, std::string_view cause) {
 
 }  // namespace
 
-void fail_target_exists(const std::string& path) {
-  fail_at(ErrorKind::usage, say("already exists", use({Option::force}, "to replace it")), path);
-}
-
 Transaction::Transaction(const std::string& folder, bool flush, const Runtime& runtime)
     : folder_(folder),
       flush_(flush),

@@ -9,24 +9,11 @@
 #include "storage/local/commit/journal.h"
 #include "storage/local/commit/staging_folder.h"
 #include "storage/local/permissions.h"
+#include "storage/staging.h"
 
 namespace ckpt {
 
-struct StagedFile {
-  std::string path;  ///< In `Transaction::staged`.
-  std::uint64_t size = 0;
-};
-
-struct Change {
-  std::vector<std::string> installs;   ///< Staged entries; the last one is put in place last.
-  std::vector<std::string> removals;   ///< Entries of the folder that go.
-  bool replace = false;                ///< Whether an install may take the place of something.
-  std::vector<StagedFile> files = {};  ///< Nothing is committed unless these are all there.
-
-  bool is_one_rename() const { return installs.size() == 1 && removals.empty(); }
-};
-
-/// Changes entries of one folder all at once. Whenever the process dies, a `FolderView` shows the
+/// Changes entries of one folder all at once. Whenever the process dies, a `LocalFolder` shows the
 /// old entries or the new ones; if one rename does the change, so does every other program's view.
 class Transaction {
  public:
@@ -64,7 +51,5 @@ class Transaction {
   std::optional<Permissions> unconcealed_;
   bool has_journal_ = false;  // The folder's journal is ours, and is not needed if we stop now.
 };
-
-[[noreturn]] void fail_target_exists(const std::string& path);
 
 }  // namespace ckpt

@@ -19,7 +19,7 @@ bool is_cache_blob(const std::string& path) {
 
 }  // namespace
 
-std::string write_path(const std::string& path) {
+std::string write_path(const std::string& path, std::vector<Warning>* warnings) {
   std::string entry = without_trailing_slashes(path);
   if (is_cache_blob(entry)) {
     throw Error(ErrorKind::usage,
@@ -31,6 +31,13 @@ std::string write_path(const std::string& path) {
   if (base_name(entry).starts_with(kHiddenPrefix)) {
     throw Error(ErrorKind::usage,
                 fmt::format("names that start with {} are ckpt's own", kHiddenPrefix), path);
+  }
+  const auto status = warnings != nullptr ? status_of_entry(entry) : std::nullopt;
+  if (status && S_ISLNK(status->st_mode)) {
+    warnings->push_back({"cache-link", entry,
+                         fmt::format("{} is a link to a blob of a Hub cache, so the link is "
+                                     "replaced and the blob stays as it is",
+                                     quote(entry))});
   }
   return entry;
 }

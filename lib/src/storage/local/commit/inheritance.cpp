@@ -1,4 +1,4 @@
-#include "save/inheritance.h"
+#include "storage/local/commit/inheritance.h"
 
 #include <bit>
 #include <climits>
@@ -27,7 +27,7 @@ Inheritance::Inheritance(std::string folder, const Change& change) : folder_(std
   subfolder_ = Permissions::of(subfolder.path);
 }
 
-void Inheritance::pass_on(const OutputPlan& plan, const std::string& staged) const {
+void Inheritance::pass_on(const std::vector<StagedFile>& files, const std::string& staged) const {
   if (!file_ && !subfolder_) return;
   // What new files and folders come with, which spares most of the work for thousands of variables.
   std::optional<Permissions> usual_file;
@@ -46,10 +46,10 @@ void Inheritance::pass_on(const OutputPlan& plan, const std::string& staged) con
         old && S_ISDIR(old->st_mode) == is_folder ? Permissions::of(namesake) : closest;
     if (wanted && wanted != usual) wanted->give_to(join_path(staged, path));
   };
-  for (std::size_t i = 0; i < plan.size(); ++i) {
-    pass(plan[i].path, false);
-    const std::string above = parent_of(plan[i].path);
-    if (above != "." && (i + 1 == plan.size() || parent_of(plan[i + 1].path) != above))
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    pass(files[i].path, false);
+    const std::string above = parent_of(files[i].path);
+    if (above != "." && (i + 1 == files.size() || parent_of(files[i + 1].path) != above))
       pass(above, true);
   }
 }

@@ -3,9 +3,8 @@
 #include <optional>
 #include <string>
 
-#include "engine/output_plan.h"
-#include "storage/local/commit/transaction.h"
 #include "storage/local/permissions.h"
+#include "storage/staging.h"
 
 namespace ckpt {
 
@@ -18,8 +17,8 @@ class Inheritance {
   Inheritance(std::string folder, const Change& change);
 
   bool is_private() const { return file_ && file_->is_private(); }
-  /// `staged` is the folder that holds the files of `plan`.
-  void pass_on(const OutputPlan& plan, const std::string& staged) const;
+  /// `staged` is the folder that holds the files.
+  void pass_on(const std::vector<StagedFile>& files, const std::string& staged) const;
 
  private:
   std::string folder_;

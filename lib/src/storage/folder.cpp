@@ -1,0 +1,34 @@
+#include "storage/folder.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "storage/opened_files.h"
+#include "storage/path.h"
+#include "storage/staging.h"
+
+namespace ckpt {
+
+std::string Folder::path_of(std::string_view relative) const {
+  return join_path(path_, relative);
+}
+
+void Folder::require_files(const std::set<std::string>& files, std::string_view noun) const {
+  std::vector<std::string> missing;
+  for (const std::string& file : files) {
+    if (!stays_inside(file)) fail_damaged("the {} {} lies outside the folder", noun, quote(file));
+    if (!has_file(file)) missing.push_back(file);
+  }
+  if (missing.size() == 1) fail_damaged("a {} is missing: {}", noun, quote(missing[0]));
+  if (!missing.empty()) fail_damaged("{}s are missing: {}", noun, quote_some(missing, 10));
+}
+
+SourcePtr Folder::open(std::string_view relative) const {
+  OpenedFiles::note(*this, relative);
+  return open_file(relative);
+}
+
+void fail_target_exists(const std::string& path) {
+  fail_at(ErrorKind::usage, say("already exists", use({Option::force}, "to replace it")), path);
+}
+
+}  // namespace ckpt
