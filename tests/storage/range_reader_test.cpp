@@ -83,7 +83,7 @@ void save_sound_and_damaged(const Scratch& scratch, std::size_t damaged_byte) {
 TEST_CASE("A range that is not cached is read directly at any alignment") {
   const Scratch scratch;
   const std::string bytes = write_random(scratch / "file");
-  for (const std::size_t begin : {0, 1, 4095, 4096, 70'001}) {
+  for (const std::size_t begin : {0U, 1U, 4095U, 4096U, 70'001U}) {
     SKIP_UNLESS(evict(scratch / "file"), kNoDirectReads);
     const DirectReads reads;
     CHECK((read_range(*open_file(scratch / "file"), begin, kSize - begin) == bytes.substr(begin)));

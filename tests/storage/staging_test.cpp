@@ -105,8 +105,8 @@ TEST_CASE("A staging folder that has lost a file or a part of one is not committ
       save(old_weights(), scratch / "target", shards());
       CHECK_FAILS(save_and_notify(new_weights(), scratch / "target", shards(), {},
                                   [&](const StagedOutput& output) {
-                                    cut ? std::filesystem::resize_file(output.largest_file, 9)
-                                        : remove_tree(output.largest_file);
+                                    cut ? std::filesystem::resize_file(output.largest_file.path, 9)
+                                        : remove_tree(output.largest_file.path);
                                   }),
                   "nothing was saved");
       CHECK(differences(old_weights(), open(scratch / "target")).empty());

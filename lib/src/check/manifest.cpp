@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/json_writer.h"
 #include "base/text.h"
 #include "check/value_digests.h"
 #include "checkpoint/findings.h"
@@ -62,15 +63,12 @@ std::optional<Manifest::Digests> read_digests(const Graph& json, Value root, std
 }
 
 // A run's manifest always has the member, which tells it from one that records only tensors.
-std::string digests_text(std::string_view key, const std::optional<Manifest::Digests>& digests,
-                         bool even_if_empty) {
-  if (!digests || (digests->empty() && !even_if_empty)) return {};
-  std::string text = fmt::format(",\n  \"{}\": {{", key);
-  const char* separator = "";
-  for (const auto& [name, digest] : *digests)
-    text +=
-        fmt::format("{}\n    {}: \"{}\"", std::exchange(separator, ","), json_string(name), digest);
-  return text + "\n  }";
+void write_digests(std::string_view key, const std::optional<Manifest::Digests>& digests,
+                   bool even_if_empty, JsonWriter& json) {
+  if (!digests || (digests->empty() && !even_if_empty)) return;
+  json.key(key).begin_object(JsonLayout::line_each);
+  for (const auto& [name, digest] : *digests) json.member(name, digest);
+  json.end();
 }
 
 void compare_digests(const std::optional<Manifest::Digests>& recorded,
@@ -144,22 +142,21 @@ Manifest make_manifest(const Contents& contents, const Runtime& runtime) {
 
 // One line for each tensor, sorted by name, so that a diff shows just those that changed.
 std::string manifest_text(const Manifest& manifest, std::string_view run_member) {
-  std::string text = fmt::format("{{\n  \"{}\": {},\n", kVersionKey, kVersion);
-  if (!run_member.empty()) text += fmt::format("  \"run\": {},\n", run_member);
-  text += "  \"tensors\": {";
-  const char* separator = "";
+  const bool of_run = !run_member.empty();
+  JsonWriter json;
+  json.begin_object(JsonLayout::line_each).member(kVersionKey, kVersion);
+  if (of_run) json.key("run").raw(run_member);
+  json.key("tensors").begin_object(JsonLayout::line_each);
   for (const auto& [name, entry] : manifest.tensors) {
     const TensorFacts& facts = entry.facts;
-    text += fmt::format(
-        R"({}{}    {}: {{"digest": "{}", "dtype": {}, {}"shape": {}}})",
-        std::exchange(separator, ","), '\n', json_string(name), entry.digest,
-        json_string(facts.dtype),
-        facts.layout == "dense" ? "" : fmt::format("\"layout\": {}, ", json_string(facts.layout)),
-        format_shape(facts.shape.value_or(Shape{})));
+    json.key(name).begin_object().member("digest", entry.digest).member("dtype", facts.dtype);
+    if (facts.layout != "dense") json.member("layout", facts.layout);
+    json.member("shape", facts.shape.value_or(Shape{})).end();
   }
-  const bool of_run = !run_member.empty();
-  return text + "\n  }" + digests_text("values", manifest.values, of_run) +
-         digests_text("traits", manifest.traits, of_run) + "\n}\n";
+  json.end();
+  write_digests("values", manifest.values, of_run, json);
+  write_digests("traits", manifest.traits, of_run, json);
+  return json.end().finish() + '\n';
 }
 
 Manifest read_manifest(const std::string& path) {

@@ -13,11 +13,6 @@
 namespace ckpt {
 namespace {
 
-bool exists(const std::string& path) {
-  return path == kStandardStream ||
-         (path.find('\0') == std::string::npos && resolve(path).type() != PathType::missing);
-}
-
 bool is_generator(std::string_view word) {
   return word == "random" || word == "zeros" || word == "ones";
 }
@@ -43,7 +38,7 @@ class Assembler {
 
   static bool is_whole_checkpoint(const std::string& item) {
     const std::size_t equals = item.find('=');
-    return equals == std::string::npos || item.find("://") < equals || exists(item);
+    return equals == std::string::npos || item.find("://") < equals || exists_at(item);
   }
 
   Checkpoint open_part(const std::string& path) const {
@@ -120,7 +115,7 @@ class Assembler {
   void add_named(const std::string& name, const std::string& source) {
     if (source.empty()) fail_usage("the item {} has nothing after its '='", quote(name));
     const std::vector<std::string_view> parts = split(source, ':');
-    if (exists(source) || (parts.size() == 1 && !is_generator(source)))
+    if (exists_at(plain_path(source)) || (parts.size() == 1 && !is_generator(source)))
       return checkpoint_.add(name, open_part(source));
     if (parts.size() < 3) {
       fail_usage(

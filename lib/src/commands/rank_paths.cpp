@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "commands/path_status.h"
+#include "storage/location.h"
 
 namespace ckpt::commands {
 namespace {
@@ -20,7 +20,7 @@ std::string filled(std::string path, unsigned rank) {
 }  // namespace
 
 bool has_rank(const std::string& path) {
-  return filled(path, 0) != path && !status_of(path).exists;
+  return filled(path, 0) != path && !exists_at(path);
 }
 
 std::string for_rank(const std::string& path, unsigned rank) {

@@ -9,8 +9,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "ckpt/files.h"
-#include "commands/path_status.h"
 #include "commands/rank_paths.h"
+#include "storage/location.h"
 
 namespace ckpt::commands {
 namespace {
@@ -22,7 +22,7 @@ std::string first_with_rank(const std::vector<std::string>& paths) {
 
 // It may also be an item such as "name=path".
 bool exists(const std::string& path) {
-  return status_of(path).exists || status_of(path.substr(path.find('=') + 1)).exists;
+  return exists_at(path) || exists_at(path.substr(path.find('=') + 1));
 }
 
 // Each rank is selected from before the merge, so that what is left out need not agree.

@@ -1,8 +1,10 @@
+#include <cerrno>
+
 #include "base/error.h"
 #include "ckpt/files.h"
 #include "commands/caller.h"
-#include "commands/path_status.h"
 #include "commands/report_json.h"
+#include "storage/location.h"
 
 namespace ckpt::commands {
 namespace {
@@ -29,8 +31,7 @@ void add_entry(JsonWriter& json, std::string_view key, const std::optional<RunEn
 
 RunListReport run_list(const RunRequest& request, const Context&) {
   const Run run(request.folder);
-  if (const PathStatus status = status_of(local_path(request.folder)); !status.exists)
-    fail_at(ErrorKind::io, "cannot open: " + status.why_not, request.folder);
+  if (!exists_at(request.folder)) fail_system("open", request.folder, ENOENT);
   return {{}, run.list(), run.final_snapshot()};
 }
 

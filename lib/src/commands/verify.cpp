@@ -4,10 +4,10 @@
 #include "base/error.h"
 #include "checkpoint/findings.h"
 #include "ckpt/files.h"
-#include "commands/path_status.h"
 #include "commands/rank_paths.h"
 #include "commands/ranks.h"
 #include "commands/report_json.h"
+#include "storage/location.h"
 
 namespace ckpt::commands {
 namespace {
@@ -55,7 +55,7 @@ class Verification {
       check_what_was_named();
     } catch (const Error& error) {
       const bool may_hold_checkpoints = error.kind() == ErrorKind::unsupported && !report_.opened &&
-                                        status_of(local_path(request_.expected)).is_folder;
+                                        resolve(request_.expected).type() == PathType::folder;
       if (!may_hold_checkpoints || !suits_many_checkpoints(request_)) throw;
       return check_each_in_folder();
     }

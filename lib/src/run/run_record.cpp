@@ -33,11 +33,6 @@ std::uint64_t count_from(const Graph& json, Value object, std::string_view key) 
   return static_cast<std::uint64_t>(number);
 }
 
-std::string json_strings(std::vector<std::string> texts) {
-  for (std::string& text : texts) text = json_string(text);
-  return join(texts, ", ");
-}
-
 }  // namespace
 
 std::uint64_t RunRecord::largest_file_size() const {
@@ -45,15 +40,14 @@ std::uint64_t RunRecord::largest_file_size() const {
 }
 
 std::string RunRecord::to_json() const {
-  std::vector<std::string> figures;
-  figures.reserve(metrics.size());
-  for (const auto& [metric, value] : metrics)
-    figures.push_back(json_string(metric) + ": " + json_number(value));
-  return fmt::format(
-      R"({{"sequence": {}, "id": {}, "name": {}, "format": {}, "metrics": {{{}}}, "entries": [{}], "witness": {}, "fingerprint": "{}", "inode": {}, "keep": {}, "starts": [{}]}})",
-      sequence, json_string(id), json_string(name), json_string(format), join(figures, ", "),
-      json_strings(entries), json_string(largest_file), fingerprint,
-      static_cast<std::int64_t>(inode), retention_json(keep), json_strings(starts));
+  JsonWriter json;
+  json.begin_object().member("sequence", sequence).member("id", id).member("name", name);
+  json.member("format", format).key("metrics").begin_object();
+  for (const auto& [metric, value] : metrics) json.member(metric, value);
+  json.end().member("entries", entries).member("witness", largest_file);
+  json.member("fingerprint", fingerprint).member("inode", static_cast<std::int64_t>(inode));
+  write_retention(keep, json.key("keep"));
+  return json.member("starts", starts).end().finish();
 }
 
 RunRecord RunRecord::from_json(const Graph& json, Value object) {
@@ -92,15 +86,13 @@ RunRecord RunRecord::from_json(const Graph& json, Value object) {
   return record;
 }
 
-std::string retention_json(const Retention& keep) {
-  std::vector<std::string> rules;
-  rules.reserve(keep.best.size());
+void write_retention(const Retention& keep, JsonWriter& json) {
+  json.begin_object().member("last", keep.last).key("best").begin_array();
   for (const KeepBest& rule : keep.best) {
-    rules.push_back(fmt::format(R"({{"count": {}, "metric": {}, "highest": {}}})", rule.count,
-                                json_string(rule.metric), rule.highest));
+    json.begin_object().member("count", rule.count).member("metric", rule.metric);
+    json.member("highest", rule.highest).end();
   }
-  return fmt::format(R"({{"last": {}, "best": [{}]}})",
-                     keep.last ? std::to_string(*keep.last) : "null", join(rules, ", "));
+  json.end().end();
 }
 
 Retention retention_from_json(const Graph& json, Value object) {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "base/json_writer.h"
 #include "ckpt/run.h"
 #include "model/graph.h"
 
@@ -33,7 +34,7 @@ struct RunRecord {
   static RunRecord from_json(const Graph& json, Value object);
 };
 
-std::string retention_json(const Retention& keep);
+void write_retention(const Retention& keep, JsonWriter& json);
 Retention retention_from_json(const Graph& json, Value object);
 
 RunEntry entry_of(const std::string& folder, const RunRecord& record);

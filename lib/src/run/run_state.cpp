@@ -323,16 +323,13 @@ void RunState::write_index() {
 }
 
 std::string RunState::index_text() const {
-  std::vector<std::string> lines;
-  lines.reserve(records_.size());
-  for (const RunRecord& record : records_) lines.push_back("\n    " + record.to_json());
-  std::vector<std::string> pruned;
-  pruned.reserve(pruned_ids_.size());
-  for (const std::string& id : pruned_ids_) pruned.push_back(json_string(id));
-  return fmt::format(
-      "{{\n  \"{}\": {},\n  \"keep\": {},\n  \"checkpoints\": [{}\n  ],\n "
-      " \"pruned\": [{}]\n}}\n",
-      kVersionKey, kVersion, retention_json(retention_), join(lines, ","), join(pruned, ", "));
+  JsonWriter json;
+  json.begin_object(JsonLayout::line_each).member(kVersionKey, kVersion);
+  write_retention(retention_, json.key("keep"));
+  json.key("checkpoints").begin_array(JsonLayout::line_each);
+  for (const RunRecord& record : records_) json.raw(record.to_json());
+  json.end().member("pruned", std::vector(pruned_ids_.begin(), pruned_ids_.end()));
+  return json.end().finish() + '\n';
 }
 
 }  // namespace ckpt

@@ -58,6 +58,16 @@ Location resolve(const std::string& text) {
   return {folder_at(parent_of(path)), base_name(path), path};
 }
 
+bool exists_at(const std::string& text) {
+  if (text.empty() || text.find('\0') != std::string::npos) return false;
+  try {
+    return resolve(text).type() != PathType::missing;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::usage) throw;
+    return false;  // It only looks like a URL, as `w=file:///a.npy` does.
+  }
+}
+
 Location locate(const Folder& folder, std::string_view relative) {
   const bool is_below = relative.find('/') != std::string_view::npos;
   const std::string path = folder.path_of(relative);

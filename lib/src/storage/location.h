@@ -33,6 +33,8 @@ std::string absolute_path(const std::string& text);
 // A folder is a view of one moment, so these look anew each time.
 
 Location resolve(const std::string& text);
+/// For text that may not be meant as a path at all.
+bool exists_at(const std::string& text);
 FolderPtr folder_at(const std::string& path);
 Location locate(const Folder& folder, std::string_view relative);
 

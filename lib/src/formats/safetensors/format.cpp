@@ -8,6 +8,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/json_writer.h"
 #include "base/text.h"
 #include "formats/safetensors/header.h"
 #include "formats/safetensors/label.h"
@@ -146,24 +147,23 @@ void drop_repeats(std::vector<HeaderEntry>& entries, Contents& contents) {
                             quote_some(repeated)));
 }
 
-std::string metadata_json(const Contents& contents, const std::vector<Named>& tensors,
-                          const WriteRequest& request) {
+void write_metadata(const Contents& contents, const std::vector<Named>& tensors,
+                    const WriteRequest& request, JsonWriter& json) {
   std::map<std::string, std::string> metadata(contents.metadata.begin(), contents.metadata.end());
   drop_stale_sharding_info(metadata, tensors, request.warnings);
   for (const auto& [key, value] : request.options.metadata) metadata[key] = value;
   metadata.emplace("format", "pt");
-  std::vector<std::string> members;
+  json.key(kSafetensorsMetadataKey).begin_object();
   for (const auto& [key, value] : metadata) {
     if (key.starts_with(kStructureKeyPrefix))
       fail_usage("the metadata key {} is ckpt's own", quote(key));
     if (!is_utf8(key) || !is_utf8(value))
       fail_usage("the metadata entry {} is not UTF-8", quote(key));
-    members.push_back(json_string(key) + ":" + json_string(value));
+    json.member(key, value);
   }
-  if (const auto structure = encode_structure(contents.graph, contents.root)) {
-    members.push_back(json_string(kStructureKey) + ":" + json_string(*structure));
-  }
-  return "{" + join(members, ",") + "}";
+  if (const auto structure = encode_structure(contents.graph, contents.root))
+    json.member(kStructureKey, *structure);
+  json.end();
 }
 
 OutputPlan write(const Contents& contents, const WriteRequest& request) {
@@ -184,19 +184,17 @@ OutputPlan write(const Contents& contents, const WriteRequest& request) {
     data.append(dense_bytes(view(index)));
   }
 
-  std::string header = fmt::format("{{\"{}\":{}", kSafetensorsMetadataKey,
-                                   metadata_json(contents, tensors, request));
+  JsonWriter json({.compact = true});
+  write_metadata(contents, tensors, request, json.begin_object());
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     Shape shape = view(i).shape;
     if (view(i).dtype == DType::float4_e2m1fn_x2) shape.back() *= 2;
-    std::string dimensions = format_shape(shape);
-    std::erase(dimensions, ' ');
-    header +=
-        fmt::format(R"(,{}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})",
-                    json_string(tensors[i].name), code_of_dtype(kCodes, view(i).dtype).value(),
-                    dimensions, begins[i], begins[i] + byte_size(view(i)));
+    json.key(tensors[i].name).begin_object();
+    json.member("dtype", code_of_dtype(kCodes, view(i).dtype).value()).member("shape", shape);
+    json.key("data_offsets").begin_array().value(begins[i]).value(begins[i] + byte_size(view(i)));
+    json.end().end();
   }
-  header += '}';
+  std::string header = json.end().finish();
   header.resize(round_up(header.size(), 8), ' ');
   if (header.size() > kLargestSafetensorsHeader) {
     fail_unsupported("the safetensors header would take {}, over its limit of 100 MB",

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/big_integer.h"
+#include "base/json_writer.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "codecs/json.h"
@@ -36,6 +37,7 @@ class Encoder {
 
   std::string encode(Value root) && {
     write(root);
+    json_.finish();
     return std::move(out_);
   }
 
@@ -68,21 +70,18 @@ class Encoder {
                graph_.text(value).size() > kLongestJsonInteger) {
       write_tagged("int", to_json(graph_, value));
     } else {
-      out_ += to_json(graph_, value);
+      json_.raw(to_json(graph_, value));
     }
   }
 
   void write_tagged(std::string_view tag, std::string_view text) {
-    out_ += fmt::format("{{\"{}\":{}}}", tag, json_string(text));
+    json_.begin_object().member(tag, text).end();
   }
 
   void write_items(Value container) {
-    out_ += '[';
-    for (const Value item : graph_.items(container)) {
-      if (out_.back() != '[') out_ += ',';
-      write(item);
-    }
-    out_ += ']';
+    json_.begin_array();
+    for (const Value item : graph_.items(container)) write(item);
+    json_.end();
   }
 
   void write_container(Value container) {
@@ -92,19 +91,20 @@ class Encoder {
           (tag.empty() || each.flavor == graph_.flavor(container)))
         tag = each.tag;
     }
-    out_ += fmt::format("{{\"{}\":", tag);
+    json_.begin_object().key(tag);
     write_items(container);
     if (graph_.is(container, Kind::dict) && has_plain_metadata(graph_, container)) {
-      out_ += ",\"attributes\":";
+      json_.key("attributes");
       write(graph_.extras(container).attributes);
     }
-    out_ += '}';
+    json_.end();
   }
 
   const Graph& graph_;
   std::vector<Named> tensors_;
   std::size_t next_tensor_ = 0;
   std::string out_;
+  JsonWriter json_{{.compact = true}, [this](std::string_view piece) { out_ += piece; }};
   int depth_ = 0;
 };
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/json_writer.h"
 #include "base/text.h"
 #include "formats/common/shards/shards.h"
 #include "formats/safetensors/structure.h"
@@ -41,19 +42,17 @@ Assignment assign(const Graph& graph, const std::vector<Named>& tensors, const F
 
 std::string index_text(const Contents& contents, const Format& format,
                        const std::vector<Named>& tensors, const Assignment& assignment) {
-  std::string text =
-      fmt::format("{{\n  \"metadata\": {{\n    \"total_size\": {}", assignment.total_bytes);
+  JsonWriter json;
+  json.begin_object(JsonLayout::line_each).key("metadata").begin_object(JsonLayout::line_each);
+  json.member("total_size", assignment.total_bytes);
   if (format.abilities.structure == Structure::plain_values) {
-    if (const auto structure = encode_structure(contents.graph, contents.root)) {
-      text += fmt::format(",\n    \"{}\": {}", kStructureKey, json_string(*structure));
-    }
+    if (const auto structure = encode_structure(contents.graph, contents.root))
+      json.member(kStructureKey, *structure);
   }
-  text += "\n  },\n  \"weight_map\": {";
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    text += fmt::format("{}\n    {}: \"{}\"", i > 0 ? "," : "", json_string(tensors[i].name),
-                        shard_name(format, assignment.shard_of[i], assignment.shards));
-  }
-  return text + "\n  }\n}\n";
+  json.end().key("weight_map").begin_object(JsonLayout::line_each);
+  for (std::size_t i = 0; i < tensors.size(); ++i)
+    json.member(tensors[i].name, shard_name(format, assignment.shard_of[i], assignment.shards));
+  return json.end().end().finish() + '\n';
 }
 
 }  // namespace
