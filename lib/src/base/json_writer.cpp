@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -16,9 +17,15 @@ namespace {
 
 constexpr std::size_t kPieceSize = 16384;
 
+// A table, since every byte of a long listing is looked at.
+constexpr auto kStandsForItself = [] {
+  std::array<bool, 256> table{};
+  for (std::size_t c = ' '; c <= '~'; ++c) table[c] = c != '"' && c != '\\';
+  return table;
+}();
+
 bool needs_no_escape(std::string_view text) {
-  return std::all_of(text.begin(), text.end(),
-                     [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; });
+  return std::all_of(text.begin(), text.end(), [](unsigned char c) { return kStandsForItself[c]; });
 }
 
 // A string can take many megabytes, so it is escaped in pieces that end with a character.
