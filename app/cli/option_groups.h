@@ -53,7 +53,7 @@ inline void add_input(Options& options) {
 inline void add_writing(Options& options) {
   options.begin_group("Writing");
   options.value(Option::to, "FORMAT", "The output's format (default: by its name)");
-  options.value(Option::protocol, "2|3|4", "The pickle protocol (default 4)");
+  options.value(Option::protocol, "2|3|4", "The pickle protocol (default 4; torch has only 2)");
   options.flag(Option::force, "Replace an existing checkpoint", "-f");
   options.flag(Option::verify, "Read the output back before it takes its name");
   options.flag(Option::dry_run, "Print the plan and write nothing");

@@ -189,3 +189,11 @@ def test_a_snapshot_that_pytext_would_not_load_is_told(ckpt, key):
     assert f"'{key}'" in warning["message"]
     assert ckpt.json("convert", "a.pt", "c.pt")["warnings"] == []
     assert ckpt.json("convert", "a.pt", "d.pt", "--root", "model_state")["warnings"] == []
+
+
+def test_only_zeros_and_ones_are_viewed_as_bools(ckpt):
+    ckpt("save", "mask.pt", "mask=ones:u8:4", "--view-dtype", "uint8=bool")
+    assert ckpt.tensors("mask.pt") == {"mask": ("bool", [4])}
+    assert "other than 0 and 1" in ckpt.error(
+        "save", "b.pt", "x=random:u8:4", "--view-dtype", "uint8=bool"
+    )

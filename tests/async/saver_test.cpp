@@ -75,7 +75,7 @@ class FakeDevices final : public Devices {
 /// Holds the background thread back until it is opened.
 class Gate {
  public:
-  Saver::Write then(Saver::Write write) const {
+  BackgroundSaver::Write then(BackgroundSaver::Write write) const {
     return [opened = opened_, next = std::move(write)](const Checkpoint& checkpoint) {
       opened.wait();
       return next(checkpoint);
@@ -95,7 +95,7 @@ Checkpoint over(const std::vector<float>& values) {
   return checkpoint;
 }
 
-Saver::Write to(const std::string& path) {
+BackgroundSaver::Write to(const std::string& path) {
   return [path](const Checkpoint& checkpoint) { return save(checkpoint, path, AsyncOptions()); };
 }
 
@@ -124,7 +124,7 @@ TEST_CASE("Changing a tensor after the call never changes the file", "[training]
   save(live, scratch / "before.npz");
 
   Gate gate;
-  Saver saver(64 * kMiB);
+  BackgroundSaver saver(64 * kMiB);
   const SaveHandle handle = saver.submit(live, gate.then(to(scratch / "a.pt")));
   CHECK_FALSE(handle.done());
   std::fill(values.begin(), values.end(), -1.0F);
@@ -163,7 +163,7 @@ TEST_CASE("A full budget makes the call wait and so does sync_other_task", "[tra
   const std::vector<float> values(150'000);
   for (const bool after_others : {false, true}) {
     Gate gate;
-    Saver saver(after_others ? 64 * kMiB : kMiB);
+    BackgroundSaver saver(after_others ? 64 * kMiB : kMiB);
     const SaveHandle first = saver.submit(over(values), gate.then(to(scratch / "a.pt")));
     auto second = std::async(std::launch::async, [&] {
       saver.submit(over(values), to(scratch / "b.pt"), after_others);
@@ -177,14 +177,14 @@ TEST_CASE("A full budget makes the call wait and so does sync_other_task", "[tra
 
 TEST_CASE("What exceeds the whole budget is written before the call returns", "[training]") {
   const Scratch scratch;
-  Saver saver(kMiB);
+  BackgroundSaver saver(kMiB);
   CHECK(saver.submit(over(std::vector<float>(300'000, 5)), to(scratch / "a.pt")).done());
   CHECK(values_in<float>(open(scratch / "a.pt").tensor("w")).back() == 5);
 }
 
 TEST_CASE("A failure surfaces once at whatever comes first", "[training]") {
   const std::vector<float> values(1);
-  Saver saver(kMiB);
+  BackgroundSaver saver(kMiB);
   const SaveHandle waited = saver.submit(over(values), fail_to_write);
   CHECK_FAILS(waited.wait(), "the disk is full");
   CHECK(error_from([&] { saver.drain(); }) == "no error");
@@ -234,7 +234,7 @@ TEST_CASE("Device copies come after the work on each caller's stream", "[trainin
                       std::make_shared<DeviceMemory>(devices, data, 60'000, &streams[device])});
     }
     live.add("host", floats({1}, {9}));
-    Saver saver(budget);
+    BackgroundSaver saver(budget);
     const SaveHandle handle = saver.submit(live, to(scratch / "a.npz"));
     CHECK(devices.idle());
     handle.wait();
@@ -251,7 +251,7 @@ TEST_CASE("Pinned memory is reused and survives failures", "[training]") {
   const Checkpoint original = checkpoint_of(R"({"a": "float32:100000", "b": "int8:50000"})");
   const Checkpoint live = copied_to_device(original, 1, devices);
   CHECK_FAILS(copied_to_device(original, 2, devices), "there is no device cuda:2");
-  Saver saver(kMiB);
+  BackgroundSaver saver(kMiB);
   devices.out_of_pinned_memory = true;
   CHECK_FAILS(saver.submit(live, to(scratch / "a.pt")), "out of pinned memory");
   devices.out_of_pinned_memory = false;

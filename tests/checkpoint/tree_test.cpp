@@ -70,7 +70,7 @@ TEST_CASE("Overlapping views are staged once", "[tree]") {
     live.add(std::to_string(start), Tensor{DType::float32, {9'000}, {1}, start, memory});
   live.add("bytes", Tensor{DType::uint8, {100}, {1}, 3, memory});
   Checkpoint staged = live;
-  REQUIRE(move_to_staging(staged, pool, {}));
+  REQUIRE(take_snapshot(staged, pool, {}));
   CHECK(differences(live, staged).empty());
 }
 

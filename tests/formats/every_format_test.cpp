@@ -64,7 +64,7 @@ class RandomGraph {
     return graph_.add_tensor(
         {.view = view,
          .parameter = pick(0, 3) == 0,
-         .annotations = pick(0, 1) == 1 ? Annotations{&kKeepStrides} : Annotations{}});
+         .annotations = pick(0, 1) == 1 ? AnnotationList{&kKeepStrides} : AnnotationList{}});
   }
 
   Value plain() {

@@ -1,6 +1,8 @@
 """Whatever is in a file is compared, carried or named in a warning."""
 
+import collections
 import json
+import os
 import pickle
 import zipfile
 from pathlib import Path
@@ -65,9 +67,8 @@ def test_bytes_after_the_end_are_named_or_refused(ckpt, name):
     assert not report["ok"] or "9 B" in warned(report)
 
 
-def frozen(model, mobile=False):
-    scripted = torch.jit.freeze(torch.jit.script(model.eval()))
-    return torch.jit.optimize_for_inference(scripted) if mobile else scripted
+def frozen(model):
+    return torch.jit.freeze(torch.jit.script(model.eval()))
 
 
 def test_weights_packed_among_torchscript_constants_are_read(ckpt):
@@ -146,3 +147,61 @@ def test_a_layer_that_a_cyclic_model_shares_has_each_of_its_names(ckpt):
     torch.save(model, "a.pt")
     ckpt("convert", "a.pt", "b.safetensors", "--state-dict")
     assert safetensors_torch.load_file("b.safetensors").keys() == model.state_dict().keys()
+
+
+class Residual(nn.Module):
+    def __init__(self, adds_input):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.second, self.adds_input = nn.Linear(2, 2), nn.Linear(2, 2), adds_input
+
+    def forward(self, x):
+        hidden = self.first(x)
+        return self.second(hidden) + (x if self.adds_input else hidden)
+
+
+def test_torchscript_code_that_routes_values_differently_differs(ckpt):
+    for path, adds_input in (("a.pt", True), ("b.pt", False)):
+        torch.jit.trace(Residual(adds_input), torch.ones(2)).save(path)
+    assert found(ckpt.json("verify", "a.pt", "b.pt", code=1)) == [("value", "#code")]
+
+
+@pytest.mark.parametrize("way", ["trace", "script"])
+def test_torchscript_that_is_loaded_and_saved_again_is_equal(ckpt, way):
+    layers = [nn.Linear(4, 4), nn.LayerNorm(4), nn.TransformerEncoderLayer(4, 2, 8), nn.LSTM(4, 2)]
+    model = nn.Sequential(*layers).eval()
+    if way == "trace":
+        torch.jit.trace(model, torch.ones(3, 1, 4), check_trace=False).save("a.pt")
+    else:
+        torch.jit.script(model).save("a.pt")
+    torch.jit.load("a.pt").save("b.pt")
+    ckpt("verify", "a.pt", "b.pt")
+
+
+def test_the_order_of_a_sequentials_layers_counts(ckpt):
+    layers = [("fc", nn.Linear(1, 1)), ("act", nn.Tanh())]
+    torch.save(nn.Sequential(collections.OrderedDict(layers)), "a.pt")
+    torch.save(nn.Sequential(collections.OrderedDict(reversed(layers))), "b.pt")
+    assert found(ckpt.json("verify", "a.pt", "b.pt", code=1)) == [("value", "#order")]
+
+
+def test_the_metadata_of_a_dtype_is_named(ckpt):
+    Path("a.pkl").write_bytes(pickle.dumps(np.ones(2, np.dtype("f4", metadata={"unit": "m"}))))
+    assert "dtype-metadata" in warned(ckpt.json("convert", "a.pkl", "b.pkl"))
+
+
+def test_a_checkpoint_that_is_cut_short_fails_its_folder_under_any_name(ckpt):
+    ckpt("save", "a/model.safetensors", "w=ones:f32:2")
+    torch.save({"state": torch.ones(999)}, "a/optim.th")
+    with zipfile.ZipFile("a/code.zip", "w") as archive:
+        archive.writestr("train.py", "pass" * 999)
+    os.truncate("a/code.zip", 2000)
+    assert "code.zip" in warned(ckpt.json("verify", "a"))
+    os.truncate("a/optim.th", 2000)
+    assert "optim.th" in ckpt.json("verify", "a", code=1)["findings"][0]["message"]
+
+
+def test_one_shard_on_its_own_is_named_as_such(ckpt):
+    ckpt("save", "a/", "x=ones:f32:4", "y=ones:f32:4", "--max-shard-size", "16B")
+    assert "one-shard" in warned(ckpt.json("convert", "a/model-00001-of-00002.safetensors", "b.pt"))
+    assert ckpt.json("verify", "a")["warnings"] == []

@@ -70,3 +70,17 @@ def test_arrays_of_strings_go_only_where_they_can(ckpt):
     assert ckpt.json("convert", "a.npz", "b.pt", "--tensors-only")["dropped"] == 1
     ckpt("verify", "a.npz", "b.pt", "--tensors-only")
     assert ckpt.json("convert", "a.npz", "b.npz", "--tensors-only")["dropped"] == 0
+
+
+def test_an_array_of_numpy_2s_strings(ckpt):
+    Path("a.pkl").write_bytes(pickle.dumps({"w": np.ones(2), "labels": np.array(["a"], dtype="T")}))
+    ckpt("convert", "a.pkl", "b.pkl", "--verify")
+    assert pickle.loads(Path("b.pkl").read_bytes())["labels"].tolist() == ["a"]
+    ckpt("convert", "a.pkl", "b.npz", "--exclude", "labels")
+
+
+def test_a_set_of_tensors_stays_one_or_is_refused(ckpt):
+    Path("a.pkl").write_bytes(pickle.dumps({"seen": {torch.ones(2)}}))
+    ckpt("convert", "a.pkl", "b.pkl", "--verify")
+    assert pickle.loads(Path("b.pkl").read_bytes())["seen"].pop().tolist() == [1, 1]
+    assert "tensors in sets" in ckpt.error("convert", "a.pkl", "b.pdparams")

@@ -30,7 +30,7 @@ Scratch::~Scratch() {
 }
 
 void write_file(const std::string& path, std::string_view bytes) {
-  make_folders(parent_of(path));
+  make_folder_and_parents(parent_of(path));
   std::ofstream(path, std::ios::binary) << bytes;
 }
 

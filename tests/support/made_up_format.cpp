@@ -37,8 +37,8 @@ OutputPlan write(const Contents& contents, const WriteRequest& request) {
   Contents one = contents;
   for (const Named& tensor : named_tensors(contents.graph, contents.root)) {
     one.root = tensor.value;
-    plan.push_back({tensor.name + std::string(kSuffix),
-                    format_named("npy").write(one, request).at(0).content});
+    plan.push_back(
+        {tensor.name + std::string(kSuffix), format_named("npy").write(one, request).at(0).bytes});
   }
   plan.push_back({std::string(kMarker), {}});
   return plan;

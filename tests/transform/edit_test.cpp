@@ -134,8 +134,8 @@ TEST_CASE("An edit passes annotations on unless they depend on the strides that 
     t.transpose = {"m.a"};
     t.casts = {{DType::float16}};
   })(checkpoint);
-  CHECK(node("m.a").annotations == Annotations{&kOptimizerState});
-  CHECK(node("m.b").annotations == Annotations{&kKeepStrides, &kOptimizerState});
+  CHECK(node("m.a").annotations == AnnotationList{&kOptimizerState});
+  CHECK(node("m.b").annotations == AnnotationList{&kKeepStrides, &kOptimizerState});
 }
 
 TEST_CASE("Ties survive every kind of step") {

@@ -41,7 +41,7 @@ struct Tree {
     std::string internal_name = {};       ///< Paddle's `linear_0.w_0`.
     std::string unreadable = {};          ///< Why it has no plain elements, as when it is sparse.
     bool frozen = false;                  ///< A parameter that needs no gradient.
-    std::vector<SourcePtr> records = {};  ///< Unused: the storage knows its own CRCs.
+    std::vector<SourcePtr> records = {};  ///< Set by the library, for `read_array`.
     bool requires_grad = false;           ///< Of a tensor that is no parameter.
     bool bare = false;          ///< Stays a NumPy array in the formats of the tree's `origin`.
     bool keep_strides = false;  ///< A torch file gets the view as it is, sharing its storage.

@@ -22,7 +22,7 @@ struct ProcessSaver {
   ProcessSaver() { parse_meta(meta_text({})); }
 
   pid_t process = ::getpid();
-  Saver saver{default_budget()};
+  BackgroundSaver saver{default_budget()};
 };
 
 // Never destroyed. A forked child has neither the parent's thread nor its saves to finish.
@@ -46,7 +46,7 @@ void finish_saves_at_exit() {
   static_cast<void>(std::atexit(finish_at_exit));
 }
 
-Saver& process_saver() {
+BackgroundSaver& process_saver() {
   ProcessSaver* known = current;
   if (known != nullptr && known->process == ::getpid()) return known->saver;
   auto fresh = std::make_unique<ProcessSaver>();
@@ -61,14 +61,14 @@ SaveOptions with_absolute_paths(SaveOptions options) {
   return options;
 }
 
-Checkpoint to_stage(const Checkpoint& checkpoint, const SaveOptions& options) {
+Checkpoint to_snapshot(const Checkpoint& checkpoint, const SaveOptions& options) {
   return is_destination(options) ? checkpoint : Checkpoint();
 }
 
 SaveHandle async_save(const Checkpoint& checkpoint, const std::string& path,
                       const AsyncOptions& options) {
   return process_saver().submit(
-      to_stage(checkpoint, options),
+      to_snapshot(checkpoint, options),
       [target = absolute_path(path), own = with_absolute_paths(options)](
           const Checkpoint& snapshot) { return save(snapshot, target, own); },
       options.sync_other_task);
@@ -76,7 +76,7 @@ SaveHandle async_save(const Checkpoint& checkpoint, const std::string& path,
 
 SaveHandle async_save(const Checkpoint& checkpoint, Stream stream, const AsyncOptions& options) {
   return process_saver().submit(
-      to_stage(checkpoint, options),
+      to_snapshot(checkpoint, options),
       [target = std::move(stream), own = with_absolute_paths(options)](const Checkpoint& snapshot) {
         return save(snapshot, target, own);
       },

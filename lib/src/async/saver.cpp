@@ -36,7 +36,7 @@ std::vector<Warning> SaveHandle::warnings() const {
   return state_->report.warnings;
 }
 
-Saver::~Saver() {
+BackgroundSaver::~BackgroundSaver() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
@@ -45,12 +45,12 @@ Saver::~Saver() {
   if (worker_.joinable()) worker_.join();
 }
 
-SaveHandle Saver::submit(Checkpoint checkpoint, Write write, bool after_others) {
+SaveHandle BackgroundSaver::submit(Checkpoint checkpoint, Write write, bool after_others) {
   const std::lock_guard one_at_a_time(submitting_);
   after_others ? drain() : throw_unreported_failure();
   Job job{std::move(checkpoint), std::move(write), std::make_shared<SaveHandle::State>()};
   const SaveHandle handle(job.state);
-  const bool staged = move_to_staging(job.checkpoint, pool_, {});
+  const bool staged = take_snapshot(job.checkpoint, pool_, {});
 
   std::unique_lock lock(mutex_);
   if (!worker_.joinable()) worker_ = std::thread([this] { work(); });
@@ -61,7 +61,7 @@ SaveHandle Saver::submit(Checkpoint checkpoint, Write write, bool after_others) 
   return handle;
 }
 
-void Saver::drain() {
+void BackgroundSaver::drain() {
   {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&, last = submitted_] { return completed_ >= last; });
@@ -69,7 +69,7 @@ void Saver::drain() {
   throw_unreported_failure();
 }
 
-void Saver::throw_unreported_failure() {
+void BackgroundSaver::throw_unreported_failure() {
   while (true) {
     std::unique_lock lock(mutex_);
     if (failed_.empty()) return;
@@ -81,7 +81,7 @@ void Saver::throw_unreported_failure() {
   }
 }
 
-void Saver::work() {
+void BackgroundSaver::work() {
   while (true) {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
@@ -96,7 +96,7 @@ void Saver::work() {
   }
 }
 
-void Saver::run(Job job) {
+void BackgroundSaver::run(Job job) {
   SaveReport report;
   std::exception_ptr failure;
   try {

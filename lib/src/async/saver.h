@@ -27,15 +27,15 @@ struct SaveHandle::State {
 
 /// Snapshots checkpoints, and writes them on one background thread, in order. Each save already
 /// uses every core and all the disk, so running two at once would only make both later.
-class Saver {
+class BackgroundSaver {
  public:
   using Write = std::function<SaveReport(const Checkpoint&)>;
 
-  explicit Saver(std::uint64_t budget) : pool_(budget) {}
-  Saver(const Saver&) = delete;
-  Saver& operator=(const Saver&) = delete;
+  explicit BackgroundSaver(std::uint64_t budget) : pool_(budget) {}
+  BackgroundSaver(const BackgroundSaver&) = delete;
+  BackgroundSaver& operator=(const BackgroundSaver&) = delete;
   /// Finishes the pending saves.
-  ~Saver();
+  ~BackgroundSaver();
 
   SaveHandle submit(Checkpoint checkpoint, Write write, bool after_others = false);
   void drain();
@@ -65,7 +65,7 @@ class Saver {
 };
 
 /// The one behind `async_save`. It finishes its saves when the program exits.
-Saver& process_saver();
+BackgroundSaver& process_saver();
 
 /// Exit handlers run newest first. Whatever pending saves need and has a handler of its own, as the
 /// CUDA runtime does, calls this once it has started.
@@ -75,6 +75,6 @@ void finish_saves_at_exit();
 SaveOptions with_absolute_paths(SaveOptions options);
 
 /// What is worth staging: nothing, on a rank that will not write.
-Checkpoint to_stage(const Checkpoint& checkpoint, const SaveOptions& options);
+Checkpoint to_snapshot(const Checkpoint& checkpoint, const SaveOptions& options);
 
 }  // namespace ckpt

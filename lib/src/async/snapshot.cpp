@@ -18,7 +18,7 @@
 namespace ckpt {
 namespace {
 
-/// A range of a source, and where in the staging area it goes.
+/// A range of a source, and where in the snapshot buffer it goes.
 struct CopyRange {
   SourcePtr source;
   std::uint64_t begin = 0;
@@ -72,7 +72,7 @@ class Snapshot {
   }
 
   // The devices copy while the host's threads do.
-  void fill(const SnapshotBuffer& area, const Runtime& runtime) const {
+  void fill(const SnapshotBuffer& buffer, const Runtime& runtime) const {
     std::set<int> busy;
     std::exception_ptr failure;
     const auto attempt = [&](const auto& work) {
@@ -84,21 +84,21 @@ class Snapshot {
     };
     attempt([&] {
       order_devices();
-      start_device_copies(area, busy);
-      copy_on_host(area, runtime);
+      start_device_copies(buffer, busy);
+      copy_on_host(buffer, runtime);
     });
-    // Even after a failure: the area must not go back to the pool while a device writes to it.
+    // Even after a failure: the buffer must not go back to the pool while a device writes to it.
     for (const int device : busy) attempt([&] { devices_->finish_copies(device); });
     if (failure) std::rethrow_exception(failure);
   }
 
-  void redirect(const SourcePtr& area) {
+  void redirect(const SourcePtr& buffer) {
     for (const Use& use : uses_) {
       if (use.gathered) use.view->strides = c_strides(use.view->shape);
       use.view->offset = static_cast<std::int64_t>(use.offset / item_size(use.view->dtype));
       CopyRange& piece = pieces_[use.piece];
       if (!piece.staged)
-        piece.staged = with_records_of(*use.view, slice(area, piece.place, piece.size));
+        piece.staged = with_records_of(*use.view, slice(buffer, piece.place, piece.size));
       use.view->storage = piece.staged;
     }
   }
@@ -157,35 +157,36 @@ class Snapshot {
   }
 
   template <class Visit>
-  static void for_each_span(const CopyRange& piece, const SnapshotBuffer& area, std::uint64_t most,
-                            Visit&& visit) {
+  static void for_each_span(const CopyRange& piece, const SnapshotBuffer& buffer,
+                            std::uint64_t most, Visit&& visit) {
     for (std::uint64_t done = 0; done < piece.size;) {
       const std::span<std::byte> target =
-          area.span_at(piece.place + done, std::min(most, piece.size - done));
+          buffer.span_at(piece.place + done, std::min(most, piece.size - done));
       visit(piece.begin + done, target);
       done += target.size();
     }
   }
 
-  void start_device_copies(const SnapshotBuffer& area, std::set<int>& busy) const {
+  void start_device_copies(const SnapshotBuffer& buffer, std::set<int>& busy) const {
     for (const CopyRange& piece : pieces_) {
       const DeviceMemory* memory = piece.on_device();
       if (memory == nullptr) continue;
       busy.insert(memory->device());
-      for_each_span(piece, area, piece.size,
+      for_each_span(piece, buffer, piece.size,
                     [&](std::uint64_t offset, std::span<std::byte> target) {
                       devices_->start_copy(memory->device(), memory->data() + offset, target);
                     });
     }
   }
 
-  void copy_on_host(const SnapshotBuffer& area, const Runtime& runtime) const {
+  void copy_on_host(const SnapshotBuffer& buffer, const Runtime& runtime) const {
     std::vector<std::tuple<const Source*, std::uint64_t, std::span<std::byte>>> copies;
     for (const CopyRange& piece : pieces_) {
       if (piece.on_device() != nullptr) continue;
-      for_each_span(piece, area, 8 * kMiB, [&](std::uint64_t offset, std::span<std::byte> target) {
-        copies.emplace_back(piece.source.get(), offset, target);
-      });
+      for_each_span(piece, buffer, 8 * kMiB,
+                    [&](std::uint64_t offset, std::span<std::byte> target) {
+                      copies.emplace_back(piece.source.get(), offset, target);
+                    });
     }
     parallel_for(runtime, copies.size(), [&](std::size_t index, unsigned) {
       const auto& [source, offset, target] = copies[index];
@@ -203,15 +204,15 @@ class Snapshot {
 
 }  // namespace
 
-bool move_to_staging(Checkpoint& checkpoint, SnapshotPool& pool, const Runtime& runtime) {
+bool take_snapshot(Checkpoint& checkpoint, SnapshotPool& pool, const Runtime& runtime) {
   Snapshot snapshot(contents_of(checkpoint));
-  const std::shared_ptr<SnapshotBuffer> area = pool.borrow(snapshot.size(), snapshot.devices());
-  if (!area) {
+  const std::shared_ptr<SnapshotBuffer> buffer = pool.borrow(snapshot.size(), snapshot.devices());
+  if (!buffer) {
     snapshot.order_devices();
     return false;
   }
-  snapshot.fill(*area, runtime);
-  snapshot.redirect(area);
+  snapshot.fill(*buffer, runtime);
+  snapshot.redirect(buffer);
   return true;
 }
 

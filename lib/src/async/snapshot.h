@@ -8,6 +8,6 @@ namespace ckpt {
 
 /// Copies the tensors of `checkpoint` into staging memory, and points them there. Returns once no
 /// copy still reads the originals. False, with nothing changed, if they exceed the pool's budget.
-bool move_to_staging(Checkpoint& checkpoint, SnapshotPool& pool, const Runtime& runtime);
+bool take_snapshot(Checkpoint& checkpoint, SnapshotPool& pool, const Runtime& runtime);
 
 }  // namespace ckpt

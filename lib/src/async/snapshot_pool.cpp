@@ -70,14 +70,14 @@ void SnapshotPool::trim_kept() {
 }
 
 std::shared_ptr<SnapshotBuffer> SnapshotPool::borrow(std::uint64_t size, Devices* pinned_for) {
-  std::shared_ptr<SnapshotBuffer> area;
+  std::shared_ptr<SnapshotBuffer> buffer;
   {
     std::unique_lock lock(mutex_);
     const auto needed = [&] { return round_up(size, block_size()); };
     returned_.wait(lock, [&] { return needed() > budget_ || on_loan_ + needed() <= budget_; });
     if (needed() > budget_) return nullptr;
-    area = std::make_shared<SnapshotBuffer>(*this, block_size(), size);
-    on_loan_ += area->reserved_ = needed();
+    buffer = std::make_shared<SnapshotBuffer>(*this, block_size(), size);
+    on_loan_ += buffer->reserved_ = needed();
     // Pinned memory serves host tensors just as well.
     auto unsuitable =
         std::partition(kept_.begin(), kept_.end(), [&](const SnapshotBuffer::Block& block) {
@@ -86,20 +86,20 @@ std::shared_ptr<SnapshotBuffer> SnapshotPool::borrow(std::uint64_t size, Devices
     unsuitable =
         std::min(unsuitable, kept_.begin() + static_cast<std::ptrdiff_t>(std::min<std::size_t>(
                                                  needed() / block_size(), kept_.size())));
-    area->blocks_.assign(kept_.begin(), unsuitable);
+    buffer->blocks_.assign(kept_.begin(), unsuitable);
     kept_.erase(kept_.begin(), unsuitable);
     trim_kept();
   }
-  while (area->blocks_.size() * area->block_size_ < size)
-    area->blocks_.push_back(allocate_block(area->block_size_, pinned_for));
-  return area;
+  while (buffer->blocks_.size() * buffer->block_size_ < size)
+    buffer->blocks_.push_back(allocate_block(buffer->block_size_, pinned_for));
+  return buffer;
 }
 
-void SnapshotPool::take_back(SnapshotBuffer& area) {
+void SnapshotPool::take_back(SnapshotBuffer& buffer) {
   const std::lock_guard lock(mutex_);
-  on_loan_ -= area.reserved_;
-  kept_.insert(kept_.end(), area.blocks_.begin(), area.blocks_.end());
-  area.blocks_.clear();
+  on_loan_ -= buffer.reserved_;
+  kept_.insert(kept_.end(), buffer.blocks_.begin(), buffer.blocks_.end());
+  buffer.blocks_.clear();
   trim_kept();
   returned_.notify_all();
 }

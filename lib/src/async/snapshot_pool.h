@@ -58,7 +58,7 @@ class SnapshotPool {
   friend SnapshotBuffer;
 
   std::size_t block_size() const;
-  void take_back(SnapshotBuffer& area);
+  void take_back(SnapshotBuffer& buffer);
   void trim_kept();
 
   std::mutex mutex_;

@@ -133,9 +133,11 @@ void JsonWriter::append_quoted(std::string_view text) {
     if (needs_no_escape(piece)) {
       text_ += piece;
     } else {
+      // Short of escaping all, nlohmann lets C1 controls and the marks that reorder text through.
       using Json = nlohmann::ordered_json;
       const std::string quoted =
-          Json(piece).dump(-1, ' ', style_.ensure_ascii, Json::error_handler_t::replace);
+          style_.ensure_ascii ? Json(piece).dump(-1, ' ', true, Json::error_handler_t::replace)
+                              : json_string(piece);
       text_.append(quoted, 1, quoted.size() - 2);
     }
     flush_if_full();

@@ -14,7 +14,7 @@ namespace ckpt {
 struct JsonStyle {
   /// No space after a comma or a colon.
   bool compact = false;
-  /// Escapes all that is not ASCII, so that no name can act on a terminal. Stored files do not.
+  /// Escapes all that is not ASCII, and not just the control characters.
   bool ensure_ascii = false;
 };
 

@@ -31,19 +31,20 @@ bool accepts(Work&& work) {
   }
 }
 
-bool is_or_holds_telling_name(const Folder& around, const std::string& name,
-                              std::set<std::string>& visited) {
-  if (name.starts_with('.')) return false;
-  if (is_checkpoint_name(name) || is_unreadable_weights_name(name) || is_marker_name(name))
-    return true;
-  if (around.access_error(name) != 0 || around.type(name) != PathType::folder) return false;
-  const FolderPtr folder = around.child(name);
-  // A link may lead to a folder around it.
-  const std::string real = join_path(folder->canonical_path(), "");
-  if (join_path(around.canonical_path(), "").starts_with(real) || !visited.insert(real).second)
-    return false;
-  return std::ranges::any_of(folder->names(), [&](const std::string& entry) {
-    return is_or_holds_telling_name(*folder, entry, visited);
+bool is_named_like_weights(const std::string& name) {
+  return !name.starts_with('.') &&
+         (is_checkpoint_name(name) || is_unreadable_weights_name(name) || is_marker_name(name));
+}
+
+// Links are not followed, since one may lead to a whole data set.
+bool holds_checkpoint_name(const Folder& folder) {
+  const std::vector<std::string> names = folder.names();
+  if (std::ranges::any_of(names, is_named_like_weights)) return true;
+  return std::ranges::any_of(names, [&](const std::string& name) {
+    if (folder.type(name) != PathType::folder) return false;
+    const FolderPtr child = folder.child(name);
+    return child->canonical_path() == join_path(folder.canonical_path(), name) &&
+           holds_checkpoint_name(*child);
   });
 }
 
@@ -76,11 +77,16 @@ bool is_trainer_state_name(std::string_view name) {
 }
 
 bool is_or_holds_checkpoint_name(const Location& location) {
-  std::set<std::string> visited;
-  return is_or_holds_telling_name(*location.folder, location.name, visited);
+  if (location.name.starts_with('.')) return false;
+  try {
+    return is_named_like_weights(location.name) ||
+           (location.type() == PathType::folder && holds_checkpoint_name(*location.as_folder()));
+  } catch (const Error&) {
+    return false;  // It is named as left out anyway.
+  }
 }
 
-bool is_ruined_checkpoint(const Location& location) {
+bool is_broken_checkpoint(const Location& location) {
   const OpenOptions options;
   Input input(location, options);
   if (!accepts([&] { refuse_failed_download(input); })) return true;
@@ -95,6 +101,18 @@ bool is_ruined_checkpoint(const Location& location) {
   return !input.has_suffix(".bin") || input.head().size() < kLongestSignature ||
          is_trainer_state_name(input.name()) ||
          matches_any(input.name(), {"*pytorch_*", "adapter_model*"});
+}
+
+bool is_cut_checkpoint(const Location& location, const Error& error) {
+  if (error.code() != ErrorCode::truncated) return false;
+  const OpenOptions options;
+  const Input input(location, options);
+  const std::string_view head = input.head();
+  // A few bytes can look like anything, and a zip file can hold anything.
+  constexpr std::size_t kShortest = 16;
+  const auto has = [&](std::string_view part) { return head.find(part) != std::string_view::npos; };
+  return head.size() >= kShortest &&
+         (!ZipArchive::starts_like_zip(head) || has("/data.pkl") || has("/data/0") || has(".npy"));
 }
 
 std::optional<RankFiles> rank_files_of(const std::string& name, const Contents& contents) {

@@ -8,8 +8,8 @@
 #include "model/contents.h"
 #include "storage/location.h"
 
-// What a file in a checkpoint's folder is meant to be. A damaged one can only be told from a
-// stranger by its name.
+// What a file in a checkpoint's folder is meant to be. A damaged one can only be told from an
+// unrelated file by its name.
 namespace ckpt {
 
 /// Named like a checkpoint in a format that we read.
@@ -27,7 +27,10 @@ bool is_or_holds_checkpoint_name(const Location& location);
 
 /// For a file with a checkpoint's name that was refused as unsupported: whether it is what is left
 /// of a checkpoint or of its download, and not a sound file of a kind that we do not read.
-bool is_ruined_checkpoint(const Location& location);
+bool is_broken_checkpoint(const Location& location);
+
+/// For a file of any name that was refused as damaged: whether it is the start of a checkpoint.
+bool is_cut_checkpoint(const Location& location, const Error& error);
 
 /// A file for each rank, whose names differ only in the rank's number.
 struct RankFiles {

@@ -1,7 +1,5 @@
 #include "check/opening.h"
 
-#include <filesystem>
-
 #include "formats/registry.h"
 #include "storage/location.h"
 #include "storage/opened_files.h"
@@ -60,6 +58,7 @@ Opening::Opening(std::string path, const OpenOptions& options) : path_(std::move
     took_all_ =
         rules.warns_of_strays && checkpoint->warnings().empty() && folder->has_file(rules.marker);
     if (took_all_) return;
+    if (!rules.marker.empty()) taken.insert(normal_path(folder->path_of(rules.marker)));
   }
   for (const std::string& file : opened.paths()) taken.insert(normal_path(file));
   if (!checkpoint || !folder) return;
@@ -74,12 +73,6 @@ Paths Opening::other_files() const {
 
 Paths entries_in(const std::string& path) {
   return untaken_in(path, {});
-}
-
-std::string normal_path(const std::string& path) {
-  // A checkpoint can have a million files, and most paths are normal already.
-  if (path.find("./") == std::string::npos && path.find("//") == std::string::npos) return path;
-  return std::filesystem::path(path).lexically_normal().string();
 }
 
 }  // namespace ckpt

@@ -32,5 +32,4 @@ class Opening {
 /// The paths of all that is in a folder.
 std::vector<std::string> entries_in(const std::string& path);
 
-std::string normal_path(const std::string& path);
 }  // namespace ckpt

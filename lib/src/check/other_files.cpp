@@ -55,9 +55,9 @@ bool is_index_without_shards(const Location& location) {
   return none;
 }
 
-VerifyReport check(const Checkpoint& checkpoint, const VerifyOptions& options, Reading reading,
+VerifyReport check(const Checkpoint& checkpoint, const VerifyOptions& options, ReadDepth reading,
                    const Runtime& runtime) {
-  if (reading == Reading::all) return verify(checkpoint, options, runtime);
+  if (reading == ReadDepth::all) return verify(checkpoint, options, runtime);
   VerifyReport report;
   if (!contents_of(checkpoint).unfinished.empty())
     report.findings.push_back({"unfinished", "", "it is unfinished"});
@@ -65,10 +65,10 @@ VerifyReport check(const Checkpoint& checkpoint, const VerifyOptions& options, R
 }
 
 /// Goes through files and folders, and gives each a verdict or a reason why it has none.
-class Survey {
+class FolderCheck {
  public:
-  Survey(bool allow_unfinished, bool finite, Reading reading, VerifyReport& report,
-         const Runtime& runtime)
+  FolderCheck(bool allow_unfinished, bool finite, ReadDepth reading, VerifyReport& report,
+              const Runtime& runtime)
       : reading_(reading), report_(report), runtime_(runtime) {
     open_options_.allow_unfinished = allow_unfinished;
     options_.finite = finite;
@@ -193,17 +193,17 @@ class Survey {
       return skip(path, "none of the shards that it lists is there", true);
     const bool damaged =
         error.kind() == ErrorKind::damaged
-            ? named || (bare && location.open()->size() > 0)
-            : named && error.kind() == ErrorKind::unsupported && is_ruined_checkpoint(location);
+            ? named || (bare && location.open()->size() > 0) || is_cut_checkpoint(location, error)
+            : named && error.kind() == ErrorKind::unsupported && is_broken_checkpoint(location);
     if (damaged) {
       taken_.insert(opening.taken.begin(), opening.taken.end());
       return report_.findings.push_back(finding_of(error));
     }
-    const bool stranger = !named && error.kind() == ErrorKind::unsupported;
+    const bool unrelated = !named && error.kind() == ErrorKind::unsupported;
     skip(path,
-         stranger ? "it is not a checkpoint that ckpt reads"
-                  : cause_of(error).text_without_remedies(),
-         named);
+         unrelated ? "it is not a checkpoint that ckpt reads"
+                   : cause_of(error).text_without_remedies(),
+         named || (error.kind() == ErrorKind::damaged && location.open()->size() > 0));
   }
 
   // Each file of a save that lost a rank is whole on its own.
@@ -244,7 +244,7 @@ class Survey {
 
   OpenOptions open_options_;
   VerifyOptions options_;
-  Reading reading_;
+  ReadDepth reading_;
   VerifyReport& report_;
   Runtime runtime_;
   VerifyReport totals_;
@@ -257,7 +257,7 @@ class Survey {
 }  // namespace
 
 VerifyReport check_path(const std::string& path, const OpenOptions& open_options,
-                        const VerifyOptions& options, Reading reading, const Runtime& runtime) {
+                        const VerifyOptions& options, ReadDepth reading, const Runtime& runtime) {
   Opening opening(path, open_options);
   const bool needs_one = !open_options.format.empty() || !options.nonzero.empty() ||
                          !options.manifest.empty() || !options.write_manifest.empty();
@@ -270,9 +270,9 @@ VerifyReport check_path(const std::string& path, const OpenOptions& open_options
   if (opening.checkpoint) report = check(*opening.checkpoint, options, reading, runtime);
   if (opening.failed_as(ErrorKind::damaged)) report.findings.push_back(finding_of(*opening.error));
   opening.checkpoint.reset();
-  Survey survey(open_options.allow_unfinished, options.finite, reading, report, runtime);
-  survey.visit(opening.other_files(), alone);
-  survey.finish();
+  FolderCheck folder_check(open_options.allow_unfinished, options.finite, reading, report, runtime);
+  folder_check.visit(opening.other_files(), alone);
+  folder_check.finish();
   if (!alone) return report;
 
   // An optimizer's state alone is what a trainer leaves when it dies before it saves the model.
@@ -282,8 +282,8 @@ VerifyReport check_path(const std::string& path, const OpenOptions& open_options
   if (report.findings.empty() &&
       std::all_of(report.checked.begin(), report.checked.end(), is_state))
     throw Error(*opening.error);
-  report.compared = survey.totals().compared;
-  report.total_bytes = survey.totals().total_bytes;
+  report.compared = folder_check.totals().compared;
+  report.total_bytes = folder_check.totals().total_bytes;
   report.checksummed = !report.checked.empty() &&
                        std::all_of(report.checked.begin(), report.checked.end(),
                                    [](const CheckedFile& file) { return file.checksummed; });
@@ -292,7 +292,7 @@ VerifyReport check_path(const std::string& path, const OpenOptions& open_options
 
 VerifyReport verify_folder(const std::string& path, const OpenOptions& open_options,
                            const VerifyOptions& options, const Runtime& runtime) {
-  return check_path(plain_path(path), open_options, options, Reading::all, runtime);
+  return check_path(plain_path(path), open_options, options, ReadDepth::all, runtime);
 }
 
 Checkpoint OtherFiles::open(const std::string& path, const OpenOptions& options) {
@@ -306,9 +306,9 @@ Checkpoint OtherFiles::open(const std::string& path, const OpenOptions& options)
 }
 
 void OtherFiles::verify(bool finite, VerifyReport& report, const Runtime& runtime) const {
-  Survey survey(allow_unfinished_, finite, Reading::all, report, runtime);
-  survey.visit(paths_, false);
-  survey.finish();
+  FolderCheck folder_check(allow_unfinished_, finite, ReadDepth::all, report, runtime);
+  folder_check.visit(paths_, false);
+  folder_check.finish();
 }
 
 void OtherFiles::leave_out(VerifyReport& report) const {

@@ -7,13 +7,13 @@
 // The verdict on a folder: the checkpoint that `open` finds there, and every other file in it.
 namespace ckpt {
 
-enum class Reading {
+enum class ReadDepth {
   index,  ///< Each checkpoint is only opened, which finds what is cut short or unfinished.
   all,
 };
 
 /// `verify_folder`, which also takes a file or a prefix.
 VerifyReport check_path(const std::string& path, const OpenOptions& open_options,
-                        const VerifyOptions& options, Reading reading, const Runtime& runtime);
+                        const VerifyOptions& options, ReadDepth reading, const Runtime& runtime);
 
 }  // namespace ckpt

@@ -147,7 +147,7 @@ VerifyReport verify(const Checkpoint& checkpoint, const VerifyOptions& options,
     });
     checks.run();
     report.checksummed = is_checksummed(contents);
-    append_findings(report.findings, check_checksums(contents, Records::all, runtime));
+    append_findings(report.findings, check_checksums(contents, RecordScope::all, runtime));
     report_unfinished(contents, report);
     warn_of_zeroed(contents, runtime, report.warnings);
     checks.finish();
@@ -178,7 +178,7 @@ VerifyReport verify(const Checkpoint& expected, const Checkpoint& actual,
   if (checks.any()) checks.run();
   report.checksummed = is_checksummed(contents_of(actual));
   for (const Contents* contents : {&contents_of(expected), &contents_of(actual)}) {
-    for (Finding& finding : check_checksums(*contents, Records::in_use, runtime)) {
+    for (Finding& finding : check_checksums(*contents, RecordScope::in_use, runtime)) {
       finding.message += " in " + quote(contents->path);
       report.findings.push_back(std::move(finding));
     }

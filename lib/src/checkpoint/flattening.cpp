@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
-#include "formats/torch/rank_pieces.h"
+#include "formats/common/rank_pieces.h"
 #include "model/facts/traits.h"
 #include "model/flatten.h"
 

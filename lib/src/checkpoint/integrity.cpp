@@ -14,7 +14,7 @@ namespace ckpt {
 namespace {
 
 // In an order that every rank arrives at.
-std::vector<const ChecksummedSource*> records_of(const Contents& contents, Records which) {
+std::vector<const ChecksummedSource*> records_of(const Contents& contents, RecordScope which) {
   std::vector<const ChecksummedSource*> records;
   std::unordered_set<const ChecksummedSource*> seen;
   const auto add = [&](const ChecksummedSource* record) {
@@ -30,7 +30,7 @@ std::vector<const ChecksummedSource*> records_of(const Contents& contents, Recor
     add_those_behind(attachment);
   // The walk comes to the last tensor first, and a disk reads forwards faster.
   std::reverse(records.begin(), records.end());
-  if (which == Records::all) {
+  if (which == RecordScope::all) {
     for (const auto& record : contents.checksums) add(record.get());
   }
   return records;
@@ -98,7 +98,7 @@ std::vector<Finding> name_damaged(const Contents& contents, const RecordList& da
 
 }  // namespace
 
-std::vector<Finding> check_checksums(const Contents& contents, Records which,
+std::vector<Finding> check_checksums(const Contents& contents, RecordScope which,
                                      const Runtime& runtime) {
   if (contents.check_remote_parts) {
     const std::string damage = damage_in(contents.check_remote_parts);
@@ -117,7 +117,7 @@ std::vector<Finding> check_checksums(const Contents& contents, Records which,
 }
 
 void require_checksums(const Contents& contents, const Runtime& runtime) {
-  for (const Finding& finding : check_checksums(contents, Records::in_use, runtime)) {
+  for (const Finding& finding : check_checksums(contents, RecordScope::in_use, runtime)) {
     fail_at(ErrorKind::damaged, finding.message, contents.path, finding.name,
             finding.kind == "checksum" ? ErrorCode::checksum : ErrorCode::none);
   }

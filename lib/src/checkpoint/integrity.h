@@ -7,13 +7,13 @@
 
 namespace ckpt {
 
-enum class Records {
+enum class RecordScope {
   in_use,  ///< Those that hold the data of the remaining tensors.
   all,
 };
 
 /// Checks recorded CRCs. Only what has not been read before is read.
-std::vector<Finding> check_checksums(const Contents& contents, Records which,
+std::vector<Finding> check_checksums(const Contents& contents, RecordScope which,
                                      const Runtime& runtime);
 
 /// Throws a "damaged" error on a mismatch among the records in use.

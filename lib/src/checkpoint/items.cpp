@@ -7,7 +7,6 @@
 #include "model/expect.h"
 #include "sources/generated.h"
 #include "storage/location.h"
-#include "storage/path.h"
 #include "storage/text_file.h"
 
 namespace ckpt {

@@ -10,9 +10,9 @@
 namespace ckpt {
 namespace {
 
-class Rewrite {
+class RewriteWalk {
  public:
-  Rewrite(Graph& graph, const Rewriter& rewriter)
+  RewriteWalk(Graph& graph, const Rewriter& rewriter)
       : graph_(graph), rewriter_(rewriter), containers_(graph), budget_(graph) {}
 
   Value start(Value root, Marks marks) {
@@ -143,7 +143,7 @@ class Rewrite {
 }  // namespace
 
 Value rewrite(Graph& graph, Value root, const Rewriter& rewriter, Marks marks) {
-  return Rewrite(graph, rewriter).start(root, marks);
+  return RewriteWalk(graph, rewriter).start(root, marks);
 }
 
 }  // namespace ckpt

@@ -129,6 +129,7 @@ class TreeFromGraph {
                                                    facts_of(graph_, value).layout);
     Tree::Array array{node.view, node.parameter, node.internal_name, unreadable,
                       node.parameter && !node.requires_grad};
+    if (!records_behind(node.view).empty()) array.records = {node.view.storage};
     if (!exact_) return array;
     array.requires_grad = node.requires_grad && !node.parameter;
     array.bare = node.has(kBareArray);
@@ -226,9 +227,18 @@ Tree::Dict to_flat_tree(const Checkpoint& checkpoint, TreeDetail detail) {
   });
 }
 
+Tensor view_with_records(const Tree::Array& array) {
+  Tensor tensor = array.tensor;
+  if (!array.records.empty() && tensor.storage && records_behind(tensor).empty())
+    tensor.storage =
+        with_records_of({.shape = {}, .strides = {}, .storage = array.records[0]}, tensor.storage);
+  return tensor;
+}
+
 void read_array(const Tree::Array& array, std::span<std::byte> out, const Runtime& runtime) {
   if (!array.unreadable.empty()) fail_unsupported("{}", array.unreadable);
-  const SourcePtr bytes = dense_bytes(array.tensor);
+  const Tensor tensor = view_with_records(array);
+  const SourcePtr bytes = dense_bytes(tensor);
   if (out.size() != bytes->size())
     fail_usage("the tensor takes {} bytes, not {}", bytes->size(), out.size());
   constexpr std::size_t kBlock = 4 * kMiB;
@@ -236,7 +246,7 @@ void read_array(const Tree::Array& array, std::span<std::byte> out, const Runtim
     bytes->read(block * kBlock,
                 out.subspan(block * kBlock, std::min(kBlock, out.size() - block * kBlock)));
   });
-  for (const ChecksummedSource* record : records_behind(array.tensor)) record->check(runtime);
+  for (const ChecksummedSource* record : records_behind(tensor)) record->check(runtime);
 }
 
 }  // namespace ckpt

@@ -59,7 +59,7 @@ class GraphFromTree {
     if (!array.unreadable.empty()) fail_unsupported("{}", array.unreadable);
     in_user_file({}, [&] { check_view(array.tensor); });
     const Value tensor = begun(
-        graph_.add_tensor({.view = array.tensor,
+        graph_.add_tensor({.view = view_with_records(array),
                            .parameter = array.parameter,
                            .requires_grad = array.parameter ? !array.frozen : array.requires_grad,
                            .internal_name = array.internal_name}));

@@ -33,4 +33,7 @@ Wanted counterpart(const Table& table, Known known) {
   return {};
 }
 
+/// Its tensor, with its CRCs even if the caller has put a source of their own around the storage.
+Tensor view_with_records(const Tree::Array& array);
+
 }  // namespace ckpt

@@ -32,6 +32,8 @@ struct PickledDType {
 };
 
 PickledDType read_dtype(const Graph& graph, Value value) {
+  // Such as NumPy 2's StringDType. An array of it stays an object, like any of strings.
+  if (graph.is(value, Kind::object) && !is_call(graph, value, "numpy", "dtype")) return {};
   if (!is_call(graph, value, "numpy", "dtype") || arguments_of(graph, value).empty()) {
     fail_damaged("an array's dtype is not a NumPy dtype");
   }

@@ -1,7 +1,6 @@
 #include <cerrno>
 
 #include "base/error.h"
-#include "ckpt/files.h"
 #include "commands/caller.h"
 #include "commands/report_json.h"
 #include "storage/location.h"
@@ -31,7 +30,10 @@ void add_entry(JsonWriter& json, std::string_view key, const std::optional<RunEn
 
 RunListReport run_list(const RunRequest& request, const Context&) {
   const Run run(request.folder);
-  if (!exists_at(request.folder)) fail_system("open", request.folder, ENOENT);
+  if (const Location location = resolve(request.folder); location.type() == PathType::missing) {
+    const int why = location.folder->access_error(location.name);
+    fail_system("open", request.folder, why != 0 ? why : ENOENT);
+  }
   return {{}, run.list(), run.final_snapshot()};
 }
 

@@ -3,7 +3,6 @@
 
 #include "base/error.h"
 #include "checkpoint/findings.h"
-#include "ckpt/files.h"
 #include "commands/rank_paths.h"
 #include "commands/ranks.h"
 #include "commands/report_json.h"

@@ -1,4 +1,3 @@
-
 #include "base/error.h"
 #include "distributed/placement.h"
 #include "model/tensor.h"

@@ -166,7 +166,7 @@ class Merge {
 
 void merge_into(Contents& contents, World own, const Placement& placement, const Runtime& runtime,
                 const std::function<RankShare(unsigned rank)>& share_of_rank) {
-  const RankShare share = share_of(contents, placement, runtime, contents.warnings);
+  const RankShare share = summarize_rank(contents, placement, runtime, contents.warnings);
   Merge merge(share, own);
   for (unsigned rank = 0; rank < own.size; ++rank)
     rank == own.rank ? merge.add_own() : merge.add(rank, share_of_rank(rank));
@@ -183,7 +183,7 @@ Checkpoint merge_ranks(const std::vector<Checkpoint>& ranks, const Placement& pl
                const Contents& other = contents_of(ranks[rank]);
                contents.merge_warnings(other);
                std::vector<Warning> said_before;
-               return share_of(other, placement, runtime, said_before);
+               return summarize_rank(other, placement, runtime, said_before);
              });
 
   if (ranks.size() > 1) contents.path += " and the other ranks";

@@ -21,8 +21,8 @@ bool must_agree(Trait trait) {
 
 }  // namespace
 
-RankShare share_of(const Contents& contents, const Placement& placement, const Runtime& runtime,
-                   std::vector<Warning>& warnings) {
+RankShare summarize_rank(const Contents& contents, const Placement& placement,
+                         const Runtime& runtime, std::vector<Warning>& warnings) {
   return in_file(contents.path, [&] {
     require_finished_and_typed(contents);
     const Graph& graph = contents.graph;

@@ -42,7 +42,7 @@ struct RankShare {
 };
 
 /// Reads the replicas, to digest them.
-RankShare share_of(const Contents& contents, const Placement& placement, const Runtime& runtime,
-                   std::vector<Warning>& warnings);
+RankShare summarize_rank(const Contents& contents, const Placement& placement,
+                         const Runtime& runtime, std::vector<Warning>& warnings);
 
 }  // namespace ckpt

@@ -40,7 +40,7 @@ class BlockOrder {
   bool abandoned_ = false;
 };
 
-/// Produces the finished blocks of one content.
+/// Produces the finished blocks of one file.
 class BlockFiller {
  public:
   BlockFiller(const PlannedBytes& content, std::size_t block_size)

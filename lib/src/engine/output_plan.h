@@ -69,7 +69,7 @@ class PlannedBytes {
 
 struct PlannedFile {
   std::string path;  ///< Relative, and at most one folder deep.
-  PlannedBytes content;
+  PlannedBytes bytes;
 };
 
 /// The last file is the one that makes the others a checkpoint, so it is finished last.

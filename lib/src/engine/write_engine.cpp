@@ -22,8 +22,8 @@ class OutputFile {
         output_(output),
         block_size_(block_size),
         in_order_(in_order),
-        filler_(planned.content, block_size),
-        blocks_left_(BlockFiller::block_count(planned.content, block_size)) {}
+        filler_(planned.bytes, block_size),
+        blocks_left_(BlockFiller::block_count(planned.bytes, block_size)) {}
 
   /// Returns the bytes written.
   std::size_t write_block(std::uint64_t index, std::byte* buffer) {
@@ -38,7 +38,7 @@ class OutputFile {
  private:
   FileWriter& writer() {
     const std::lock_guard lock(mutex_);
-    if (!writer_) writer_ = output_.create(planned_.path, planned_.content.size());
+    if (!writer_) writer_ = output_.create(planned_.path, planned_.bytes.size());
     return *writer_;
   }
 
@@ -94,8 +94,8 @@ class FileSetWriter {
     std::vector<Run> runs;
     for (std::uint64_t tasks = 0; !files.empty(); files = files.subspan(runs.back().files.size())) {
       std::size_t count = 0;
-      while (count < std::min(most, files.size()) && files[count]->content.size() <= small) ++count;
-      tasks += BlockFiller::block_count(files[0]->content, block_size_);
+      while (count < std::min(most, files.size()) && files[count]->bytes.size() <= small) ++count;
+      tasks += BlockFiller::block_count(files[0]->bytes, block_size_);
       runs.push_back({files.first(std::max<std::size_t>(count, 1)), tasks});
     }
     return runs;
@@ -125,7 +125,7 @@ using FileList = std::vector<const PlannedFile*>;
 void write_here(const FileList& plan, OutputFolder& output, const Runtime& runtime) {
   if (plan.empty()) return;
   std::uint64_t total = 0;
-  for (const PlannedFile* file : plan) total += file->content.size();
+  for (const PlannedFile* file : plan) total += file->bytes.size();
   const WriteStyle style = output.begin(plan.size(), total);
   Runtime writers = runtime;
   if (runtime.threads == 0) writers.threads = std::max(worker_count(runtime), style.fewest_workers);
@@ -140,7 +140,7 @@ void write_among_ranks(FileList files, OutputFolder& output, const Runtime& runt
   const PlannedFile* last = files.back();
   files.pop_back();
   share_out(
-      runtime, "write", files, [](const PlannedFile* file) { return file->content.size(); },
+      runtime, "write", files, [](const PlannedFile* file) { return file->bytes.size(); },
       [&](const FileList& own) {
         write_here(own, output, runtime);
         return std::vector<char>(own.size());

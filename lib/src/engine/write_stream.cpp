@@ -1,5 +1,3 @@
-
-
 #include "engine/block_filler.h"
 #include "engine/write_engine.h"
 #include "runtime/workers.h"

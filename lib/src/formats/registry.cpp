@@ -154,6 +154,7 @@ Contents read_contents(const std::string& path, const OpenOptions& options) {
     contents = {};  // Those of an earlier attempt.
     contents = read_contents(resolve(path), options);
   });
+  warn_if_one_shard(contents);
   return contents;
 }
 

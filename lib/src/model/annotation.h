@@ -20,7 +20,7 @@ struct Annotation {
 };
 
 /// The few annotations of one tensor. Some come with a text.
-class Annotations {
+class AnnotationList {
  public:
   struct Entry {
     const Annotation* annotation;
@@ -29,8 +29,8 @@ class Annotations {
     bool operator==(const Entry&) const = default;
   };
 
-  Annotations() = default;
-  Annotations(std::initializer_list<const Annotation*> annotations);
+  AnnotationList() = default;
+  AnnotationList(std::initializer_list<const Annotation*> annotations);
 
   bool has(const Annotation& annotation) const;
   /// Empty if it is not there.
@@ -42,7 +42,7 @@ class Annotations {
   void set_text(const Annotation& annotation, std::string text);
   void drop_those_of_strides();
 
-  bool operator==(const Annotations&) const = default;
+  bool operator==(const AnnotationList&) const = default;
 
  private:
   std::vector<Entry> entries_;

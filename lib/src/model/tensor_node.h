@@ -31,7 +31,7 @@ struct TensorNode {
   bool requires_grad = false;
   bool outsized = false;  ///< It repeats its storage past the limit: it cannot be read out.
   std::string internal_name = {};  ///< Paddle's `linear_0.w_0`, if it is not keyed by that.
-  Annotations annotations = {};
+  AnnotationList annotations = {};
   Value details = kAbsent;
   Value subclass = kAbsent;
   Value attributes = kAbsent;  ///< Python attributes of a torch tensor.

@@ -16,8 +16,9 @@ std::string_view type_name(const Graph& graph, Value value);
 /// The class of an object, or the name of a symbol.
 std::string class_name(const Graph& graph, Value value);
 
-/// A value as JSON for people and scripts to read. It is not meant to be read back.
-/// `indent` is the spaces per level; 0 gives one line.
+/// A value as JSON for people and scripts to read. It is not meant to be read back. It has a
+/// printer of its own, which can stop after the first piece of a value that sharing has made
+/// enormous. `indent` is the spaces per level; 0 gives one line.
 std::string to_json(const Graph& graph, Value value, int indent = 0);
 
 /// The same in pieces, so that it is never in memory as a whole. If the value cannot be printed,

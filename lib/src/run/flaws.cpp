@@ -16,9 +16,9 @@ bool is_another_writers_doing(const Error& error) {
 
 }  // namespace
 
-Examination examine(const RunEntry& entry, Reading reading, const std::string& manifest,
+Examination examine(const RunEntry& entry, ReadDepth reading, const std::string& manifest,
                     const Runtime& runtime) {
-  if (reading == Reading::all && entry.sequence > 0 && manifest.empty())
+  if (reading == ReadDepth::all && entry.sequence > 0 && manifest.empty())
     return {"its manifest is missing"};
   try {
     OpenOptions options;

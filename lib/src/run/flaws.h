@@ -16,7 +16,7 @@ struct Examination {
 
 /// `manifest` is empty if there is none. A failure to read is thrown: it is no proof of damage,
 /// and falling back on an older checkpoint would lose training unnoticed.
-Examination examine(const RunEntry& entry, Reading reading, const std::string& manifest,
+Examination examine(const RunEntry& entry, ReadDepth reading, const std::string& manifest,
                     const Runtime& runtime);
 
 }  // namespace ckpt

@@ -28,19 +28,19 @@ std::optional<std::string> checkpoint_name(const std::string& file) {
 
 std::vector<RunEntry> checkpoints_by_name(const std::string& folder) {
   const FolderPtr opened = folder_at(folder);
-  const Folder& view = *opened;
-  if (view.type("") != PathType::folder) return {};
+  const Folder& run = *opened;
+  if (run.type("") != PathType::folder) return {};
   // LiBai names its newest whole checkpoint last, so any later folder is unfinished.
   const std::string pointer =
-      view.has_file(kLibaiPointer) ? std::string(trim(read_text(*view.open(kLibaiPointer)))) : "";
+      run.has_file(kLibaiPointer) ? std::string(trim(read_text(*run.open(kLibaiPointer)))) : "";
   const auto finished = pointer.starts_with(kLibaiPrefix)
                             ? parse_integer(pointer.substr(kLibaiPrefix.size()))
                             : std::nullopt;
 
   std::vector<std::tuple<std::int64_t, std::string, std::string>> found;
-  for (const std::string& file : view.names()) {
+  for (const std::string& file : run.names()) {
     const auto name = checkpoint_name(file);
-    const bool libai = file.starts_with(kLibaiPrefix) && view.type(file) == PathType::folder;
+    const bool libai = file.starts_with(kLibaiPrefix) && run.type(file) == PathType::folder;
     if (!name || !(libai || name->starts_with(kCheckpointPrefix))) continue;
     const std::string id = name->substr(libai ? kLibaiPrefix.size() : kCheckpointPrefix.size());
     const auto number = parse_integer(id);
@@ -63,9 +63,9 @@ std::optional<RunEntry> final_snapshot_by_name(const std::string& folder) {
     if (!format.suffixes.empty() && format.suffixes[0] != "/")
       names.push_back(std::string("model").append(format.suffixes[0]));
   }
-  const FolderPtr view = folder_at(folder);
+  const FolderPtr run = folder_at(folder);
   for (const std::string& name : names) {
-    if (view->type(name) != PathType::missing) return RunEntry{"", join_path(folder, name)};
+    if (run->type(name) != PathType::missing) return RunEntry{"", join_path(folder, name)};
   }
   return std::nullopt;
 }

@@ -37,7 +37,7 @@ bool is_untouched(const std::string& folder, const RunRecord& record, const std:
 
 // Another writer's unfinished checkpoint looks damaged too. So one whose largest file has changed
 // is ours only if that still has its size, or is the beginning of what we wrote.
-bool is_remnant(const std::string& folder, const RunRecord& record) {
+bool is_damaged_copy(const std::string& folder, const RunRecord& record) {
   const std::string path = join_path(folder, record.name);
   const std::string largest_file = join_path(folder, record.largest_file);
   if (path_type(largest_file) != PathType::file) return false;
@@ -65,7 +65,7 @@ bool is_still_ours(const std::string& folder, const RunRecord& record, const std
   const bool same_ends =
       fingerprint_of(join_path(folder, record.largest_file)) == record.fingerprint;
   if (same_ends && is_untouched(folder, record, manifest)) return true;
-  if (!same_ends && !is_remnant(folder, record)) return false;
+  if (!same_ends && !is_damaged_copy(folder, record)) return false;
   try {
     OpenOptions options;
     options.format = record.format;
@@ -92,7 +92,7 @@ bool was_committed(const std::string& folder, const RunRecord& record, const std
   if (fingerprint_of(largest_file) != record.fingerprint) return false;
   // The checkpoint that it was to replace can have the same ends.
   return inode_of(largest_file) == record.inode ||
-         examine(entry_of(folder, record), Reading::all, manifest, runtime).flaw.empty();
+         examine(entry_of(folder, record), ReadDepth::all, manifest, runtime).flaw.empty();
 }
 
 void require_ours(const std::string& folder, const RunRecord& record, const std::string& manifest,
@@ -102,10 +102,10 @@ void require_ours(const std::string& folder, const RunRecord& record, const std:
   const std::string path = join_path(folder, record.name);
   if (path_type(path) != PathType::folder) return;
   const Format& named = format_named(record.format);
-  const Format format = named.model_file.empty() ? named : as_sharded(named);
-  const FolderPtr view = folder_at(path);
+  const Format format = named.model_file.empty() ? named : sharded_variant(named);
+  const FolderPtr entries = folder_at(path);
   if (format.folder.own_entries == nullptr ||
-      format.folder.own_entries(*view, format).size() != view->names().size())
+      format.folder.own_entries(*entries, format).size() != entries->names().size())
     fail_usage("it holds files that are not part of the checkpoint");
 }
 

@@ -120,7 +120,7 @@ class Chooser {
   const std::string& flaw_of(const RunRecord& record, const RunState& state) {
     if (const auto known = flaws_.find(record.sequence); known != flaws_.end())
       return known->second;
-    Examination found = examine(entry_of(folder_, record), Reading::all,
+    Examination found = examine(entry_of(folder_, record), ReadDepth::all,
                                 state.manifest_of(record.sequence), runtime_);
     return flaws_.emplace(record.sequence, std::move(found.flaw)).first->second;
   }

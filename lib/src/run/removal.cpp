@@ -1,12 +1,10 @@
 #include "run/removal.h"
 
 #include <algorithm>
-#include <cerrno>
 
-#include "base/error.h"
+#include "storage/local/commit/state_files.h"
 #include "storage/local/entries.h"
 #include "storage/local/file_status.h"
-#include "storage/local/file_system.h"
 #include "storage/path.h"
 
 namespace ckpt {
@@ -25,7 +23,7 @@ void remove_in_place(std::vector<std::string> paths, const std::string& largest_
       for (std::string& name : inside) name = join_path(path, name);
       remove_in_place(std::move(inside), largest_file, begun);
     }
-    if (file_system().remove(path) != 0 && errno != ENOENT) fail_system("remove", path, errno);
+    remove_if_there(path);
     begun = true;
   }
 }
@@ -49,7 +47,7 @@ void remove_checkpoint(const std::string& folder, const RunRecord& record, const
                        bool& begun) {
   std::vector<std::string> paths = record.entries;
   for (std::string& entry : paths) entry = join_path(folder, entry);
-  if (paths.size() == 1 && !is_one_file(record) && file_system().rename(paths[0], aside, 0) == 0) {
+  if (paths.size() == 1 && !is_one_file(record) && try_rename(paths[0], aside)) {
     begun = true;
     paths = {aside};
   }

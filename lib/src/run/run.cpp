@@ -14,7 +14,6 @@
 #include "run/run_state.h"
 #include "save/save.h"
 #include "storage/local/entries.h"
-#include "storage/local/input_file.h"
 #include "storage/location.h"
 #include "storage/path.h"
 
@@ -150,7 +149,7 @@ SaveReport Run::save(const Checkpoint& checkpoint, const RunCommit& commit,
 SaveHandle Run::async_save(const Checkpoint& checkpoint, const RunCommit& commit,
                            const SaveOptions& options) const {
   return process_saver().submit(
-      to_stage(checkpoint, options),
+      to_snapshot(checkpoint, options),
       [run = Run(absolute_path(folder_)), commit, own = with_absolute_paths(options)](
           const Checkpoint& snapshot) { return run.save(snapshot, commit, own); });
 }
@@ -172,7 +171,7 @@ std::optional<RunEntry> Run::latest(bool verify, std::vector<Warning>* warnings,
     });
     if (entries.empty()) return std::nullopt;
     RunEntry newest = entries.back();
-    Examination found = examine(newest, verify ? Reading::all : Reading::index,
+    Examination found = examine(newest, verify ? ReadDepth::all : ReadDepth::index,
                                 state.manifest_of(newest.sequence), runtime);
     if (found.flaw.empty()) {
       if (!verify) return newest;

@@ -23,8 +23,8 @@ struct RunRecord {
   /// Its largest file, by which we know that the checkpoint is still the one that we wrote.
   std::string largest_file;
   std::string fingerprint;
-  std::uint64_t inode =
-      0;                ///< Of the largest file: tells whether an interrupted commit took place.
+  /// Of that file: tells whether an interrupted commit took place.
+  std::uint64_t inode = 0;
   Retention keep = {};  ///< The run's rule at the time, so that it outlives the index.
   /// `starts_of` the largest file. Empty in the records of earlier releases.
   std::vector<std::string> starts = {};

@@ -1,12 +1,9 @@
 #include "run/run_state.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <random>
 
-#include "base/bytes.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "codecs/json.h"
@@ -14,8 +11,8 @@
 #include "run/ownership.h"
 #include "run/removal.h"
 #include "sources/basic.h"
+#include "storage/local/commit/state_files.h"
 #include "storage/local/entries.h"
-#include "storage/local/file_system.h"
 #include "storage/local/input_file.h"
 #include "storage/local/local_folder.h"
 #include "storage/path.h"
@@ -53,17 +50,13 @@ RunState::RunState(std::string folder, Access access, const Runtime& runtime, bo
       flush_(flush),
       runtime_(runtime) {
   if (writing_) {
-    for (const std::string& made : make_folders(hidden_)) {
+    for (const std::string& made : make_folder_and_parents(hidden_)) {
       if (flush_) flush_folder(parent_of(made));
     }
   }
   if (path_type(hidden_) != PathType::folder) return;
-  const std::string lock = join_path(hidden_, "lock");
-  // A reader does without a lock that it may not open.
-  Descriptor file = writing_ ? Descriptor::open(lock, O_RDWR | O_CREAT)
-                             : Descriptor(file_system().open(lock, O_RDONLY), lock);
-  if (file.is_open()) {
-    lock_ = FileLock(std::move(file));
+  lock_ = open_lock_file(join_path(hidden_, "lock"), writing_);
+  if (lock_.is_open()) {
     const auto mode = writing_ ? FileLock::Mode::exclusive : FileLock::Mode::shared;
     if (lock_.take(mode, runtime) == Locked::unavailable) {
       warnings_.push_back(
@@ -162,7 +155,7 @@ void RunState::adopt_pending(std::uint64_t sequence) {
     records_.push_back(*record);
   } else if (writing_) {
     // If its writer is alive after all, `confirm` writes it again.
-    file_system().remove(path);
+    try_remove(path);
   }
 }
 
@@ -177,7 +170,7 @@ void RunState::adopt_half_removed(std::uint64_t sequence) {
     half_removed_.push_back(*record);
     pruned_ids_.insert(record->id);
   } else if (writing_) {
-    file_system().remove(state_file(sequence, "pruning"));
+    try_remove(state_file(sequence, "pruning"));
   }
 }
 
@@ -194,7 +187,7 @@ void RunState::drop_outdated_records() {
     if (exists && names.insert(record.name).second) {
       current.push_back(std::move(record));
     } else if (writing_ && exists) {
-      file_system().remove(state_file(record.sequence, "json"));
+      try_remove(state_file(record.sequence, "json"));
     }
   }
   records_.assign(current.rbegin(), current.rend());
@@ -206,33 +199,13 @@ bool RunState::write_state_file(const std::string& path, const std::string& text
   std::random_device random;
   const std::string draft =
       join_path(hidden_, fmt::format("{}-{:08x}{:08x}", kDraftPrefix, random(), random()));
-  int failure = 0;
-  try {
-    Descriptor file = Descriptor::open(draft, O_WRONLY | O_CREAT | O_TRUNC);
-    file.write_at(bytes_of(text), 0);
-    if (flush_) file.flush();
-    file.close();
-    if ((replace ? file_system().rename(draft, path, 0) : rename_without_replacing(draft, path)) !=
-        0)
-      failure = errno;
-    if (failure != 0 && failure != EEXIST && failure != ENOENT)
-      fail_system("rename", path, failure);
-  } catch (const Error&) {
-    file_system().remove(draft);
-    throw;
-  }
-  if (failure != 0) file_system().remove(draft);
-  if (failure == 0 && flush_) flush_folder(hidden_);
-  return failure == 0;
+  return write_through_draft(path, draft, text, replace, flush_);
 }
 
 // False if it is not there.
 bool RunState::rename_manifest(std::uint64_t sequence, std::string_view from,
                                std::string_view to) const {
-  const std::string target = state_file(sequence, to);
-  if (file_system().rename(state_file(sequence, from), target, 0) == 0) return true;
-  if (errno != ENOENT) fail_system("rename", target, errno);
-  return false;
+  return rename_if_there(state_file(sequence, from), state_file(sequence, to));
 }
 
 bool RunState::is_taken(std::uint64_t sequence) const {
@@ -251,7 +224,7 @@ void RunState::claim(RunRecord& record, const Manifest& manifest) {
       claimed_ = fingerprint_of(*memory_source(std::move(text)));
       return;
     }
-    file_system().remove(path);
+    try_remove(path);
   }
   fail_system("write in it", hidden_, EAGAIN);
 }
@@ -285,17 +258,17 @@ void RunState::remove(const RunRecord& record) {
   const std::string mark = state_file(sequence, "pruning");
   // A kill must not leave half a checkpoint to resume from. If the disk has no room even for this,
   // the removal matters more.
-  const bool marked = !is_one_file(record) && file_system().rename(manifest, mark, 0) == 0;
+  const bool marked = !is_one_file(record) && try_rename(manifest, mark);
   bool begun = false;
   try {
     remove_checkpoint(folder_, record,
                       join_path(hidden_, fmt::format("{}{}", kRemovedPrefix, sequence)), begun);
   } catch (const Error&) {
-    if (marked && !begun) file_system().rename(mark, manifest, 0);
+    if (marked && !begun) try_rename(mark, manifest);
     throw;
   }
-  file_system().remove(manifest);
-  file_system().remove(mark);
+  try_remove(manifest);
+  try_remove(mark);
   pruned_ids_.insert(record.id);
   std::erase_if(records_, [sequence](const RunRecord& each) { return each.sequence == sequence; });
 }

@@ -120,7 +120,7 @@ Destination::Survey Destination::survey_once() const {
   if (!found.own.empty() && !options_.force) fail_target_exists(path_);
   if (found.own.empty() && !found.foreign.empty() && !format_.folder.shares_folder) {
     fail_usage(
-        "the folder is not empty (it holds {}) and is not a checkpoint of the kind of {}, so not "
+        "the folder is not empty (it holds {}) and has no checkpoint that {} can replace, so not "
         "even {} replaces it",
         quote_some(found.foreign), format_.name, Option::force);
   }
@@ -189,8 +189,7 @@ Change Destination::change(const OutputPlan& plan) const {
   }
   change.files.reserve(plan.size());
   for (const PlannedFile& file : plan)
-    change.files.push_back(
-        {join_path(swaps_folder_ ? name_ : ".", file.path), file.content.size()});
+    change.files.push_back({join_path(swaps_folder_ ? name_ : ".", file.path), file.bytes.size()});
   return change;
 }
 

@@ -61,7 +61,7 @@ class Save {
       fail_usage("{} reads the output back, which a pipe does not allow", Option::verify);
     if (runtime_.crew != nullptr) fail_usage("ranks cannot share the writing of a pipe");
     plan_.make(path_, nullptr, runtime_);
-    const PlannedBytes& content = plan_.files().at(0).content;
+    const PlannedBytes& content = plan_.files().at(0).bytes;
     report().files.push_back({path_, content.size()});
     const std::string manifest = manifest_target();
     if (options_.dry_run) return;
@@ -86,7 +86,7 @@ class Save {
     destination_.value().admit(plan_.files(), report());
     report().files.reserve(plan_.files().size());
     for (const PlannedFile& file : plan_.files())
-      report().files.push_back({destination().shown(file), file.content.size()});
+      report().files.push_back({destination().shown(file), file.bytes.size()});
     // Its staging folder would change what a slower rank finds in the target.
     from_leader(runtime_, "the target is surveyed");
     if (!options_.dry_run) open_manifest(manifest);
@@ -109,7 +109,7 @@ class Save {
   StagedOutput staged() {
     const PlannedFile& largest = *std::max_element(
         plan_.files().begin(), plan_.files().end(),
-        [](const auto& a, const auto& b) { return a.content.size() < b.content.size(); });
+        [](const auto& a, const auto& b) { return a.bytes.size() < b.bytes.size(); });
     return {plan_.contents(), locate(*output_->read_back(), largest.path),
             destination().shown(largest), report().files};
   }
@@ -117,7 +117,7 @@ class Save {
   void keep_permissions() const {
     std::vector<StagedFile> files;
     files.reserve(plan_.files().size());
-    for (const PlannedFile& file : plan_.files()) files.push_back({file.path, file.content.size()});
+    for (const PlannedFile& file : plan_.files()) files.push_back({file.path, file.bytes.size()});
     output_->keep_permissions(files);
   }
 
@@ -161,7 +161,7 @@ class Save {
     const std::string damage = damage_in([&] {
       const Contents output = read_contents(destination().staged_location(*output_), options);
       findings = compare(contents, output, std::nullopt, runtime_).findings;
-      append_findings(findings, check_checksums(output, Records::all, runtime_));
+      append_findings(findings, check_checksums(output, RecordScope::all, runtime_));
     });
     if (!damage.empty()) findings.push_back({"damaged", "", damage});
     sort_worst_first(findings);

@@ -43,7 +43,10 @@ void require_taken(const Format& format, Option option) {
   for (const Format& other : all_formats()) {
     if (other.takes(option)) takers.emplace_back(other.name);
   }
-  fail_usage("{} is for {}; {} has no place for it", option, join(takers, ", "), format.name);
+  const std::string last = takers.back();
+  takers.pop_back();
+  fail_usage("{} is for {}{}{}; {} has no place for it", option, join(takers, ", "),
+             takers.empty() ? "" : " and ", last, format.name);
 }
 
 void require_fitting_options(const Format& format, const SaveOptions& options) {
@@ -68,7 +71,7 @@ SavePlan::SavePlan(const Contents& source, const std::string& path, const SaveOp
       sharded_(options.max_shard_size > 0 ||
                (format_.name == model_folder_formats()[0]->name && path.ends_with('/'))) {
   require_fitting_options(format_, options);
-  if (sharded_) format_ = as_sharded(format_);
+  if (sharded_) format_ = sharded_variant(format_);
   report_.path = path;
   report_.format = format_.name;
 }
@@ -123,7 +126,7 @@ void SavePlan::warn_of_data(const Runtime& runtime) {
 }
 
 void SavePlan::free_file_contents() {
-  for (PlannedFile& file : files_) file.content.keep_only_size();
+  for (PlannedFile& file : files_) file.bytes.keep_only_size();
 }
 
 void SavePlan::drop_unwanted_arrays() {

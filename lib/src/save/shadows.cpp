@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "codecs/json.h"
-#include "formats/common/shards/shards.h"
 #include "formats/registry.h"
 #include "storage/path.h"
 #include "storage/text_file.h"

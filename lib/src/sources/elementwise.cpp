@@ -81,6 +81,25 @@ class SignsApplied final : public ElementSource {
   bool flip_second_;
 };
 
+class CheckedBools final : public ElementSource {
+ public:
+  CheckedBools(SourcePtr bytes, std::string name)
+      : ElementSource(bytes->size(), 1), bytes_(std::move(bytes)), name_(std::move(name)) {}
+
+  Inputs inputs() const override { return {bytes_.get()}; }
+
+ private:
+  void read_elements(std::uint64_t first, std::size_t count, std::byte* out) const override {
+    bytes_->read(first, {out, count});
+    if (std::all_of(out, out + count, [](std::byte each) { return each <= std::byte{1}; })) return;
+    fail_at(ErrorKind::unsupported, "it has bytes other than 0 and 1, which are no bools", {},
+            name_);
+  }
+
+  SourcePtr bytes_;
+  std::string name_;
+};
+
 class Cast final : public ElementSource {
  public:
   Cast(SourcePtr elements, DType from, DType to, CastOptions options)
@@ -178,6 +197,11 @@ SourcePtr byte_swapped(SourcePtr storage, DType dtype) {
 
 SourcePtr with_signs_applied(SourcePtr storage, DType dtype, bool conjugate, bool negate) {
   return std::make_shared<SignsApplied>(std::move(storage), dtype, conjugate, negate);
+}
+
+Tensor checked_bools(const Tensor& tensor, std::string name) {
+  return make_tensor(tensor.dtype, tensor.shape,
+                     std::make_shared<CheckedBools>(dense_bytes(tensor), std::move(name)));
 }
 
 Tensor cast_tensor(const Tensor& tensor, DType to, CastOptions options) {

@@ -15,6 +15,9 @@ SourcePtr byte_swapped(SourcePtr storage, DType dtype);
 /// The values that torch's lazy `conj` and `neg` bits stand for.
 SourcePtr with_signs_applied(SourcePtr storage, DType dtype, bool conjugate, bool negate);
 
+/// The same bools. Reading throws, naming `name`, on a byte that is neither 0 nor 1.
+Tensor checked_bools(const Tensor& tensor, std::string name);
+
 struct CastOptions {
   std::string name;  ///< For the error about an overflow.
   bool allow_overflow = false;

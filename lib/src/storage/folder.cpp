@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "storage/opened_files.h"
 #include "storage/path.h"
-#include "storage/staging.h"
 
 namespace ckpt {
 
@@ -25,10 +24,6 @@ void Folder::require_files(const std::set<std::string>& files, std::string_view 
 SourcePtr Folder::open(std::string_view relative) const {
   OpenedFiles::note(*this, relative);
   return open_file(relative);
-}
-
-void fail_target_exists(const std::string& path) {
-  fail_at(ErrorKind::usage, say("already exists", use({Option::force}, "to replace it")), path);
 }
 
 }  // namespace ckpt

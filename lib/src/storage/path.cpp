@@ -1,6 +1,7 @@
 #include "storage/path.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/text.h"
 
@@ -27,6 +28,12 @@ std::string parent_of(std::string_view path) {
 std::string base_name(std::string_view path) {
   const std::string plain = without_trailing_slashes(path);
   return plain.substr(plain.rfind('/') + 1);
+}
+
+std::string normal_path(const std::string& path) {
+  // A checkpoint can have a million files, and most paths are normal already.
+  if (path.find("./") == std::string::npos && path.find("//") == std::string::npos) return path;
+  return std::filesystem::path(path).lexically_normal().string();
 }
 
 bool stays_inside(std::string_view relative_path) {

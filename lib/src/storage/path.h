@@ -15,6 +15,9 @@ std::string without_trailing_slashes(std::string_view path);
 /// "." for a bare name.
 std::string parent_of(std::string_view path);
 std::string base_name(std::string_view path);
+/// Without `.`, `..` and repeated slashes.
+std::string normal_path(const std::string& path);
+
 /// Whether a path taken from a file stays inside the folder that it is joined to.
 bool stays_inside(std::string_view relative_path);
 /// Why `name` cannot be one entry of a folder; empty if it can.

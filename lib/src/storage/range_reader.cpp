@@ -60,9 +60,7 @@ RangeReader::RangeReader(const Source& source, std::uint64_t begin, std::size_t 
 
 void RangeReader::start_direct(const FilePlace& place) {
   if (block_size_ < kLongRange || !place.file->is_local()) return;
-  // By its number, it is the same file whatever became of its name.
-  const std::string path = fmt::format("/proc/self/fd/{}", place.file->number());
-  direct_file_ = Descriptor(file_system().open(path, O_RDONLY | O_DIRECT), {});
+  direct_file_ = place.file->reopened_for_direct_reads();
   source_in_file_ = place.offset - position_;
 }
 

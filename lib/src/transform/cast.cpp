@@ -66,7 +66,7 @@ std::vector<std::optional<DType>> targets_of(const Transformation& job,
 
 }  // namespace
 
-void cast_tensors(Transformation& job) {
+void apply_casts(Transformation& job) {
   const Graph& graph = job.contents.graph;
   const std::vector<Named> tensors = named_tensors(graph, job.contents.root);
   const std::vector<std::optional<DType>> targets = targets_of(job, tensors);

@@ -17,7 +17,7 @@
 namespace ckpt {
 namespace {
 
-using Ranks = std::unordered_map<std::string, std::size_t>;
+using Positions = std::unordered_map<std::string, std::size_t>;
 
 void require_same_tensors(const Contents& reference, const Contents& contents) {
   const std::vector<Finding> findings =
@@ -35,11 +35,11 @@ void require_same_tensors(const Contents& reference, const Contents& contents) {
 }
 
 // Orders each dict by the first tensor below each of its entries. Returns that of the whole.
-std::size_t reorder(Graph& graph, Value value, const std::string& name, const Ranks& ranks,
+std::size_t reorder(Graph& graph, Value value, const std::string& name, const Positions& positions,
                     int& depth) {
-  const auto rank = ranks.find(name);
-  if (graph.is(value, Kind::tensor) && rank != ranks.end()) return rank->second;
-  if (!graph.is(value, Kind::dict)) return ranks.size();
+  const auto position = positions.find(name);
+  if (graph.is(value, Kind::tensor) && position != positions.end()) return position->second;
+  if (!graph.is(value, Kind::dict)) return positions.size();
   const DepthGuard guard(depth);
   std::vector<std::pair<std::size_t, std::size_t>> order;
   const std::span<const Value> items = graph.items(value);
@@ -49,7 +49,7 @@ std::size_t reorder(Graph& graph, Value value, const std::string& name, const Ra
     positional_names |= label.starts_with('#');
     order.emplace_back(
         reorder(graph, items[slot + 1], depth == 1 ? label : fmt::format("{}.{}", name, label),
-                ranks, depth),
+                positions, depth),
         slot);
   }
   std::sort(order.begin(), order.end());
@@ -57,7 +57,7 @@ std::size_t reorder(Graph& graph, Value value, const std::string& name, const Ra
   for (const auto& entry : order)
     sorted.insert(sorted.end(), {items[entry.second], items[entry.second + 1]});
   if (!positional_names) graph.set_items(value, sorted);
-  return order.empty() ? ranks.size() : order[0].first;
+  return order.empty() ? positions.size() : order[0].first;
 }
 
 }  // namespace
@@ -113,12 +113,12 @@ void conform_to_reference(Transformation& job) {
   require_same_tensors(reference, contents);
 
   const std::vector<Named> wanted = named_tensors(reference.graph, reference.root);
-  Ranks ranks;
-  for (const Named& tensor : wanted) ranks.emplace(tensor.name, ranks.size());
+  Positions positions;
+  for (const Named& tensor : wanted) positions.emplace(tensor.name, positions.size());
   const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
   std::vector<Edit> edits;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    const TensorNode& model = reference.graph.tensor(wanted[ranks.at(tensors[i].name)].value);
+    const TensorNode& model = reference.graph.tensor(wanted[positions.at(tensors[i].name)].value);
     if (model.internal_name.empty() && !model.has(kOptimizerState)) continue;
     const auto take_over = [&model](TensorNode& tensor) {
       tensor.internal_name = model.internal_name;
@@ -132,7 +132,7 @@ void conform_to_reference(Transformation& job) {
                                   contents.root, Option::like);
   }
   int depth = 0;
-  reorder(contents.graph, contents.root, "", ranks, depth);
+  reorder(contents.graph, contents.root, "", positions, depth);
 }
 
 }  // namespace ckpt

@@ -7,7 +7,7 @@
 #include "checkpoint/flattening.h"
 #include "checkpoint/rewrite.h"
 #include "formats/common/annotations.h"
-#include "formats/torch/rank_pieces.h"
+#include "formats/common/rank_pieces.h"
 #include "model/flatten.h"
 #include "transform/edit.h"
 #include "transform/steps.h"

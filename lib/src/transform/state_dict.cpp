@@ -8,7 +8,7 @@
 #include "checkpoint/flattening.h"
 #include "checkpoint/rewrite.h"
 #include "formats/common/annotations.h"
-#include "formats/torch/rank_pieces.h"
+#include "formats/common/rank_pieces.h"
 #include "model/flatten.h"
 #include "model/value_text.h"
 #include "model/walker.h"
@@ -42,15 +42,16 @@ std::string_view sign_of_extra_state(const Graph& graph, Value module, Value sta
   const bool built_in =
       graph.is(type, Kind::symbol) && (graph.symbol_module(type).starts_with("torch.nn.") ||
                                        graph.symbol_module(type).starts_with("oneflow.nn."));
+  // Its hook only records a version.
+  const bool is_spectral_norm = graph.find(graph.find(state, "_buffers"), "weight_u") != kAbsent;
   std::string_view sign;
   graph.for_each_entry(state, [&](Value key, Value value) {
     const std::string_view name = graph.text(key);
     const bool filled = graph.is(value, Kind::dict) && !graph.items(value).empty();
-    const bool own_table = !built_in && filled && !name.ends_with("_hooks") &&
-                           name.find("_hooks_") == std::string_view::npos &&
-                           name != "_parameters" && name != "_buffers" && name != "_modules";
+    // Libraries keep tables of their own under private names.
+    const bool own_table = !built_in && filled && !name.starts_with('_');
     if (name.find("extra_state") != std::string_view::npos ||
-        (name == "_state_dict_hooks" && filled) || (sign.empty() && own_table))
+        (name == "_state_dict_hooks" && filled && !is_spectral_norm) || (sign.empty() && own_table))
       sign = name;
   });
   return sign;

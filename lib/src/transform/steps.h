@@ -40,7 +40,7 @@ void take_reference_names(Transformation& job);
 void warn_of_preset(Transformation& job);
 void orient_weights(Transformation& job);
 void port_names(Transformation& job);
-void cast_tensors(Transformation& job);
+void apply_casts(Transformation& job);
 void drop_tied_names(Transformation& job);
 void conform_to_reference(Transformation& job);
 

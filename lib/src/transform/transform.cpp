@@ -67,7 +67,7 @@ std::vector<Step> steps_for(const Transforms& options) {
       {ports(options.preset), warn_of_preset},
       {orients, orient_weights},
       {ports(options.preset), port_names},
-      {!options.casts.empty(), cast_tensors},
+      {!options.casts.empty(), apply_casts},
       {options.drop_tied, drop_tied_names},
       {options.like != nullptr, conform_to_reference},
   };

@@ -1,11 +1,13 @@
 // Viewing bits as another dtype, and the integers that seem to need it.
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/common/annotations.h"
 #include "formats/common/losses.h"
 #include "model/value_text.h"
+#include "sources/elementwise.h"
 #include "transform/edit.h"
 #include "transform/porting/layers.h"
 #include "transform/steps.h"
@@ -22,8 +24,6 @@ Setting setting_of(const DTypeView& view) {
 void require_possible(const DTypeView& view) {
   if (family(view.from) == Family::quantized || family(view.to) == Family::quantized)
     fail_usage("{}: a quantized dtype goes with scales, so it cannot be viewed", setting_of(view));
-  if (view.to == DType::boolean && view.from != DType::boolean)
-    fail_usage("{}: a bool is 0 or 1, and other bytes would be no bool at all", setting_of(view));
   if (bit_width(view.from) != bit_width(view.to)) {
     fail_usage("{}: the sizes differ, {} and {} bits", setting_of(view), bit_width(view.from),
                bit_width(view.to), with({Option::cast_dtype}, "converts the values"));
@@ -59,9 +59,11 @@ void apply_views(Transformation& job) {
     if (!to) continue;
     Tensor viewed = graph.tensor(tensors[i].value).view;
     const DType from = std::exchange(viewed.dtype, *to);
-    edits.push_back({{i}, {{std::move(viewed), {}, [](TensorNode& tensor) {
-                              tensor.annotations.set(kMaybeBfloat16, false);
-                            }}}});
+    const bool makes_bools = *to == DType::boolean && from != DType::boolean;
+    const auto settle = [](TensorNode& tensor) { tensor.annotations.set(kMaybeBfloat16, false); };
+    edits.push_back({{i},
+                     {{makes_bools ? checked_bools(viewed, tensors[i].name) : viewed, {}, settle}},
+                     makes_bools ? "view as bool" : ""});
     if (*to == from) continue;
     job.decisions.push_back({tensors[i].name, "view",
                              fmt::format("the bits of {} as {}", to_string(from), to_string(*to))});
@@ -77,8 +79,9 @@ bool is_unquestioned_uint16(const Graph& graph, Value value) {
 
 bool is_named_like_parameter(std::string_view name) {
   const std::string_view field = last_part(name);
-  return field == "weight" || field == "bias" || glob_matches("w_?*", field) ||
-         glob_matches("b_?", field);
+  return std::ranges::any_of(
+      std::array{"*weight*", "*bias*", "*embed*", "kernel", "w_?*", "b_?", "*_mean", "*_var*"},
+      [&](const char* glob) { return glob_matches(glob, field); });
 }
 
 // NumPy has no bfloat16, so Paddle hands out its bits as uint16, and so they get into other files.

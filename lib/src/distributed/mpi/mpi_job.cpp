@@ -91,7 +91,7 @@ std::optional<Checkpoint> MpiJob::gather(const Checkpoint& own, const Placement&
   if (!leads()) {
     std::vector<Warning> said_by_leader;
     serve_parts(*channel, contents_of(own),
-                share_of(contents_of(own), placement, runtime, said_by_leader), runtime);
+                summarize_rank(contents_of(own), placement, runtime, said_by_leader), runtime);
     return std::nullopt;
   }
   Checkpoint whole = own;

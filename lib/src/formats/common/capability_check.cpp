@@ -11,8 +11,8 @@
 #include "formats/common/annotations.h"
 #include "formats/common/kept_traits.h"
 #include "formats/common/losses.h"
+#include "formats/common/rank_pieces.h"
 #include "formats/registry.h"
-#include "formats/torch/rank_pieces.h"
 #include "model/names.h"
 #include "model/outsized.h"
 #include "model/value_text.h"
@@ -99,6 +99,12 @@ class CapabilityCheck {
              advice("gather the model in torch, or save it with torch.distributed.checkpoint"));
       return false;
     }
+    // There a tensor is an array, which Python cannot hash.
+    const bool has_arrays =
+        format_.framework == Framework::numpy || format_.framework == Framework::paddle;
+    if (graph_.is(container, Kind::set) && abilities_.structure == Structure::python_objects &&
+        has_arrays)
+      report(name, "tensors in sets", leave_out_values());
     if (levels_in_objects_ > 0 || graph_.is(container, Kind::object)) ++levels_in_objects_;
     if (abilities_.structure < Structure::plain_values) {
       if (graph_.is(container, Kind::object)) check_foreign(name, container);

@@ -71,7 +71,7 @@ const Contents* Input::pickle() {
         declares_protocol(head_) ||
         (has_suffix(".pkl") && (head_.starts_with("(d") || head_.starts_with("}q")));
     try {
-      if (certain || may_be_old_pickle(head_, *file_)) pickle_.emplace(read_pickled_file(file_));
+      if (certain || may_be_old_pickle(head_, *file_)) pickle_.emplace(read_pickle_file(file_));
     } catch (const Error& error) {
       if (certain || error.kind() != ErrorKind::damaged) throw;
     }
@@ -80,7 +80,7 @@ const Contents* Input::pickle() {
 }
 
 Contents Input::take_pickle() {
-  return pickle_ ? std::move(*pickle_) : read_pickled_file(file());
+  return pickle_ ? std::move(*pickle_) : read_pickle_file(file());
 }
 
 }  // namespace ckpt

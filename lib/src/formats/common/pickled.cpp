@@ -4,6 +4,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "codecs/numpy_objects.h"
+#include "codecs/numpy_types.h"
 #include "codecs/pickle_reader.h"
 #include "codecs/python_values.h"
 #include "formats/common/foreign_classes.h"
@@ -22,6 +23,19 @@ void require_callables(const Graph& graph, Value root) {
   });
 }
 
+// The ninth part of a dtype's state, which no tensor has a place for.
+bool has_dtype_metadata(const Graph& graph) {
+  bool found = false;
+  graph.for_each_node([&](Value value) {
+    if (found || !is_call(graph, value, "numpy", "dtype") || arguments_of(graph, value).empty())
+      return;
+    const std::span<const Value> state = graph.items(graph.part(value, Part::state));
+    found = state.size() > 8 && graph.is(state[8], Kind::dict) && !graph.items(state[8]).empty() &&
+            dtype_of_numpy_code(graph.text(arguments_of(graph, value)[0]));
+  });
+  return found;
+}
+
 Value small_value_of(Graph& graph, Value callable, std::span<const Value> arguments) {
   const Value bytes = encoded_bytes(graph, callable, arguments);
   return bytes != kAbsent ? bytes : numpy_scalar(graph, callable, arguments);
@@ -29,7 +43,7 @@ Value small_value_of(Graph& graph, Value callable, std::span<const Value> argume
 
 }  // namespace
 
-std::uint64_t read_pickled(Contents& contents, const SourcePtr& source, std::uint64_t offset) {
+std::uint64_t read_pickle_into(Contents& contents, const SourcePtr& source, std::uint64_t offset) {
   contents.graph.limit_growth(limits::most_grown_from(source->size()));
   const Pickle pickle = read_pickle(contents.graph, source, offset, small_value_of);
   contents.root = pickle.root;
@@ -40,14 +54,17 @@ std::uint64_t read_pickled(Contents& contents, const SourcePtr& source, std::uin
                   "the pickle makes calls whose results it throws away; a rewrite leaves them out");
   }
   lift_python_values(contents.graph);
+  if (has_dtype_metadata(contents.graph))
+    contents.warn("dtype-metadata", "",
+                  "the metadata of a NumPy dtype is not compared, and a rewrite leaves it out");
   lift_numpy_values(contents.graph);
   load_lazy_values(contents.graph, contents.root, LazyValues::text);
   return pickle.end;
 }
 
-Contents read_pickled_file(const SourcePtr& file) {
+Contents read_pickle_file(const SourcePtr& file) {
   Contents contents;
-  warn_of_trailing_bytes(contents, read_pickled(contents, file), file->size());
+  warn_of_trailing_bytes(contents, read_pickle_into(contents, file), file->size());
   return contents;
 }
 

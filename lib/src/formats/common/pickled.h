@@ -10,10 +10,11 @@
 namespace ckpt {
 
 /// Reads a pickle into `contents`, with Python's and NumPy's own values lifted. Returns its end.
-std::uint64_t read_pickled(Contents& contents, const SourcePtr& source, std::uint64_t offset = 0);
+std::uint64_t read_pickle_into(Contents& contents, const SourcePtr& source,
+                               std::uint64_t offset = 0);
 
 /// A file that is one pickle.
-Contents read_pickled_file(const SourcePtr& file);
+Contents read_pickle_file(const SourcePtr& file);
 
 /// Whether the pickle names a class or function of that package.
 bool mentions_package(const Graph& graph, std::string_view package);

@@ -25,7 +25,7 @@ Contents read_dcp_metadata(const Folder& folder, const std::string& name,
                            std::initializer_list<std::string_view> own_packages,
                            Contents& contents) {
   Contents metadata =
-      in_file(folder.path_of(name), [&] { return read_pickled_file(folder.open(name)); });
+      in_file(folder.path_of(name), [&] { return read_pickle_file(folder.open(name)); });
   metadata.graph.for_each_node([&](Value value) {
     if (is_call(metadata.graph, value, "torch", "Size")) lift_size(metadata.graph, value);
   });

@@ -67,7 +67,7 @@ struct Share {
   auto operator<=>(const Share&) const = default;
 };
 
-Share share_of(const Graph& graph, Value object) {
+Share local_part_of(const Graph& graph, Value object) {
   const auto optional_shape = [&](std::string_view key) {
     const Value value = field_of(graph, object, key);
     return value == kAbsent ? Shape{} : expect_shape(graph, value, key);
@@ -92,7 +92,7 @@ class Reader {
       if (replica != kAbsent && expect_integer(graph(), replica, "replica_id") != 0) return;
       const std::string_view key =
           expect_string(graph(), field_of(graph(), index, "tensor_key"), "tensor_key");
-      locations_[{key, share_of(graph(), index)}] =
+      locations_[{key, local_part_of(graph(), index)}] =
           *files.emplace(expect_string(graph(), file, "a piece's file")).first;
     });
     folder_.require_files(files, "data file");
@@ -179,7 +179,7 @@ class Reader {
     std::optional<Shape> whole;
     std::map<std::pair<Shape, Shape>, std::map<Shape, SourcePtr>> boxes;
     for (const Value description : expect_sequence(graph(), descriptions, "its pieces", 1)) {
-      const Share part = share_of(graph(), description);
+      const Share part = local_part_of(graph(), description);
       const TensorNode& piece = stored(name, part);
       const DType own = dtype_of(description, piece.view.dtype);
       if (dtype.value_or(own) != own) fail_damaged("its pieces have different dtypes");

@@ -40,7 +40,8 @@ Value read_array(Contents& contents, const ZipMember& member) {
   if (header.holds_objects) {
     member.require_modest_inflation();
     Contents pickled;
-    warn_of_trailing_bytes(pickled, read_pickled(pickled, file, header.data_offset), file->size());
+    warn_of_trailing_bytes(pickled, read_pickle_into(pickled, file, header.data_offset),
+                           file->size());
     pickled.root = unwrap_object_array(pickled.graph, pickled.root);
     finish_plain_pickle(pickled);
     if (pickled.framework == Framework::torch) contents.framework = Framework::torch;

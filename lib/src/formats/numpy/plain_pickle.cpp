@@ -2,9 +2,9 @@
 
 #include "codecs/pickle_writer.h"
 #include "formats/common/pickled.h"
+#include "formats/common/rank_pieces.h"
 #include "formats/torch/containers.h"
 #include "formats/torch/formats.h"
-#include "formats/torch/rank_pieces.h"
 #include "formats/torch/writing.h"
 
 namespace ckpt {

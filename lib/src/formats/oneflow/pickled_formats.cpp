@@ -113,7 +113,7 @@ Contents read_external(Input& input) {
   Contents contents = in_file(folder.path_of(kPickledData), [&] {
     const SourcePtr file = folder.open(kPickledData);
     if (file->size() == 0) fail_damaged("the file is empty");
-    return read_pickled_file(file);
+    return read_pickle_file(file);
   });
   if (!has_wrapper(contents.graph, contents.root))
     fail_damaged("pickled_data lacks OneFlow's protocol_version and data");

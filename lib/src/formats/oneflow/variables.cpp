@@ -32,14 +32,14 @@ bool is_complete_variable(const Folder& root, const std::string& name) {
 }
 
 /// What lies in and below one entry of a checkpoint's folder.
-struct Survey {
+struct EntryListing {
   std::vector<std::string> variables;
   std::vector<std::string> others;
 };
 
 // `described` says whether the user has named a variable that has no `meta`.
-void survey(const Folder& root, const std::string& name, bool is_variable,
-            const std::function<bool(const std::string&)>& described, Survey& found) {
+void list_entry(const Folder& root, const std::string& name, bool is_variable,
+                const std::function<bool(const std::string&)>& described, EntryListing& found) {
   if (!is_variable && !may_be_scope(root, name)) return found.others.push_back(name);
   const std::size_t variables_before = found.variables.size();
   const std::size_t others_before = found.others.size();
@@ -49,7 +49,7 @@ void survey(const Folder& root, const std::string& name, bool is_variable,
     if (is_variable && is_variable_file(file) && root.has_file(path)) continue;
     const bool nested =
         is_complete_variable(root, path) || (described(path) && is_variable_folder(root, path));
-    survey(root, path, nested, described, found);
+    list_entry(root, path, nested, described, found);
   }
   if (found.variables.size() > variables_before) return;
   found.others.resize(others_before);
@@ -65,8 +65,8 @@ std::vector<std::string> own_entries(const Folder& root, const Format& /*format*
       entries.push_back(name);
     const bool is_variable = is_variable_folder(root, name);
     if (!is_variable && !marked) continue;
-    Survey found;
-    survey(
+    EntryListing found;
+    list_entry(
         root, name, is_variable, [](const std::string&) { return false; }, found);
     const bool complete =
         std::any_of(found.variables.begin(), found.variables.end(),
@@ -180,8 +180,8 @@ Value VariableReader::read_all(const std::set<std::string_view>& expected) {
     if (expected.contains(name)) continue;
     // The pieces of a split variable, which an old writer could leave behind.
     const bool is_piece = name.starts_with("tmp-part-") && !root_.has_file(name + "/meta");
-    Survey found;
-    survey(
+    EntryListing found;
+    list_entry(
         root_, name, !is_piece && is_variable_folder(root_, name),
         [&](const std::string& path) { return spec_.contains(path) || assumed_.contains(path); },
         found);

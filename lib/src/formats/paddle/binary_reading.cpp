@@ -35,7 +35,7 @@ std::optional<Companion> chosen_program(const Input& input, const Folder& folder
 
 // Internal name to structured name, which may be empty.
 std::map<std::string, std::string> read_info(const SourcePtr& file) {
-  const Contents info = read_pickled_file(file);
+  const Contents info = read_pickle_file(file);
   std::map<std::string, std::string> names;
   info.graph.for_each_entry(
       expect_dict(info.graph, info.root, "the table of variables"), [&](Value key, Value fields) {
@@ -155,6 +155,9 @@ Evidence probe_paddle_binary(Input& input) {
   if (input.folder().has_file(kOldProgram) || input.folder().has_file(kOldParameters))
     return Evidence::suffix;
   const std::vector<std::string>& names = input.entries();
+  if (std::ranges::any_of(names,
+                          [](const std::string& name) { return name.ends_with(".pdparams"); }))
+    return Evidence::none;
   constexpr std::size_t kMostTried = 16;
   for (std::size_t i = 0; i < std::min(names.size(), kMostTried); ++i) {
     if (names[i].ends_with(kParametersSuffix)) break;

@@ -46,7 +46,7 @@ Contents read_part(const Input& input, const std::string& name) {
   return in_file(input.neighbours().path_of(name), [&] {
     const SourcePtr file = input.neighbours().open(name);
     if (file->size() == 0) fail_damaged("the file is empty");
-    Contents part = read_pickled_file(file);
+    Contents part = read_pickle_file(file);
     lift_paddle_values(part);
     if (!part.graph.is(part.root, Kind::dict))
       fail_unsupported("the file does not hold a dict of variables");

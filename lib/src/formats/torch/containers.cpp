@@ -42,7 +42,7 @@ Contents read_record(const ZipArchive& zip, const std::string& stem, bool big_en
   pickle.require_modest_inflation();
   pickle.check();
   Contents contents;
-  read_pickled(contents, pickle.data);
+  read_pickle_into(contents, pickle.data);
   lift_torch_values(contents, [&](const StorageId& id) {
     const std::string name = fmt::format("{}/{}", stem, id.key);
     const ZipMember* record = zip.find(name);
@@ -109,7 +109,7 @@ class LegacyStream {
     others.graph.limit_growth(limits::kGrowthAllowance +
                               std::min<std::uint64_t>(file->size(), kGiB));
     for (int i = 0; i < 3; ++i) at = read_pickle(others.graph, file, at).end;
-    at = read_pickled(contents, file, at);
+    at = read_pickle_into(contents, file, at);
     const Pickle keys = read_pickle(others.graph, file, at);
     // Python runs these pickles too.
     list_foreign_classes(others, Framework::torch);

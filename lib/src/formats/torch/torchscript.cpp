@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/common/annotations.h"
+#include "formats/torch/script_effect.h"
 #include "model/facts/digest.h"
 #include "model/names.h"
 
@@ -22,8 +23,6 @@ constexpr const char* kMangledSuffix = R"(\.___torch_mangle_\d+)";
 /// A class or function of the archive's code.
 struct Definition {
   std::string text;  ///< Without mangled suffixes.
-  /// Of its calls in order, and of its literals. Saving a loaded model again keeps those, but may
-  /// name and place the temporaries anew.
   Digest effect;
   Digest exact;
 };
@@ -31,24 +30,9 @@ struct Definition {
 /// By "module.Name".
 using Definitions = std::map<std::string, Definition>;
 
-Digest effect_of(const std::string& text, const RE2& token) {
-  Digest calls;
-  std::set<std::string> literals;
-  re2::StringPiece rest(text);
-  for (std::string word; RE2::FindAndConsume(&rest, token, &word);) {
-    if (word.ends_with('(')) {
-      calls = digest_of(word, calls);
-    } else if (word.find_first_of("\"-0123456789") == 0 || word == "True" || word == "False") {
-      literals.insert(word);
-    }
-  }
-  for (const std::string& literal : literals) calls += digest_of(literal);
-  return calls;
-}
-
 Definitions read_code(const ZipArchive& zip, const std::string& root) {
   const RE2 mangled(kMangledSuffix);
-  const RE2 token(R"re(("(?:[^"\\]|\\.)*"|[A-Za-z_][\w.]*\(?|-?\d[\w.]*))re", RE2::Latin1);
+  const ScriptEffect effect;
   const std::string folder = root + "code/";
   Definitions definitions;
   for (const ZipMember& file : zip.members()) {
@@ -70,7 +54,7 @@ Definitions read_code(const ZipArchive& zip, const std::string& root) {
     }
   }
   for (auto& [name, definition] : definitions) {
-    definition.effect = effect_of(definition.text, token);
+    definition.effect = effect.of(definition.text);
     definition.exact = digest_of(definition.text);
   }
   return definitions;

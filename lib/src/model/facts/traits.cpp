@@ -95,6 +95,20 @@ std::optional<std::string> key_text(const Graph& graph, Value key) {
   return append_key_text(graph, key, text) ? std::optional(text) : std::nullopt;
 }
 
+// The order of keys does not count, but that of a Sequential's layers is what it computes.
+std::optional<std::string> order_of_layers(const Graph& graph, Value value) {
+  if (!graph.is(value, Kind::object)) return std::nullopt;
+  const Value type = graph.part(value, Part::callable);
+  if (!graph.is(type, Kind::symbol) || !graph.symbol_name(type).ends_with("Sequential"))
+    return std::nullopt;
+  const Value layers = graph.find(graph.part(value, Part::state), "_modules");
+  if (!graph.is(layers, Kind::dict)) return std::nullopt;
+  std::vector<std::string> names;
+  graph.for_each_entry(layers,
+                       [&](Value key, Value) { names.push_back(key_label(graph, key, 0)); });
+  return "in the order " + join(names, ", ");
+}
+
 /// Traits with parts of their own are walked last, so that they leave the usual names as they are.
 class FactWalk {
  public:
@@ -158,6 +172,10 @@ class FactWalk {
   }
 
   void add_traits(const std::string& name, Value owner) {
+    if (const auto order = order_of_layers(graph_, owner)) {
+      const Place place = within(Trait::object_class, owner);
+      visit_(name + "#order", {kAbsent, place.trait, place.owner, *order});
+    }
     std::optional<bool> may_go_below;
     for_each_trait(graph_, owner, [&](Trait trait, std::string_view suffix, Value value) {
       const Place place = within(trait, owner);

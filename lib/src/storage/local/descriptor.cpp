@@ -50,6 +50,10 @@ bool Descriptor::is_local() const {
          type == F2FS_SUPER_MAGIC || type == TMPFS_MAGIC || type == OVERLAYFS_SUPER_MAGIC;
 }
 
+Descriptor Descriptor::reopened_for_direct_reads() const {
+  return {file_system().open(fmt::format("/proc/self/fd/{}", number_), O_RDONLY | O_DIRECT), {}};
+}
+
 void Descriptor::read_at(std::span<std::byte> out, std::uint64_t offset) const {
   while (!out.empty()) {
     const ssize_t count = file_system().read_at(number_, out, offset);

@@ -29,6 +29,9 @@ class Descriptor {
   bool is_local() const;
   bool is_fuse() const;
 
+  /// The same file, whatever became of its name. Not open if that cannot be had.
+  Descriptor reopened_for_direct_reads() const;
+
   void read_at(std::span<std::byte> out, std::uint64_t offset) const;
   /// Turns direct output off if the file system refuses it.
   void write_at(std::span<const std::byte> data, std::uint64_t offset) const;

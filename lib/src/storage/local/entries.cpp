@@ -113,11 +113,11 @@ bool holds_just_files(const std::string& path, std::initializer_list<std::string
   return certain;
 }
 
-std::vector<std::string> make_folders(const std::string& path) {
+std::vector<std::string> make_folder_and_parents(const std::string& path) {
   if (path_type(path) == PathType::folder) return {};
   const std::string parent = parent_of(path);
   std::vector<std::string> made =
-      parent == path ? std::vector<std::string>{} : make_folders(parent);
+      parent == path ? std::vector<std::string>{} : make_folder_and_parents(parent);
   if (file_system().make_folder(path) == 0) {
     made.push_back(path);
     return made;

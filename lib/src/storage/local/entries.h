@@ -28,7 +28,7 @@ std::vector<std::string> list_folder(const std::string& path);
 bool holds_just_files(const std::string& path, std::initializer_list<std::string_view> names);
 
 /// Makes a folder and its parents. Returns those that were new, outermost first.
-std::vector<std::string> make_folders(const std::string& path);
+std::vector<std::string> make_folder_and_parents(const std::string& path);
 /// Like `mkdir`, for a name that nobody else uses: if it exists, a repeated request has made it.
 int make_own_folder(const std::string& path);
 void flush_folder(const std::string& path);

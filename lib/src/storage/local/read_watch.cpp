@@ -30,7 +30,7 @@ std::size_t digest_of(const std::vector<std::string>& names) {
 }
 
 /// What one attempt found on disk.
-struct Sightings {
+struct DiskObservations {
   std::deque<std::pair<std::string, FileVersion>> opened;
   std::set<std::string> present;
   std::set<std::pair<std::string, bool>> missing;
@@ -66,7 +66,7 @@ struct Sightings {
   }
 
   /// Whether these are the files that `earlier` found, and they have been in place ever since.
-  bool confirms(const Sightings& earlier) const {
+  bool confirms(const DiskObservations& earlier) const {
     return !opened.empty() && opened.size() == earlier.opened.size() &&
            earlier.first_changed_file() == opened.size();
   }
@@ -92,11 +92,11 @@ struct Sightings {
   }
 };
 
-thread_local Sightings* current = nullptr;
+thread_local DiskObservations* current = nullptr;
 
-std::exception_ptr watch(const std::function<void()>& opening, Sightings& sightings) {
+std::exception_ptr watch(const std::function<void()>& opening, DiskObservations& observations) {
   std::exception_ptr failure;
-  current = &sightings;
+  current = &observations;
   try {
     opening();
   } catch (...) {
@@ -107,7 +107,7 @@ std::exception_ptr watch(const std::function<void()>& opening, Sightings& sighti
 }
 
 // Each rank looks again once all have opened, so that there is a moment which all have seen.
-std::string change_for_any_rank(RankGroup& ranks, const Sightings& sightings,
+std::string change_for_any_rank(RankGroup& ranks, const DiskObservations& observations,
                                 const std::string& own) {
   const auto exchange = [&](std::string_view step, const std::string& path) {
     try {
@@ -118,7 +118,7 @@ std::string change_for_any_rank(RankGroup& ranks, const Sightings& sightings,
   };
   exchange("all have opened", {});
   for (const std::string& path :
-       exchange("changes", own.empty() ? sightings.first_change() : own)) {
+       exchange("changes", own.empty() ? observations.first_change() : own)) {
     if (!path.empty()) return path;
   }
   return {};
@@ -163,20 +163,21 @@ void note_consumed() {
 void open_together(const std::function<void()>& opening, const Runtime& runtime) {
   if (current != nullptr) return opening();
   constexpr int kAttempts = 6;
-  Sightings earlier;
+  DiskObservations earlier;
   for (int attempt = 1;; ++attempt) {
-    Sightings sightings;
-    const std::exception_ptr failure = watch(opening, sightings);
-    if (!failure && runtime.crew == nullptr && sightings.is_one_file()) return;
+    DiskObservations observations;
+    const std::exception_ptr failure = watch(opening, observations);
+    if (!failure && runtime.crew == nullptr && observations.is_one_file()) return;
     // Then no save has come in between, and other programs' files are what comes and goes.
-    sightings.ignores_listings = sightings.confirms(earlier);
+    observations.ignores_listings = observations.confirms(earlier);
     // Also after a failure: what looks like damage may be two halves of whole checkpoints.
-    std::string changed = sightings.first_change();
+    std::string changed = observations.first_change();
     if (changed.empty() && failure) std::rethrow_exception(failure);
-    if (runtime.crew != nullptr) changed = change_for_any_rank(*runtime.crew, sightings, changed);
+    if (runtime.crew != nullptr)
+      changed = change_for_any_rank(*runtime.crew, observations, changed);
     if (changed.empty()) return;
-    if (attempt == kAttempts || sightings.consumed) fail_changed(changed);
-    earlier = std::move(sightings);
+    if (attempt == kAttempts || observations.consumed) fail_changed(changed);
+    earlier = std::move(observations);
     std::this_thread::sleep_for(std::chrono::milliseconds(2 << attempt));
   }
 }

@@ -55,9 +55,9 @@ struct Doubt {
   auto operator<=>(const Doubt&) const = default;
 };
 
-class Doubts {
+class DoubtFinder {
  public:
-  Doubts(const Transformation& job, const std::vector<Named>& tensors)
+  DoubtFinder(const Transformation& job, const std::vector<Named>& tensors)
       : to_paddle_(job.options.preset == Preset::torch_to_paddle),
         own_(job.contents),
         reference_(job.options.like),
@@ -208,7 +208,7 @@ void warn_of_preset(Transformation& job) {
                       to_paddle ? "Paddle's" : "torch's", sign,
                       Setting(Option::preset, to_paddle ? "paddle-to-torch" : "torch-to-paddle")));
   }
-  const Doubts doubts(job, tensors);
+  const DoubtFinder doubts(job, tensors);
   std::map<Doubt, std::vector<std::string>> names_by_doubt;
   for (const Named& tensor : tensors) {
     const Doubt doubt = doubts.about(tensor.name, contents.graph.tensor(tensor.value));

@@ -178,6 +178,16 @@ std::optional<Contents> read_sharded(Input& input) {
   return contents;
 }
 
+void warn_if_one_shard(Contents& contents) {
+  const std::string name = base_name(contents.path);
+  if (!glob_matches(R"(*-?????-of-?????.*)", name) || glob_matches("*-of-00001.*", name)) return;
+  contents.warn(
+      "one-shard", name,
+      fmt::format(
+          "{} is named as one shard of several; name its folder or its index to read them all",
+          quote(name)));
+}
+
 std::vector<std::string> sharded_entries(const Folder& folder, const Format& format) {
   const std::string single(format.model_file);
   const std::string index = single + std::string(kIndexSuffix);

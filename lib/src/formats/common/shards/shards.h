@@ -17,8 +17,11 @@ constexpr std::string_view kIndexSuffix = ".index.json";
 /// Unset unless the input is such a folder, or an index.
 std::optional<Contents> read_sharded(Input& input);
 
+/// For a checkpoint that was named on its own.
+void warn_if_one_shard(Contents& contents);
+
 /// `format` as a folder of shards, with what it can then hold.
-Format as_sharded(const Format& format);
+Format sharded_variant(const Format& format);
 
 /// Paths are relative to the folder. Everything goes into one file if it fits.
 OutputPlan write_sharded(const Contents& contents, const Format& format,

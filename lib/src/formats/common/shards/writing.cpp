@@ -63,7 +63,7 @@ std::string shard_name(const Format& format, std::size_t index, std::size_t coun
                      format.model_file.substr(dot));
 }
 
-Format as_sharded(const Format& format) {
+Format sharded_variant(const Format& format) {
   if (format.model_file.empty())
     fail_usage("{} cannot be sharded; safetensors, torch and paddle can", format.name);
   Format sharded = format;

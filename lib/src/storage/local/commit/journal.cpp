@@ -81,7 +81,7 @@ struct Places {
     const std::string above = parent_of(entry);
     if (is_real_folder(join_path(to, above))) return;
     make_parents(from, to, above);
-    make_folders(join_path(to, above));
+    make_folder_and_parents(join_path(to, above));
     if (const auto permissions = Permissions::of(join_path(from, above)))
       permissions->give_to(join_path(to, above));
   }
@@ -161,7 +161,7 @@ Journal::Progress Journal::progress_in(const std::string& folder) const {
 
 void Journal::apply(const std::string& folder, Progress& progress) const {
   const Places places(folder, staging);
-  make_folders(places.old);
+  make_folder_and_parents(places.old);
   const auto displace = [&](const std::string& entry) {
     if (const int refusal = places.move_if_there(folder, places.old, entry))
       progress.refusal = refusal;

@@ -53,7 +53,7 @@ class LocalStaging final : public Staging {
       return subfolder.empty() ? folder : join_path(folder, subfolder);
     };
     Inheritance inheritance(below(folder_), replaced);
-    if (inheritance.is_private()) transaction_.conceal();
+    if (inheritance.is_private()) transaction_.make_private();
     return std::make_unique<ReplacingOutput>(below(transaction_.staged()), below(folder_),
                                              !subfolder.empty(), std::move(inheritance), flush_);
   }

@@ -45,7 +45,7 @@ int move_entry(const std::string& from, const std::string& to, const std::string
   if (!(resumes || refuses_folders(refusal)) || !is_real_folder(from) ||
       is_owned_by_other_user(from))
     fail_rename(shown, refusal);
-  const bool made = !make_folders(to).empty();
+  const bool made = !make_folder_and_parents(to).empty();
   if (!is_real_folder(to)) fail_rename(shown, ENOTDIR);
   if (const auto permissions = made ? Permissions::of(from) : std::nullopt)
     permissions->give_to(to);

@@ -152,14 +152,14 @@ StagingFolder::StagingFolder(const std::string& parent) {
     }
     fail_system("write in it", parent, EAGAIN);
   } catch (...) {
-    clean_up();
+    discard();
     throw;
   }
 }
 
 // False when another process got in between: it removed the parent, or swept the new folder.
 bool StagingFolder::try_create(const std::string& parent) {
-  for (std::string& made : make_folders(parent)) new_parents_.push_back(std::move(made));
+  for (std::string& made : make_folder_and_parents(parent)) new_parents_.push_back(std::move(made));
   const std::string path = join_path(parent, new_staging_name());
   if (make_own_folder(path) == 0) {
     path_ = path;
@@ -175,10 +175,10 @@ bool StagingFolder::try_create(const std::string& parent) {
 }
 
 StagingFolder::~StagingFolder() {
-  if (!abandoned_) clean_up();
+  if (!abandoned_) discard();
 }
 
-void StagingFolder::clean_up() {
+void StagingFolder::discard() {
   if (!path_.empty()) remove_staging(path_, lock_);
   for (std::size_t i = new_parents_.size(); i-- > 0;)
     retrying([&] { return ::rmdir(new_parents_[i].c_str()); });

@@ -29,7 +29,7 @@ class StagingFolder {
 
  private:
   bool try_create(const std::string& parent);
-  void clean_up();
+  void discard();
 
   std::string path_;
   std::vector<std::string> new_parents_;

@@ -73,11 +73,11 @@ void Transaction::flush(const std::string& folder) const {
   if (flush_) flush_folder(folder);
 }
 
-void Transaction::conceal() {
-  if (unconcealed_) return;
-  unconcealed_ = Permissions::of(staging_.path());
-  if (!unconcealed_) return;
-  Permissions closed = *unconcealed_;
+void Transaction::make_private() {
+  if (public_permissions_) return;
+  public_permissions_ = Permissions::of(staging_.path());
+  if (!public_permissions_) return;
+  Permissions closed = *public_permissions_;
   closed.mode &= ~static_cast<mode_t>(S_IRWXG | S_IRWXO);
   closed.give_to(staging_.path());
 }
@@ -163,7 +163,8 @@ int Transaction::refusal_of_staged_folders(const Change& change) const {
 // A folder has one journal at a time, so holding that name also keeps commits apart.
 void Transaction::record(const Journal& journal) {
   // Its readers need to get in.
-  if (const auto open = std::exchange(unconcealed_, std::nullopt)) open->give_to(staging_.path());
+  if (const auto open = std::exchange(public_permissions_, std::nullopt))
+    open->give_to(staging_.path());
   const std::string draft = join_path(staging_.path(), has_journal_ ? "journal-2" : "journal");
   const std::string recorded = join_path(folder_, kJournalName);
   Descriptor file = Descriptor::open(draft, O_WRONLY | O_CREAT | O_EXCL);

@@ -27,7 +27,7 @@ class Transaction {
   /// The folder in which to prepare the new entries, under their final names.
   const std::string& staged() const { return staged_; }
   /// Keeps other users out of that folder, for entries that get their permissions later.
-  void conceal();
+  void make_private();
   /// Keeps other commits of several renames away, for a change that depends on what is there now.
   void reserve();
   /// Warns if the file system had no atomic way.
@@ -48,7 +48,7 @@ class Transaction {
   Runtime runtime_;
   StagingFolder staging_;
   std::string staged_;
-  std::optional<Permissions> unconcealed_;
+  std::optional<Permissions> public_permissions_;
   bool has_journal_ = false;  // The folder's journal is ours, and is not needed if we stop now.
 };
 

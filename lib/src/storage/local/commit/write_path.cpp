@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "storage/local/commit/journal.h"
 #include "storage/local/entries.h"
 #include "storage/local/file_status.h"
 #include "storage/path.h"

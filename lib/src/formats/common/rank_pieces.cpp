@@ -1,6 +1,4 @@
-#include "formats/torch/rank_pieces.h"
-
-#include <algorithm>
+#include "formats/common/rank_pieces.h"
 
 #include "base/error.h"
 #include "base/text.h"
@@ -82,8 +80,8 @@ void require_no_rank_piece(const Graph& graph, Value root, const Message& step) 
   const std::vector<std::string> names = piece_names(graph, root);
   if (names.empty()) return;
   fail_unsupported(
-      "{} would pass off one rank's piece of {} as the whole; the rest is in the other ranks' "
-      "files, in the same folder. Gather the model in torch, or save it with "
+      "{} would pass off one rank's piece of {} as the whole; any other pieces are in the other "
+      "ranks' files. Gather the model in torch, or save it with "
       "torch.distributed.checkpoint, whose folder ckpt reads",
       step, quote_some(names), with({Option::root}, "takes one piece as it is"));
 }
