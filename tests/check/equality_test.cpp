@@ -33,7 +33,7 @@ class Maker {
   static Tree number(std::int64_t value) { return {value}; }
   static Tree pair(std::int64_t a, std::int64_t b) { return {Tree::Tuple{{number(a), number(b)}}}; }
 
-  static Tree symbol(std::string name) {
+  static Tree symbol(const std::string& name) {
     return {Tree::Object{.class_name = name,
                          .members = {},
                          .making = Tree::Making::name,

@@ -15,7 +15,7 @@ std::string quoted(const std::string& value) {
 }  // namespace
 
 std::string as_keyword(const Setting& setting) {
-  const std::string keyword = std::string(to_string(setting.option)) + '=';
+  std::string keyword = std::string(to_string(setting.option)) + '=';
   const std::string& value = setting.value;
   switch (setting.option) {
     case Option::from:

@@ -29,7 +29,7 @@ Decoded decode_first(std::string_view text) {
     return {0xD000U | (bytes[1] & 0x3FU) << 6 | (bytes[2] & 0x3FU), 3};
   std::size_t length = 0;
   UChar32 code_point = 0;
-  U8_NEXT(bytes, length, text.size(), code_point);
+  U8_NEXT(bytes, length, text.size(), code_point);  // NOLINT(bugprone-inc-dec-in-conditions)
   return code_point < 0 ? Decoded{} : Decoded{static_cast<char32_t>(code_point), length};
 }
 

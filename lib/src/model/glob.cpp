@@ -12,7 +12,7 @@ namespace ckpt {
 namespace {
 
 std::size_t after_character(std::string_view text, std::size_t at) {
-  U8_FWD_1(text.data(), at, text.size());
+  U8_FWD_1(text.data(), at, text.size());  // NOLINT(bugprone-inc-dec-in-conditions)
   return at;
 }
 

@@ -59,8 +59,8 @@ struct LocalFolder::Pending {
   std::set<std::string, std::less<>> removals;
 };
 
-LocalFolder::LocalFolder(std::string path, std::string real_path)
-    : Folder(std::move(path)), real_path_(real_path.empty() ? this->path() : std::move(real_path)) {
+LocalFolder::LocalFolder(std::string path, const std::string& real_path)
+    : Folder(std::move(path)), real_path_(real_path.empty() ? this->path() : real_path) {
   if (auto journal = Journal::load(real_path_))
     pending_.push_back(std::make_shared<Pending>(std::move(*journal), real_path_, ""));
   // No journal reaches into a mount, and looking for one above it could wake an automounter.

@@ -13,7 +13,7 @@ namespace ckpt {
 class LocalFolder final : public Folder {
  public:
   /// `real_path` is where the folder is now, if a journal in its parent has yet to move it.
-  explicit LocalFolder(std::string path, std::string real_path = {});
+  explicit LocalFolder(std::string path, const std::string& real_path = {});
 
   /// Where an entry, or a path below one, really is.
   std::string real_path_of(std::string_view relative) const;
