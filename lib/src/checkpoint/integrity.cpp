@@ -130,6 +130,12 @@ void require_finished_and_typed(const Contents& contents) {
                 use({Option::allow_unfinished}, "to take it as it is")),
             folder.path, {}, ErrorCode::unfinished);
   }
+  bool any = false;
+  contents.graph.for_each_node([&](Value value) {
+    any = any || (contents.graph.is(value, Kind::tensor) &&
+                  contents.graph.tensor(value).has(kMaybeBfloat16));
+  });
+  if (!any) return;
   for (const Named& tensor : named_tensors(contents.graph, contents.root)) {
     if (!contents.graph.tensor(tensor.value).has(kMaybeBfloat16)) continue;
     fail_at(ErrorKind::usage,

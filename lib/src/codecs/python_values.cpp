@@ -179,6 +179,13 @@ SourcePtr payload_of(const Graph& graph, Value bytes) {
 }
 
 void load_lazy_values(Graph& graph, Value root, LazyValues which) {
+  bool any = false;
+  graph.for_each_node([&](Value value) {
+    any = any || (graph.is(value, Kind::symbol)
+                      ? graph.is_symbol(value, "builtins", "bytearray")
+                      : graph.flavor(value) != Flavor::plain && graph.is_lazy(value));
+  });
+  if (!any) return;
   std::vector<Value> bytearrays;
   graph.for_each_reachable(root, [&](Value value) {
     if (is_call(graph, value, "builtins", "bytearray")) bytearrays.push_back(value);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <utility>
 
 #include "base/big_integer.h"
 #include "base/bytes.h"
@@ -33,6 +34,24 @@ class LargeText final : public Source {
 
 bool is_lazy_flavor(Flavor flavor) {
   return flavor == Flavor::lazy || flavor == Flavor::lazy_latin1 || flavor == Flavor::lazy_python2;
+}
+
+template <class Visit>
+void visit_references(const Graph& graph, Value value, const Visit& visit) {
+  const auto visit_present = [&](std::span<const Value> references) {
+    for (const Value reference : references) {
+      if (reference != kAbsent) visit(reference);
+    }
+  };
+  if (graph.kind(value) == Kind::tensor) {
+    const TensorNode& tensor = graph.tensor(value);
+    return visit_present(
+        std::array{tensor.details, tensor.subclass, tensor.attributes, tensor.array_call});
+  }
+  visit_present(graph.items(value));
+  if (graph.kind(value) != Kind::dict) return;
+  const DictExtras extras = graph.extras(value);
+  visit_present(std::array{extras.constructor, extras.attributes});
 }
 
 std::uint32_t checked_size(std::size_t size) {
@@ -394,37 +413,23 @@ Value Graph::find(Value dict, std::string_view key) const {
 }
 
 void Graph::for_each_reference(Value value, const std::function<void(Value)>& visit) const {
-  const auto visit_present = [&](Value reference) {
-    if (reference != kAbsent) visit(reference);
-  };
-  for (const Value item : items(value)) visit_present(item);
-  if (kind(value) == Kind::dict) {
-    visit_present(extras(value).constructor);
-    visit_present(extras(value).attributes);
-  } else if (kind(value) == Kind::tensor) {
-    visit_present(tensor(value).details);
-    visit_present(tensor(value).subclass);
-    visit_present(tensor(value).attributes);
-    visit_present(tensor(value).array_call);
-  }
+  visit_references(*this, value, visit);
 }
 
 void Graph::for_each_reachable(Value root, const std::function<void(Value)>& visit) const {
-  std::vector<bool> seen(size());
+  std::vector<char> seen(size());
   std::vector<Value> pending;
-  const std::function<void(Value)> discover = [&](Value value) {
+  const auto discover = [&](Value value) {
     const auto index = static_cast<std::size_t>(value);
     if (index >= seen.size()) seen.resize(size());
-    if (seen[index]) return;
-    seen[index] = true;
-    pending.push_back(value);
+    if (std::exchange(seen[index], 1) == 0) pending.push_back(value);
   };
   discover(root);
   while (!pending.empty()) {
     const Value value = pending.back();
     pending.pop_back();
     visit(value);
-    for_each_reference(value, discover);
+    if (kind(value) > Kind::bytes) visit_references(*this, value, discover);
   }
 }
 

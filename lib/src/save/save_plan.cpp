@@ -155,10 +155,14 @@ void SavePlan::drop_unwanted_arrays() {
 
 void SavePlan::count_tensors() {
   const std::vector<Named> tensors = named_tensors(contents_->graph, contents_->root);
-  const std::vector<std::size_t> ties = first_ties(contents_->graph, tensors);
+  const Graph& graph = contents_->graph;
+  const std::vector<std::size_t> ties =
+      format_.abilities.shares_ties ? first_ties(graph, tensors) : std::vector<std::size_t>();
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    if (ties[i] == i || !format_.abilities.shares_ties)
-      report_.total_bytes += facts_of(contents_->graph, tensors[i].value).bytes;
+    if (!ties.empty() && ties[i] != i) continue;
+    const TensorNode& tensor = graph.tensor(tensors[i].value);
+    report_.total_bytes += tensor.layout == Layout::dense ? byte_size(tensor.view)
+                                                          : facts_of(graph, tensors[i].value).bytes;
   }
   report_.tensors = tensors.size();
   report_.dropped = contents_->dropped;
