@@ -46,7 +46,7 @@ TEST_CASE("JSON takes numbers of any size, and text that is JSON already") {
 TEST_CASE("A JSON string keeps UTF-8 or escapes it, and never holds a bad byte") {
   CHECK(as_json("名\"\\\n\x1b", {}) == R"("名\"\\\n\u001b")");
   CHECK(as_json("名😀\x7f", {.ensure_ascii = true}) == R"("\u540d\ud83d\ude00\u007f")");
-  CHECK(as_json("a\xff", {}) == "\"a\xEF\xBF\xBD\"");
+  CHECK(as_json("a\xff", {}) == R"("a\ufffd")");
   CHECK(as_json("a\xff", {.ensure_ascii = true}) == R"("a\ufffd")");
 }
 
