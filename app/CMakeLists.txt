@@ -1,6 +1,6 @@
 find_package(CLI11 REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp cli/completion/*.cpp)
 add_library(ckpt_command_line OBJECT ${sources})
 ckpt_enable_warnings(ckpt_command_line)
 target_include_directories(ckpt_command_line PUBLIC .)
@@ -22,5 +22,6 @@ ckpt_enable_warnings(ckpt_reference)
 target_link_libraries(ckpt_reference PRIVATE ckpt_command_line)
 set(reference ${PROJECT_BINARY_DIR}/reference)
 add_custom_command(OUTPUT ${reference}/ckpt.1 ${reference}/ckpt ${reference}/_ckpt
+                          ${reference}/ckpt.fish
                    COMMAND ckpt_reference ${reference} DEPENDS ckpt_reference)
 add_custom_target(ckpt_reference_files ALL DEPENDS ${reference}/ckpt.1)

@@ -2,6 +2,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "cli/completion/completion.h"
 #include "commands/commands.h"
 #include "terminal/interruption.h"
 
@@ -16,6 +17,8 @@ Exit run(const Arguments& arguments, Console& console, MpiJob* job) {
     case Command::save: return run_save(arguments, context, console);
     case Command::verify: return run_verify(arguments, context, console);
     case Command::formats: return run_formats(console);
+    case Command::help: return print_text(arguments.help, console);
+    case Command::completion: return print_text(completion_script(arguments.shell), console);
     case Command::run_list:
     case Command::run_latest:
     case Command::run_final:

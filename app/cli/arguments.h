@@ -14,6 +14,8 @@ enum class Command {
   save,
   verify,
   formats,
+  help,
+  completion,
   run_list,
   run_latest,
   run_final,
@@ -36,6 +38,8 @@ struct Arguments {
   bool mpi = false;
   ListingArguments listing;
   std::string junit;
+  std::string help;  ///< The text that `help` was asked for.
+  std::string shell;
 
   commands::InspectRequest inspect;
   commands::ConvertRequest convert;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -24,5 +25,11 @@ struct CommandInfo {
 
 /// Every command as the parser has it, each before its subcommands.
 std::vector<CommandInfo> describe_commands();
+
+/// The command must be among them.
+inline const CommandInfo& command_named(const std::vector<CommandInfo>& commands,
+                                        const std::string& name) {
+  return *std::ranges::find(commands, name, &CommandInfo::name);
+}
 
 }  // namespace ckpt::app

@@ -10,6 +10,7 @@
 #include "cli/command_info.h"
 #include "cli/help_text.h"
 #include "cli/option_groups.h"
+#include "cli/unknown_words.h"
 
 namespace ckpt::app {
 namespace {
@@ -48,21 +49,30 @@ class Parser {
     add_run();
     add_general(
         command("formats", "List the formats and their dtypes", help::kFormats, Command::formats));
+    add_help();
+    add_completion();
   }
 
   Arguments parse(int argc, char** argv) && {
     try {
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
-      if (error.get_exit_code() != 0) fail_bad_line(error.what());
-      app_.exit(error);
-      return {};
+      if (error.get_exit_code() == 0) {
+        app_.exit(error);
+        return {};
+      }
+      const std::vector<std::string> words(argv + 1, argv + argc);
+      if (const auto unknown = explain_unknown_word(describe_commands(), words))
+        fail_usage(*unknown);
+      fail_bad_line(error.what());
     }
     if (arguments_.command == Command::none)
-      fail_bad_line(app_.get_subcommands().empty()
-                        ? "name a command: inspect, convert, save, verify, run or formats"
-                        : "name one of list, latest, final and prune");
+      fail_bad_line(
+          app_.get_subcommands().empty()
+              ? "name a command: inspect, convert, save, verify, run, formats, help or completion"
+              : "name one of list, latest, final and prune");
     if (arguments_.command == Command::save) settle_destination();
+    if (arguments_.command == Command::help) arguments_.help = help_on_topic();
     for (const Options& options : declared_) options.set_in_order();
     return std::move(arguments_);
   }
@@ -86,6 +96,23 @@ class Parser {
     if (save.commit.id.empty() && !final_snapshot_) fail_bad_line("--run needs --id or --final");
     std::vector<std::string>& items = save.items.items;
     if (!save.destination.empty()) items.insert(items.begin(), std::exchange(save.destination, {}));
+  }
+
+  std::string help_on_topic() const {
+    const CLI::App* topic = &app_;
+    std::string name = app_.get_name();
+    for (const std::string& word : help_topic_) {
+      const auto found =
+          topic->get_subcommands([&](const CLI::App* below) { return below->get_name() == word; });
+      if (found.empty()) {
+        const std::vector<CommandInfo> commands = describe_commands();
+        fail_usage(explain_unknown_command(commands, command_named(commands, name), word));
+      }
+      topic = found.front();
+      name += " " + word;
+    }
+    // `App::help` would describe the command that was given, which is `help`.
+    return topic->get_formatter()->make_help(topic, name, CLI::AppFormatMode::Normal);
   }
 
   CLI::App& command(const char* name, const char* description, const char* footer, Command which,
@@ -252,9 +279,25 @@ class Parser {
     add_mpi(options);
   }
 
+  void add_help() {
+    CLI::App& help = command("help", "Print the help of a command", help::kHelp, Command::help);
+    help.add_option("COMMAND", help_topic_, "Such as convert, or run latest")->type_name("");
+    add_general(help);
+  }
+
+  void add_completion() {
+    CLI::App& completion = command("completion", "Print a completion script for a shell",
+                                   help::kCompletion, Command::completion);
+    completion.add_option("SHELL", arguments_.shell, "bash, zsh or fish")
+        ->type_name("")
+        ->required();
+    add_general(completion);
+  }
+
   CLI::App app_;
   Arguments arguments_;
   bool final_snapshot_ = false;
+  std::vector<std::string> help_topic_;
   std::deque<Options> declared_;
 };
 

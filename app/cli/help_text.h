@@ -65,4 +65,18 @@ constexpr const char* kFormats = R"(Examples:
   ckpt formats
   ckpt formats --json)";
 
+constexpr const char* kHelp = R"(Examples:
+  ckpt help
+  ckpt help convert
+  ckpt help run latest)";
+
+constexpr const char* kCompletion = R"(To complete in the shell that is running:
+  source <(ckpt completion bash)
+  source <(ckpt completion zsh)
+  ckpt completion fish | source
+
+Examples:
+  ckpt completion bash > ~/.local/share/bash-completion/completions/ckpt
+  ckpt completion fish > ~/.config/fish/completions/ckpt.fish)";
+
 }  // namespace ckpt::app::help

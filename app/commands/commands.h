@@ -17,6 +17,9 @@ Exit run_folder_command(const Arguments& arguments, const commands::Context& con
                         Console& console);
 Exit run_formats(Console& console);
 
+/// Prints the help or a completion script.
+Exit print_text(std::string_view text, Console& console);
+
 /// Calls `command`, so that Ctrl-C lets it clean up once there is something to clean up.
 template <class Call, class Request, class... More>
 auto call_interruptibly(Call command, const Request& request, commands::Context context,

@@ -47,7 +47,7 @@ install_build_packages() {
 
 install_test_packages() {
   install_packages catch2 librapidcheck-dev python3-pytest time libopenmpi-dev openmpi-bin \
-    man-db zsh
+    man-db zsh fish
 }
 
 # With these, a fresh clone and each further build folder reuse the objects of the first.

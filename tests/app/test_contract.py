@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-COMMANDS = ["inspect", "convert", "save", "verify", "run", "formats"]
+COMMANDS = ["inspect", "convert", "save", "verify", "run", "formats", "help", "completion"]
 
 
 def test_inspect_json_has_the_agreed_fields(ckpt):

@@ -33,11 +33,4 @@ TEST_CASE("A set of many patterns matches what each of them does") {
   });
 }
 
-TEST_CASE("Edit distance counts a swap as one and stops at its bound") {
-  CHECK(edit_distance("dropout", "dropout", 2) == 0);
-  CHECK(edit_distance("dropout", "dropuot", 2) == 1);
-  CHECK(edit_distance("dropout", "ropouts", 2) == 2);
-  CHECK(edit_distance("dropout", "momentum", 2) == 3);
-}
-
 }  // namespace ckpt::test

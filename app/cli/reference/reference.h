@@ -5,7 +5,5 @@
 namespace ckpt::app {
 
 std::string man_page(const std::vector<CommandInfo>& commands);
-std::string bash_completion(const std::vector<CommandInfo>& commands);
-std::string zsh_completion(const std::vector<CommandInfo>& commands);
 
 }  // namespace ckpt::app

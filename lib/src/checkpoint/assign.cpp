@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/suggestion.h"
 #include "base/text.h"
 #include "checkpoint/set_value.h"
 #include "ckpt/items.h"

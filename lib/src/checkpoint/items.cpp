@@ -1,6 +1,9 @@
 #include "ckpt/items.h"
 
+#include <algorithm>
+
 #include "base/error.h"
+#include "base/suggestion.h"
 #include "base/text.h"
 #include "checkpoint/set_value.h"
 #include "codecs/json.h"
@@ -12,8 +15,30 @@
 namespace ckpt {
 namespace {
 
+std::vector<std::string> generators() {
+  return {"random", "zeros", "ones"};
+}
+
 bool is_generator(std::string_view word) {
-  return word == "random" || word == "zeros" || word == "ones";
+  return std::ranges::count(generators(), word) > 0;
+}
+
+// A file that is not there may be a misspelt generator.
+SourcePtr open_raw_file(const std::string& path) {
+  try {
+    return resolve(path).open();
+  } catch (const Error& error) {
+    const std::string suggestion = suggestion_clause(path, generators());
+    if (suggestion.empty() || exists_at(path)) throw;
+    fail_at(error.kind(), cause_of(error) += suggestion, error.file());
+  }
+}
+
+void require_field_of_item(std::string_view field) {
+  const std::vector<std::string> fields{"name", "source", "dtype", "shape", "value"};
+  if (std::ranges::count(fields, field) > 0) return;
+  fail_usage("{} is not a field of an item; {}", quote(field),
+             did_you_mean(field, fields, "those are name, source, dtype, shape and value"));
 }
 
 Shape parse_shape(std::string_view text) {
@@ -22,8 +47,10 @@ Shape parse_shape(std::string_view text) {
   if (lower == "scalar") return shape;
   for (const std::string_view part : split(lower, 'x')) {
     const auto dimension = parse_integer(trim(part));
-    if (!dimension || *dimension < 0)
-      fail_usage("{} is not a shape; write one like 3x4, 10 or scalar", quote(text));
+    if (!dimension || *dimension < 0) {
+      fail_usage("{} is not a shape; {}", quote(text),
+                 did_you_mean(text, {"scalar"}, "write one like 3x4, 10 or scalar"));
+    }
     shape.push_back(*dimension);
   }
   return shape;
@@ -93,15 +120,8 @@ class Assembler {
     std::optional<std::pair<DType, Shape>> type;
     in_user_file(path, [&] {
       in_tensor(name, [&] {
-        json.for_each_entry(
-            expect_dict(json, entry, "an item that is not a string"), [&](Value key, Value) {
-              const std::string_view field = json.text(key);
-              if (field != "name" && field != "source" && field != "dtype" && field != "shape") {
-                fail_usage(
-                    "{} is not a field of an item; those are name, source, dtype, shape and value",
-                    quote(field));
-              }
-            });
+        json.for_each_entry(expect_dict(json, entry, "an item that is not a string"),
+                            [&](Value key, Value) { require_field_of_item(json.text(key)); });
         source = expect_string(json, json.find(entry, "source"), "its \"source\"");
         if (json.find(entry, "dtype") == kAbsent && json.find(entry, "shape") == kAbsent) return;
         type = {parse_dtype(expect_string(json, json.find(entry, "dtype"), "its \"dtype\"")),
@@ -135,7 +155,7 @@ class Assembler {
     if (source == "random") return checkpoint_.add(name, random_tensor(dtype, shape, seed_, name));
     if (source == "zeros") return checkpoint_.add(name, zeros_tensor(dtype, shape));
     if (source == "ones") return checkpoint_.add(name, ones_tensor(dtype, shape));
-    SourcePtr file = resolve(source).open();
+    SourcePtr file = open_raw_file(source);
     if (file->size() != size) {
       throw Error(ErrorKind::usage,
                   fmt::format("the file has {} bytes, but {} takes {}", file->size(),

@@ -6,6 +6,7 @@
 #include <initializer_list>
 
 #include "base/error.h"
+#include "base/suggestion.h"
 #include "base/text.h"
 
 namespace ckpt::commands {
@@ -31,7 +32,8 @@ Choice parse_choice(const Setting& setting,
     if (name == setting.value) return choice;
     names.emplace_back(name);
   }
-  fail_value(setting, "is not one of " + join(names, "|"));
+  fail_value(setting,
+             "is not one of " + join(names, "|") + suggestion_clause(setting.value, names));
 }
 
 }  // namespace
@@ -137,12 +139,13 @@ KeepBest parse_keep_best(const Setting& setting) {
   const std::string& text = setting.value;
   const std::size_t first = text.find(':');
   const std::size_t last = text.rfind(':');
-  if (first == std::string::npos || last <= first + 1 ||
-      !(text.ends_with(":min") || text.ends_with(":max"))) {
-    fail_value(setting, "is not of the form N:METRIC:min or N:METRIC:max");
-  }
+  const std::string problem = "is not of the form N:METRIC:min or N:METRIC:max";
+  if (first == std::string::npos || last <= first + 1) fail_value(setting, problem);
+  const std::string goal = text.substr(last + 1);
+  if (goal != "min" && goal != "max")
+    fail_value(setting, problem + suggestion_clause(goal, {"min", "max"}));
   return {parse_count({setting.option, text.substr(0, first)}),
-          text.substr(first + 1, last - first - 1), text.ends_with(":max")};
+          text.substr(first + 1, last - first - 1), goal == "max"};
 }
 
 }  // namespace ckpt::commands

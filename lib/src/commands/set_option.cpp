@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/suggestion.h"
 #include "base/text.h"
 #include "commands/option_values.h"
 
@@ -116,7 +117,11 @@ void add_round_trip_formats(RoundTripOptions& options, std::string_view names) {
   // Without any name it must not mean all formats, so it is refused as an unknown one.
   if (names.find_first_not_of(',') == std::string_view::npos) options.formats.emplace_back(names);
   for (const std::string_view name : split(names, ',')) {
-    if (name != "all" && !name.empty()) options.formats.emplace_back(name);
+    if (name == "all" || name.empty()) continue;
+    // Only here is that word a choice. The round trip checks the names of formats.
+    if (const std::string question = did_you_mean(name, {"all"}); !question.empty())
+      fail_usage("{} is not a format; {}", quote(name), question);
+    options.formats.emplace_back(name);
   }
 }
 

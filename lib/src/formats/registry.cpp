@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "base/error.h"
+#include "base/suggestion.h"
 #include "base/text.h"
 #include "ckpt/files.h"
 #include "formats/common/shards/shards.h"
@@ -118,7 +119,14 @@ const Format& format_named(std::string_view name) {
     if (format.name == lowercase(name)) return format;
     names.emplace_back(format.name);
   }
-  fail_usage("{} is not a format; the formats are {}", quote(name), join(names, ", "));
+  // A suffix, such as `pt`, stands for its format.
+  std::string_view meant = name;
+  const std::string suffix = (name.starts_with('.') ? "" : ".") + lowercase(name);
+  for (const Format& format : all_formats()) {
+    if (std::ranges::find(format.suffixes, suffix) != format.suffixes.end()) meant = format.name;
+  }
+  fail_usage("{} is not a format; {}", quote(name),
+             did_you_mean(meant, names, "the formats are " + join(names, ", ")));
 }
 
 std::vector<const Format*> model_folder_formats() {

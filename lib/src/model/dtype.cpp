@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "base/error.h"
+#include "base/suggestion.h"
 #include "base/text.h"
 
 namespace ckpt {
@@ -58,6 +59,16 @@ static_assert(std::size(kTraits) == static_cast<std::size_t>(DType::bits4x2) + 1
 
 const Traits& traits(DType dtype) {
   return kTraits[static_cast<std::size_t>(dtype)];
+}
+
+std::vector<std::string> all_spellings() {
+  std::vector<std::string> names;
+  for (const Traits& each : kTraits) {
+    names.emplace_back(each.name);
+    if (each.aliases.empty()) continue;
+    for (const std::string_view alias : split(each.aliases, ' ')) names.emplace_back(alias);
+  }
+  return names;
 }
 
 }  // namespace
@@ -122,8 +133,9 @@ DType parse_dtype(std::string_view text) {
       if (!alias.empty() && alias == name) return dtype;
     }
   }
-  fail_usage("{} is not a dtype; use a name such as float32, bf16 or int64 (see 'ckpt formats')",
-             quote(text));
+  fail_usage("{} is not a dtype; {}", quote(text),
+             did_you_mean(name, all_spellings(),
+                          "use a name such as float32, bf16 or int64 (see 'ckpt formats')"));
 }
 
 }  // namespace ckpt

@@ -149,19 +149,6 @@ void for_each_match(const Graph& graph, Value root, std::vector<std::string> glo
         .tensors_only = true});
 }
 
-std::size_t edit_distance(std::string_view a, std::string_view b, std::size_t most) {
-  const auto [in_a, in_b] = std::mismatch(a.begin(), a.end(), b.begin(), b.end());
-  a = {in_a, a.end()};
-  b = {in_b, b.end()};
-  if (a.empty() || b.empty()) return std::min(a.size() + b.size(), most + 1);
-  if (most == 0) return 1;
-  const auto after = [&](std::size_t from_a, std::size_t from_b) {
-    return 1 + edit_distance(a.substr(from_a), b.substr(from_b), most - 1);
-  };
-  const bool swapped = a.size() > 1 && b.size() > 1 && a[0] == b[1] && a[1] == b[0];
-  return std::min({after(1, 0), after(0, 1), after(1, 1), swapped ? after(2, 2) : most + 1});
-}
-
 std::string nearest_names(const Graph& graph, Value root, std::string_view wanted) {
   constexpr std::size_t kShown = 3;
   constexpr std::size_t kLongest = 200;

@@ -44,9 +44,6 @@ class GlobSet {
 void for_each_match(const Graph& graph, Value root, std::vector<std::string> globs,
                     const std::function<void(std::size_t tensor, std::size_t glob)>& visit);
 
-/// The letters to add, drop, change or swap to make one text of the other, or `most` + 1 if more.
-std::size_t edit_distance(std::string_view a, std::string_view b, std::size_t most);
-
 /// "the nearest names are 'a', 'b'", for a message about `wanted`.
 std::string nearest_names(const Graph& graph, Value root, std::string_view wanted);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/suggestion.h"
 #include "base/text.h"
 #include "checkpoint/integrity.h"
 #include "checkpoint/rewrite.h"
@@ -24,16 +25,21 @@ const Format& format_for(const std::string& path, const SaveOptions& options) {
   if (!options.format.empty()) return format_named(options.format);
   if (options.max_shard_size > 0) return *model_folder_formats()[0];
   const std::string lower = lowercase(path);
+  std::vector<std::string> suffixes;
   for (const Format& format : all_formats()) {
     for (const std::string_view suffix : format.suffixes) {
       if (lower.ends_with(suffix)) return format;
+      suffixes.emplace_back(suffix);
     }
   }
   Message message = say("{} does not say which format to write",
                         path == kStandardStream ? "a stream" : "the name",
                         use({{Option::to, "FORMAT"}}, "(see 'ckpt formats')"));
-  if (path != kStandardStream)
-    message += advice("give it a known suffix, or a final / for a OneFlow folder");
+  if (path != kStandardStream) {
+    const std::string suffix = lower.substr(std::min(lower.rfind('.'), lower.size()));
+    message += advice(did_you_mean(suffix, suffixes,
+                                   "give it a known suffix, or a final / for a OneFlow folder"));
+  }
   fail_at(ErrorKind::usage, message);
 }
 
