@@ -16,6 +16,8 @@ STATE = {"w": np.ones(2)}
 MISTAKES = [
     (lambda: package.save({}, "a.pt", force=False), "force=True"),
     (lambda: package.save({}, "a.what"), "format="),
+    (lambda: package.save({}, "b", format="troch"), "did you mean 'torch'?"),
+    (lambda: package.load("a.pt", format="safetensor"), "did you mean 'safetensors'?"),
     (lambda: package.save({}, "b.pt", protocol=4), "protocol=4"),
     (lambda: package.async_save({}, "b.pt", optimizer=["*"]).wait(), "optimizer="),
     (lambda: package.save({}, "b.pt", global_dst_rank=3), "global_dst_rank=3"),

@@ -38,7 +38,8 @@ std::string bash_script(const std::vector<CommandInfo>& commands) {
   std::string names;
   std::string cases;
   for (const CommandInfo& command : commands) {
-    names += fmt::format("{}'{}'", names.empty() ? "" : " | ", command.name);
+    if (&command != commands.data())
+      names += fmt::format("{}'{}'", names.empty() ? "" : " | ", command.name);
     cases += case_for(command);
   }
   return fmt::format(R"(# shellcheck shell=bash
