@@ -76,12 +76,13 @@ def test_strangers_are_listed_and_only_possible_weights_are_warned_of(ckpt):
     harmless = {
         "._model.safetensors": b"\0\5\26\7",
         "EMPTY": b"",
-        "code.zip": b"PK\3\4",
+        "code.zip": Path(shutil.make_archive("code", "zip", base_dir="job")).read_bytes(),
         "logs/1/out": b"step 1\n",
     }
     doubtful = {
         "openvino_model.bin": b"\1\2\3\4" * 99,
         "tf_model.h5": b"\x89HDF",
+        "cut.zip": b"PK\3\4",
         "scaler.pkl": gzip.compress(b"N."),
         "pytorch_model.bin.index.json": json.dumps({"weight_map": {"a": "x.bin"}}).encode(),
     }
