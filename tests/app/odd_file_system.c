@@ -65,6 +65,28 @@ int fstat(int file, struct stat* status) {
   return is_interrupted() ? -1 : renumbered(NEXT(fstat)(file, status), status);
 }
 
+// What a program that was built against glibc 2.32 or earlier calls in place of those three.
+int __xstat(int version, const char* path, struct stat* status) {
+  return stat(path, status);
+}
+
+int __lxstat(int version, const char* path, struct stat* status) {
+  return lstat(path, status);
+}
+
+int __fxstat(int version, int file, struct stat* status) {
+  return fstat(file, status);
+}
+
+int statx(int folder, const char* path, int flags, unsigned mask, struct statx* status) {
+  const int result = NEXT(statx)(folder, path, flags, mask, status);
+  if (is("old kernel")) {
+    status->stx_attributes &= ~STATX_ATTR_MOUNT_ROOT;
+    status->stx_attributes_mask &= ~STATX_ATTR_MOUNT_ROOT;
+  }
+  return result;
+}
+
 DIR* opendir(const char* path) {
   return is_interrupted() || is_unreadable() ? NULL : NEXT(opendir)(path);
 }

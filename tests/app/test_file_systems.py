@@ -126,6 +126,13 @@ def test_a_mounted_folder_is_filled_from_inside(ckpt):
     ckpt("verify", "new.pt", "volume")
 
 
+def test_a_mounted_folder_is_known_on_a_kernel_that_does_not_say_so(ckpt, odd):
+    os.mkdir("out")
+    twice = '"$0" convert old.pt out/ && "$0" convert new.pt out/ --force && "$0" verify new.pt out'
+    command = [*mounted("-t tmpfs none out"), "sh", "-c", twice, ckpt.binary]
+    subprocess.run(command, env=odd("old kernel"), check=True)
+
+
 def test_a_mounted_file_is_refused_for_a_checkpoint_and_overwritten_for_a_report(ckpt):
     Path("host").touch()
     Path("out").touch()

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "storage/local/file_system.h"
+#include "storage/local/mounts.h"
 
 namespace ckpt {
 namespace {
@@ -41,7 +42,7 @@ Descriptor Descriptor::open(const std::string& path, int flags) {
 }
 
 bool Descriptor::is_fuse() const {
-  return file_system_type(number_) == FUSE_SUPER_MAGIC;
+  return file_system_type(number_) == kFuseMagic;
 }
 
 bool Descriptor::is_local() const {

@@ -1,7 +1,6 @@
 #include "storage/local/mounts.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
@@ -16,17 +15,21 @@
 namespace ckpt {
 
 bool is_mount_point(const std::string& path) {
-  struct statx status {};
-  return retrying([&] {
-           return ::statx(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW, 0, &status);
-         }) == 0 &&
-         (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+  constexpr std::uint64_t kMountRoot = 0x2000;  // STATX_ATTR_MOUNT_ROOT, since Linux 5.8.
+  struct statx own {};
+  if (retrying([&] { return ::statx(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW, 0, &own); }) != 0)
+    return false;
+  if ((own.stx_attributes_mask & kMountRoot) != 0) return (own.stx_attributes & kMountRoot) != 0;
+  // An older kernel shows only a folder that is on another file system than its parent.
+  FileStatus parent{};
+  return S_ISDIR(own.stx_mode) && ::stat((path + "/..").c_str(), &parent) == 0 &&
+         parent.st_dev != makedev(own.stx_dev_major, own.stx_dev_minor);
 }
 
 std::string object_mount_at(const std::string& folder) {
   struct statfs system {};
   if (retrying([&] { return ::statfs(folder.c_str(), &system); }) != 0 ||
-      system.f_type != FUSE_SUPER_MAGIC)
+      system.f_type != kFuseMagic)
     return {};
   const dev_t device = status_of(folder).value_or(FileStatus{}).st_dev;
   const std::string wanted = fmt::format("{}:{}", major(device), minor(device));

@@ -5,6 +5,9 @@
 // What a path's mount means for a commit. Each answer is "no" where the system does not tell.
 namespace ckpt {
 
+/// FUSE's `f_type`, which the headers of kernels before 5.17 do not name.
+constexpr unsigned kFuseMagic = 0x65735546;
+
 /// A file can be one too, as when a container is given a single file.
 bool is_mount_point(const std::string& path);
 
