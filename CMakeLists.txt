@@ -7,6 +7,7 @@ option(CKPT_BUILD_TESTS "Build the tests" OFF)
 option(CKPT_BUILD_PYTHON "Build the Python module (pip does this)" OFF)
 option(CKPT_WITH_CUDA "Save tensors from CUDA devices, if the toolkit is found" ON)
 option(CKPT_WITH_MPI "Build the module behind --mpi, if MPI is found" ON)
+option(CKPT_COMPILE_BY_FOLDER "Compile each folder as one unit, for a quicker full build" ON)
 option(CKPT_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -34,8 +35,23 @@ function(ckpt_enable_warnings target)
   endif()
 endfunction()
 
+# Most of a file's compile time goes into templates that its neighbours need too. So the private
+# names of one folder must differ. CMake compiles a file apart if it has options of its own.
+function(ckpt_compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${CKPT_COMPILE_BY_FOLDER} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(GET source PARENT_PATH folder)
+    file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${folder})
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 include(GNUInstallDirs)
 include(lib/cmake/ckptDependencies.cmake)
+include(lib/cmake/optional_parts.cmake)
 
 add_subdirectory(proto)
 add_subdirectory(lib)

@@ -11,6 +11,7 @@ target_compile_options(ckpt_command_line PRIVATE -O1)
 file(GLOB sources CONFIGURE_DEPENDS commands/*.cpp report/*.cpp terminal/*.cpp)
 add_executable(ckpt_app main.cpp ${sources})
 ckpt_enable_warnings(ckpt_app)
+ckpt_compile_by_folder(ckpt_app)
 target_link_libraries(ckpt_app PRIVATE ckpt_command_line)
 set_target_properties(ckpt_app PROPERTIES
   OUTPUT_NAME ckpt RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -7,6 +7,7 @@ list(FILTER sources EXCLUDE REGEX "/src/distributed/mpi/module.cpp$")
 add_library(ckpt STATIC ${sources})
 add_library(ckpt::ckpt ALIAS ckpt)
 ckpt_enable_warnings(ckpt)
+ckpt_compile_by_folder(ckpt)
 target_compile_features(ckpt PUBLIC cxx_std_20)
 target_include_directories(ckpt PRIVATE src PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
@@ -32,27 +33,18 @@ endif()
 
 # The static runtime looks for the driver only when a device is first used. Just one file sees its
 # headers, so that builds with and without it share all other objects.
-if(CKPT_WITH_CUDA)
-  find_package(CUDAToolkit QUIET)
-endif()
-if(CKPT_WITH_CUDA AND CUDAToolkit_FOUND)
-  set(ckpt_cuda_runtime ${CUDA_cudart_static_LIBRARY} PARENT_SCOPE)
-  target_link_libraries(ckpt PRIVATE $<BUILD_INTERFACE:${CUDA_cudart_static_LIBRARY}>
+if(ckpt_cuda_runtime)
+  target_link_libraries(ckpt PRIVATE $<BUILD_INTERFACE:${ckpt_cuda_runtime}>
     $<INSTALL_INTERFACE:$<INSTALL_PREFIX>/${CMAKE_INSTALL_LIBDIR}/ckpt/libcudart_static.a> rt)
-  list(TRANSFORM CUDAToolkit_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE cuda_includes)
   set_source_files_properties(src/async/cuda_devices.cpp PROPERTIES
-    COMPILE_DEFINITIONS CKPT_WITH_CUDA COMPILE_OPTIONS "${cuda_includes}")
+    COMPILE_DEFINITIONS CKPT_WITH_CUDA COMPILE_OPTIONS -isystem${CKPT_CUDA_INCLUDE_DIR})
 endif()
 
 # A module of its own, so that only a job that asks for MPI loads it.
 file(RELATIVE_PATH modules_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/ckpt)
 set_source_files_properties(src/runtime/module_loader.cpp PROPERTIES
   COMPILE_DEFINITIONS CKPT_MODULES_FROM_PROGRAMS="${modules_from_programs}")
-if(CKPT_WITH_MPI)
-  set(MPI_CXX_SKIP_MPICXX ON)
-  find_package(MPI QUIET COMPONENTS CXX)
-endif()
-if(CKPT_WITH_MPI AND MPI_CXX_FOUND)
+if(ckpt_has_mpi)
   add_library(ckpt_mpi MODULE src/distributed/mpi/module.cpp)
   ckpt_enable_warnings(ckpt_mpi)
   target_include_directories(ckpt_mpi PRIVATE include src)

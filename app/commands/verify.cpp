@@ -40,8 +40,8 @@ std::string outcome(const commands::VerifyRequest& request, const commands::Veri
                                                        : "its data has no checksum to check");
 }
 
-void print_text(const commands::VerifyRequest& request, const commands::VerifyReport& report,
-                const Terminal& out) {
+void print_verdict(const commands::VerifyRequest& request, const commands::VerifyReport& report,
+                   const Terminal& out) {
   print_findings(report.result.findings, out);
   if (report.round_trips) print_round_trips(*report.round_trips, out);
   print_whole(report.opened ? "also whole" : "whole", report.result.checked, out);
@@ -77,7 +77,7 @@ Exit run_verify(const Arguments& arguments, const commands::Context& context, Co
   if (console.json()) {
     console.print_json(report);
   } else if (!report.ok || !console.quiet()) {
-    print_text(request, report, console.out());
+    print_verdict(request, report, console.out());
   }
   return report.ok ? Exit::success : Exit::check_failed;
 }

@@ -59,6 +59,21 @@ def crowded_folders() -> Iterator[str]:
                 yield f"{folder}: holds {count} files; group them by subject"
 
 
+def private_names(path: Path) -> set[str]:
+    blocks = re.findall(r"^namespace \{$(.*?)^\}  // namespace$", path.read_text(), re.M | re.S)
+    return set(re.findall(r"^(?!template|static_assert)\w[^(=\n]*? (\w+)\(", "".join(blocks), re.M))
+
+
+# A folder is compiled as one unit, in which two functions of one name would become overloads.
+def repeated_private_names() -> Iterator[str]:
+    owners: dict[tuple[Path, str], Path] = {}
+    for path in sources_in(Path("lib")) + sources_in(Path("app")):
+        for name in private_names(path) if path.parent.name != "kernels" else ():
+            first = owners.setdefault((path.parent, name), path)
+            if first != path:
+                yield f"{path}: has a private function `{name}`, and so has {first.name}"
+
+
 def lines_that_match(pattern: str, paths: list[Path]) -> Iterator[str]:
     for path in paths:
         for number, line in enumerate(path.read_text().splitlines(), 1):
@@ -111,6 +126,7 @@ def main() -> str | None:
         includes_against_the_order,
         includes_of_private_headers,
         crowded_folders,
+        repeated_private_names,
         flags_in_messages,
         searches_of_messages,
         ways_around_storage,

@@ -117,7 +117,7 @@ Value without_bytearray_call(const Graph& graph, Value value) {
   return wrapped ? arguments_of(graph, value)[0] : value;
 }
 
-void load(Graph& graph, Value value) {
+void load_lazy_value(Graph& graph, Value value) {
   const SourcePtr source = payload_of(graph, value);
   std::string data = read_string(*source, 0, source->size());
   const bool may_be_text =
@@ -190,7 +190,7 @@ void load_lazy_values(Graph& graph, Value root, LazyValues which) {
   graph.for_each_reachable(root, [&](Value value) {
     if (is_call(graph, value, "builtins", "bytearray")) bytearrays.push_back(value);
     const bool text = graph.is(value, Kind::string) || graph.flavor(value) == Flavor::lazy_python2;
-    if (graph.is_lazy(value) && (text || which == LazyValues::all)) load(graph, value);
+    if (graph.is_lazy(value) && (text || which == LazyValues::all)) load_lazy_value(graph, value);
   });
   for (const Value call : bytearrays) {
     if (const Value plain = lifted(graph, call); plain != kAbsent) graph.replace(call, plain);

@@ -21,7 +21,7 @@ Setting setting_of(const DTypeView& view) {
   return {Option::view_dtype, fmt::format("{}={}", to_string(view.from), to_string(view.to))};
 }
 
-void require_possible(const DTypeView& view) {
+void require_viewable(const DTypeView& view) {
   if (family(view.from) == Family::quantized || family(view.to) == Family::quantized)
     fail_usage("{}: a quantized dtype goes with scales, so it cannot be viewed", setting_of(view));
   if (bit_width(view.from) != bit_width(view.to)) {
@@ -32,7 +32,7 @@ void require_possible(const DTypeView& view) {
 
 void apply_views(Transformation& job) {
   const std::vector<DTypeView>& views = job.options.view_dtypes;
-  std::for_each(views.begin(), views.end(), require_possible);
+  std::for_each(views.begin(), views.end(), require_viewable);
   const Graph& graph = job.contents.graph;
   const std::vector<Named> tensors = named_tensors(graph, job.contents.root);
   std::vector<std::optional<DType>> targets(tensors.size());

@@ -24,17 +24,17 @@ std::optional<std::int64_t> id_of_metadata(std::string_view name) {
                                          : std::nullopt;
 }
 
-bool is_data_file(std::string_view name) {
+bool is_paddle_data_file(std::string_view name) {
   const std::string stem = without_suffix(name, ".distcp");
   const std::vector<std::string_view> numbers = split(stem, '_');
   return stem != name && numbers.size() == 2 && parse_integer(numbers[0]) &&
          parse_integer(numbers[1]);
 }
 
-Evidence probe(Input& input) {
+Evidence probe_paddle_folder(Input& input) {
   if (!input.is_folder()) return Evidence::none;
   const auto is_own = [](const std::string& name) {
-    return id_of_metadata(name) || is_data_file(name);
+    return id_of_metadata(name) || is_paddle_data_file(name);
   };
   return std::any_of(input.entries().begin(), input.entries().end(), is_own) ? Evidence::suffix
                                                                              : Evidence::none;
@@ -76,9 +76,9 @@ Share local_part_of(const Graph& graph, Value object) {
           optional_shape("flattened_range"), optional_shape("local_shape")};
 }
 
-class Reader {
+class PaddleReader {
  public:
-  explicit Reader(const Input& input)
+  explicit PaddleReader(const Input& input)
       : folder_(dcp_folder(input)),
         name_(metadata_file(input, contents_)),
         metadata_(read_dcp_metadata(folder_, name_,
@@ -250,8 +250,8 @@ Format paddle_dcp_format() {
           .footprint = Footprint::folder,
           .abilities = paddle_pickle_abilities(),
           .owns_name = [](const std::string& name) { return id_of_metadata(name).has_value(); },
-          .probe = probe,
-          .read = [](Input& input) { return Reader(input).read(); }};
+          .probe = probe_paddle_folder,
+          .read = [](Input& input) { return PaddleReader(input).read(); }};
 }
 
 }  // namespace ckpt

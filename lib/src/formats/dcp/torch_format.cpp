@@ -18,7 +18,7 @@ namespace {
 
 constexpr std::string_view kMetadata = ".metadata";
 
-bool is_data_file(std::string_view name) {
+bool is_torch_data_file(std::string_view name) {
   return glob_matches("__*_*.distcp", name);
 }
 
@@ -28,10 +28,10 @@ bool is_rank_metadata(std::string_view name) {
 }
 
 bool owns_name(const std::string& name) {
-  return name == kMetadata || is_rank_metadata(name) || is_data_file(name);
+  return name == kMetadata || is_rank_metadata(name) || is_torch_data_file(name);
 }
 
-Evidence probe(Input& input) {
+Evidence probe_torch_folder(Input& input) {
   if (!input.is_folder()) return Evidence::none;
   const std::vector<std::string>& names = input.entries();
   const bool found = std::any_of(names.begin(), names.end(), owns_name);
@@ -45,7 +45,7 @@ std::vector<std::string> metadata_files(const Folder& folder) {
   if (files.empty()) fail_unfinished("the folder has no .metadata, which torch writes last");
   for (const std::string& name : folder.names()) {
     const std::string own = name.substr(0, name.rfind('_')).append(kMetadata);
-    if (is_data_file(name) && !folder.has_file(own))
+    if (is_torch_data_file(name) && !folder.has_file(own))
       fail_unfinished("{} is there, but its rank's {} is missing", quote(name), quote(own));
   }
   std::stable_sort(files.begin(), files.end(),
@@ -53,9 +53,9 @@ std::vector<std::string> metadata_files(const Folder& folder) {
   return files;
 }
 
-class Reader {
+class TorchReader {
  public:
-  explicit Reader(const Folder& folder) : items_(folder, contents_) {
+  explicit TorchReader(const Folder& folder) : items_(folder, contents_) {
     contents_.framework = Framework::torch;
     for (const std::string& name : metadata_files(folder)) {
       const Contents& metadata = metadata_.emplace_back(
@@ -198,9 +198,9 @@ class Reader {
 };
 
 Contents read(Input& input) {
-  if (input.is_file() && is_data_file(input.name()))
+  if (input.is_file() && is_torch_data_file(input.name()))
     fail_unsupported("this is one rank's part of a distributed checkpoint; name the folder");
-  return Reader(dcp_folder(input)).read();
+  return TorchReader(dcp_folder(input)).read();
 }
 
 }  // namespace
@@ -212,7 +212,7 @@ Format torch_dcp_format() {
           .footprint = Footprint::folder,
           .abilities = torch_format().abilities,
           .owns_name = owns_name,
-          .probe = probe,
+          .probe = probe_torch_folder,
           .read = read};
 }
 

@@ -26,8 +26,8 @@ std::optional<Contents> adapt(const Contents& contents, const WriteRequest& requ
   return adapted;
 }
 
-void require_fit(const Contents& contents, const Companion& program,
-                 const std::vector<Named>& tensors) {
+void require_program_fits(const Contents& contents, const Companion& program,
+                          const std::vector<Named>& tensors) {
   const std::vector<Declaration> declared = persistent_variables(program);
   std::string mismatch = first_mismatch(declared, contents.graph, tensors);
   for (std::size_t i = 0; mismatch.empty() && i < tensors.size(); ++i) {
@@ -75,7 +75,7 @@ OutputPlan write(const Contents& contents, const WriteRequest& request) {
     append_record(stream, contents.graph.tensor(tensor.value).view);
   const Companion* program = program_for(contents, kPaddleBinary);
   const bool with_program = program != nullptr;
-  if (with_program) require_fit(contents, *program, tensors);
+  if (with_program) require_program_fits(contents, *program, tensors);
 
   OutputPlan plan;
   if (request.name == kStandardStream) {
