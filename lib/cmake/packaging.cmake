@@ -37,7 +37,7 @@ if(CKPT_DPKG_SHLIBDEPS)
 endif()
 set(CPACK_PACKAGE_VENDOR "The ckpt project")
 set(CPACK_PACKAGE_CONTACT "The ckpt project")
-set(CPACK_PACKAGE_FILE_NAME ckpt-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_PACKAGE_FILE_NAME ckpt-${PROJECT_VERSION}-system-${CMAKE_SYSTEM_PROCESSOR})
 set(CPACK_STRIP_FILES ON)
 
 # Three packages, so that the program pulls in neither MPI nor a compiler's worth of headers.

@@ -34,9 +34,14 @@ install_packages() {
   done
   [ ${#missing[@]} -gt 0 ] || return 0
   say "installing ${missing[*]}"
-  as_root apt-get update -qq
-  as_root env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+  # One at a time, since scripts run side by side in CI.
+  mkdir -p "$cache"
+  (
+    flock 9
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive \
+      apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+  ) 9>"$cache/apt.lock"
 }
 
 install_build_packages() {
@@ -104,4 +109,10 @@ python_environment() {
   "$python" -m venv "$cache/$name"
   "$cache/$name/bin/python" -m pip install -q "$@"
   echo "$*" >"$cache/$name/.recipe"
+}
+
+# debian_mirror SUITE: prints where this machine's apt gets that suite.
+debian_mirror() {
+  # shellcheck disable=SC2016
+  apt-get indextargets --format '$(REPO_URI)' "Release: $1" | sort -u | head -n 1
 }

@@ -41,9 +41,14 @@ make_pytext_environment() {
   export CKPT_PYTHON_PYTEXT=$cache/pytext/bin/python
 }
 
-# install_python_package ENVIRONMENT: builds lib/python from this checkout into that environment.
+# install_python_package ENVIRONMENT: builds lib/python from this checkout into that environment, or
+# takes a wheel from the folder $CKPT_WHEELS if that is set.
 install_python_package() {
   local pip=("$cache/$1/bin/python" -m pip install -q --root-user-action=ignore)
+  if [ -n "${CKPT_WHEELS:-}" ]; then
+    "${pip[@]}" --no-index --no-deps --force-reinstall --find-links "$CKPT_WHEELS" ckpt-tool
+    return
+  fi
   install_packages python3-dev
   "${pip[@]}" scikit-build-core 'nanobind>=3.1,<4'
   CXX=${CXX:-$(command -v c++)} "${pip[@]}" --no-build-isolation --no-deps "$root/lib/python" \

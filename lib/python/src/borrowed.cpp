@@ -92,7 +92,7 @@ class TreeFromPython {
     Met& met = met_.emplace(value.ptr(), Met{nb::borrow(value), ++last_id_}).first->second;
     const std::uint64_t before = parts_with_identity_;
     const std::uint64_t simplified_before = simplified_;
-    if (adapted.is(value) && !has_builtin_type(value) && !PyODict_CheckExact(value.ptr()))
+    if (adapted.is(value) && !has_builtin_type(value) && !value.type().is(ordered_dict_))
       ++simplified_;
     Tree tree = convert_adapted(adapted, place.deeper());
     // A container of scalars alone is copied to each of its places, since a checkpoint may have
@@ -134,7 +134,7 @@ class TreeFromPython {
 
   Tree::Dict convert_dict(nb::handle value, Place place) {
     Tree::Dict dict;
-    dict.ordered = PyODict_Check(value.ptr());
+    dict.ordered = nb::isinstance(value, ordered_dict_);
     // Through the class, since a dict whose keys are its attributes may have one named "items".
     for (const nb::handle entry : value.type().attr("items")(value)) {
       const nb::object key = entry[0];
@@ -180,6 +180,7 @@ class TreeFromPython {
   nb::object terms_ = nb::module_::import_("ckpt._terms");
   nb::object call_type_ = terms_.attr("Call");
   nb::object again_type_ = terms_.attr("Again");
+  nb::object ordered_dict_ = nb::module_::import_("collections").attr("OrderedDict");
   KeyPath path_;
   std::unordered_map<PyObject*, Met> met_;
   std::uint32_t last_id_ = 0;
