@@ -79,6 +79,13 @@ build_sanitized() {
     '-DCMAKE_CXX_FLAGS=-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all'
 }
 
+run_pytest() {
+  # The distribution's pytest belongs to its own Python, whichever one comes first on PATH.
+  local python=/usr/bin/python3
+  if in_conda_environment || ! command -v dpkg-query >/dev/null; then python=python3; fi
+  "$python" -m pytest -q -rs "$@"
+}
+
 # environment_is_current NAME RECIPE: true if that environment was completed from this recipe.
 environment_is_current() {
   [ "$(cat "$cache/$1/.recipe" 2>/dev/null)" = "$2" ]

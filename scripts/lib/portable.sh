@@ -55,7 +55,7 @@ make_portable_libraries() {
   rm -rf "$CKPT_PORTABLE_PREFIX" "$scratch"
   mkdir -p "$scratch"
   (
-    cd "$scratch"
+    cd "$scratch" || exit
     # shellcheck source=scripts/portable/libraries.sh
     . "$root/scripts/portable/libraries.sh"
     build_libraries
@@ -86,12 +86,12 @@ portable_tarball() (
   install -D -m 644 "$prefix/$notices" "$folder/$name/share/doc/ckpt/$notices"
 
   # It takes the Open MPI of the machine that runs it. Versions 4 and 5 have the same interface.
-  mkdir -p "$folder/$name/lib/ckpt"
   "$1-conda-linux-gnu-g++" -std=c++20 -O2 -s -shared -fPIC -fvisibility=hidden -DOMPI_SKIP_MPICXX \
     -static-libstdc++ -static-libgcc -Wl,--gc-sections,--exclude-libs,ALL \
     -I"$root"/lib/{include,src} -isystem "$prefix/lib/$1-linux-gnu/openmpi/include" \
     "$root/lib/src/distributed/mpi/module.cpp" "$prefix/lib/$1-linux-gnu/libmpi.so.40" \
-    -o "$folder/$name/lib/ckpt/libckpt_mpi.so"
+    -o "$folder/libckpt_mpi.so"
+  install -D -t "$folder/$name/lib/ckpt" "$folder/libckpt_mpi.so"
 
   mkdir -p "$packages"
   rm -f "$packages"/ckpt-*-linux-"$1".tar.gz

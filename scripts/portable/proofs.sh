@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Proves the portable packages in a root that holds glibc 2.28 and nothing else.
 # For scripts/package, which has `work` and `main_job`, and loads scripts/lib/portable.sh.
-: "${work:?}" "${packages:?}" "${portable:?}" "${notices:?}"
+: "${root:?}" "${work:?}" "${packages:?}" "${portable:?}" "${notices:?}"
 
 # check_linkage FILE ALLOWED: it includes the CUDA runtime, and loads only libraries that match the
 # pattern, from the system's own folders.

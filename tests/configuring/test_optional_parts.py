@@ -1,0 +1,68 @@
+"""A CUDA or an MPI that is broken or half installed is left out with a message."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+from conftest import ROOT
+
+# What Debian's mpicxx says and does when libopenmpi-dev is missing.
+WRAPPER_WITHOUT_HEADERS = """#!/bin/sh
+case $1 in
+  *showme:compile) echo -I/absent/openmpi/include ;;
+  *showme:incdirs) echo /absent/openmpi/include ;;
+  *showme:link) echo -L/absent/openmpi/lib -lmpi ;;
+  *showme:libdirs) echo /absent/openmpi/lib ;;
+  *) exec c++ -I/absent/openmpi/include "$@" ;;
+esac
+"""
+
+
+def configure(folder, *options):
+    """CMake's messages, and the compile commands that it decided on."""
+    command = ["cmake", "-S", ROOT, "-B", folder / "build", "-G", "Ninja", *options]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
+    return result.stderr, (folder / "build/compile_commands.json").read_text()
+
+
+def test_an_mpi_without_its_headers_is_left_out(tmp_path, monkeypatch):
+    for name in ("mpicxx", "mpiexec"):
+        (tmp_path / name).write_text(WRAPPER_WITHOUT_HEADERS)
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    messages, commands = configure(tmp_path)
+    assert "without MPI, since" in messages
+    assert "headers may not be installed" in messages
+    assert "mpi/module.cpp" not in commands
+
+
+def test_a_working_mpi_is_used(tmp_path):
+    if not shutil.which("mpicxx"):
+        pytest.skip("there is no MPI")
+    messages, commands = configure(tmp_path)
+    assert "without MPI" not in messages
+    assert "mpi/module.cpp" in commands
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        (["include/cuda_runtime_api.h"], "were not both found"),
+        (["include/cuda_runtime_api.h", "lib/libcudart_static.a"], "does not build"),
+    ],
+)
+def test_a_broken_cuda_is_left_out(tmp_path, files, cause):
+    for name in files:
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).touch()
+    messages, commands = configure(tmp_path, f"-DCKPT_CUDA_ROOT={tmp_path}")
+    assert "without CUDA, since" in messages
+    assert cause in messages
+    assert "-DCKPT_WITH_CUDA" not in commands
+
+
+def test_parts_that_are_turned_off_are_not_mentioned(tmp_path):
+    messages, _ = configure(tmp_path, "-DCKPT_WITH_CUDA=OFF", "-DCKPT_WITH_MPI=OFF")
+    assert "without" not in messages
