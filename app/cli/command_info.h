@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace ckpt::app {
@@ -28,7 +29,7 @@ std::vector<CommandInfo> describe_commands();
 
 /// The command must be among them.
 inline const CommandInfo& command_named(const std::vector<CommandInfo>& commands,
-                                        const std::string& name) {
+                                        std::string_view name) {
   return *std::ranges::find(commands, name, &CommandInfo::name);
 }
 
