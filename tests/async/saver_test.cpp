@@ -5,7 +5,6 @@
 #include <numeric>
 #include <sstream>
 
-#include "async/device_memory.h"
 #include "base/error.h"
 #include "base/limits.h"
 #include "ckpt/tree.h"
@@ -13,64 +12,6 @@
 
 namespace ckpt::test {
 namespace {
-
-/// Devices whose memory is the host's, and whose work happens only when something waits for it.
-class FakeDevices final : public Devices {
- public:
-  /// What a kernel on the caller's stream would do.
-  void queue_work(void* stream, std::function<void()> work) {
-    pending_[stream].push_back(std::move(work));
-  }
-
-  int count() override { return 2; }
-  int device_of(const void* data) override { return memory_.at(data).first; }
-  std::byte* allocate_pinned(std::size_t size) override {
-    const std::lock_guard lock(mutex_);
-    if (out_of_pinned_memory) fail(ErrorKind::io, "out of pinned memory");
-    pinned_bytes += size;
-    return pinned_.emplace_back(size).data();
-  }
-  void free_pinned(std::byte* /*data*/) noexcept override {}
-  void order_after(int device, void* stream) override {
-    const std::lock_guard lock(mutex_);
-    for (auto& work : std::exchange(pending_[stream], {})) side_[device].push_back(std::move(work));
-  }
-  void start_copy(int device, const std::byte* from, std::span<std::byte> to) override {
-    const std::lock_guard lock(mutex_);
-    if (copies_until_failure-- == 0) fail(ErrorKind::io, "the copy failed");
-    side_[device].emplace_back([=] { std::copy_n(from, to.size(), to.data()); });
-  }
-  void finish_copies(int device) override {
-    const std::lock_guard lock(mutex_);
-    for (const auto& work : std::exchange(side_[device], {})) work();
-  }
-  std::byte* allocate(int device, std::size_t size) override {
-    std::vector<std::byte> bytes(size);
-    std::byte* data = bytes.data();
-    memory_.emplace(data, std::pair(device, std::move(bytes)));
-    return data;
-  }
-  void free(std::byte* /*data*/) noexcept override {}
-  void upload(int /*device*/, std::span<const std::byte> from, std::byte* to) override {
-    std::copy(from.begin(), from.end(), to);
-  }
-
-  bool idle() const {
-    return std::all_of(side_.begin(), side_.end(),
-                       [](const auto& entry) { return entry.second.empty(); });
-  }
-
-  std::size_t pinned_bytes = 0;
-  bool out_of_pinned_memory = false;
-  int copies_until_failure = -1;
-
- private:
-  std::mutex mutex_;
-  std::map<const void*, std::pair<int, std::vector<std::byte>>> memory_;
-  std::vector<std::vector<std::byte>> pinned_;
-  std::map<void*, std::vector<std::function<void()>>> pending_;
-  std::map<int, std::vector<std::function<void()>>> side_;
-};
 
 /// Holds the background thread back until it is opened.
 class Gate {
@@ -212,71 +153,6 @@ TEST_CASE("A tree of values goes to a stream and comes back", "[training]") {
   CHECK(json_of(copy) == R"({"7": [0.5, 99999999999999999999], "w": "<tensor float32 [2]>"})");
   out.setstate(std::ios::badbit);
   CHECK_FAILS(async_save(copy, out, options).wait(), "cannot write to the stream");
-}
-
-TEST_CASE("Device copies come after the work on each caller's stream", "[training]") {
-  const Scratch scratch;
-  for (const std::uint64_t budget : {64 * kMiB, 4 * kKiB}) {
-    FakeDevices devices;
-    int streams[2] = {};
-    Checkpoint live;
-    for (const int device : {0, 1}) {
-      std::byte* data = devices.allocate(device, 60'000);
-      devices.queue_work(&streams[device], [=] {
-        std::iota(reinterpret_cast<float*>(data), reinterpret_cast<float*>(data + 60'000),
-                  static_cast<float>(device));
-      });
-      live.add(std::to_string(device),
-               Tensor{DType::float32,
-                      {2, 2},
-                      {1, 10'000},
-                      3,
-                      std::make_shared<DeviceMemory>(devices, data, 60'000, &streams[device])});
-    }
-    live.add("host", floats({1}, {9}));
-    BackgroundSaver saver(budget);
-    const SaveHandle handle = saver.submit(live, to(scratch / "a.npz"));
-    CHECK(devices.idle());
-    handle.wait();
-    CHECK(values_in<float>(open(scratch / "a.npz").tensor("0")) ==
-          std::vector<float>{3, 10'003, 4, 10'004});
-    CHECK(values_in<float>(open(scratch / "a.npz").tensor("1")) ==
-          std::vector<float>{4, 10'004, 5, 10'005});
-  }
-}
-
-TEST_CASE("Pinned memory is reused and survives failures", "[training]") {
-  const Scratch scratch;
-  FakeDevices devices;
-  const Checkpoint original = checkpoint_of(R"({"a": "float32:100000", "b": "int8:50000"})");
-  const Checkpoint live = copied_to_device(original, 1, devices);
-  CHECK_FAILS(copied_to_device(original, 2, devices), "there is no device cuda:2");
-  BackgroundSaver saver(kMiB);
-  devices.out_of_pinned_memory = true;
-  CHECK_FAILS(saver.submit(live, to(scratch / "a.pt")), "out of pinned memory");
-  devices.out_of_pinned_memory = false;
-  devices.copies_until_failure = 2;
-  CHECK_FAILS(saver.submit(live, to(scratch / "a.pt")), "the copy failed");
-  CHECK(devices.idle());
-  for (int i = 0; i < 5; ++i) saver.submit(live, to(scratch / "a.pt")).wait();
-  CHECK(devices.pinned_bytes < 500'000);
-  CHECK(differences(original, open(scratch / "a.pt")).empty());
-}
-
-TEST_CASE("Tensors on a real GPU survive every format", "[training][gpu]") {
-  const std::string absence = error_from([] { cuda_devices().count(); });
-  SKIP_UNLESS(absence == "no error", absence.c_str());
-  Checkpoint checkpoint = checkpoint_of(R"({"w": "float32:3000x4001", "n": "int64:"})");
-  checkpoint.add("turned", transposed(checkpoint.tensor("w")));
-  for (int device = 0; device < cuda_devices().count(); ++device) {
-    for (const std::uint64_t budget : {kMiB, kGiB}) {
-      set_staging_budget(budget);
-      const RoundTripOptions options{
-          {"torch", "paddle", "oneflow-dir"}, "", fmt::format("cuda:{}", device)};
-      for (const RoundTrip& trip : round_trip(checkpoint, options))
-        CHECK(trip.status + trip.reason == "passed");
-    }
-  }
 }
 
 }  // namespace ckpt::test

@@ -16,7 +16,9 @@ namespace ckpt {
 SourcePtr host_memory(const void* data, std::uint64_t size);
 
 /// Likewise, on whichever CUDA device holds it. Reading it waits for the work that has been queued
-/// on `stream`, a `cudaStream_t`. Throws if this build has no CUDA or the machine no such device.
+/// on `stream`, a `cudaStream_t`. `cudaStreamPerThread` means the stream of the thread that asks
+/// for the save. Throws if this build has no CUDA, or the machine no such device or too old a
+/// driver.
 SourcePtr cuda_memory(const void* data, std::uint64_t size, void* stream = nullptr);
 
 struct AsyncOptions : SaveOptions {
@@ -55,7 +57,8 @@ SaveHandle async_save(const Checkpoint& checkpoint, Stream stream, const AsyncOp
 /// Waits for all pending saves, and throws the oldest failure that nobody has waited for.
 void wait_for_saves();
 
-/// The most memory that staging may take. At first it is a quarter of the machine's.
+/// The most memory that staging may take. At first it is a quarter of the machine's, or of the
+/// cgroup's limit if that is less, divided among the ranks on the machine.
 void set_staging_budget(std::uint64_t bytes);
 
 }  // namespace ckpt

@@ -6,15 +6,12 @@
 #include "async/saver.h"
 #include "ckpt/ranks.h"
 #include "formats/oneflow/meta.h"
+#include "runtime/launcher.h"
 #include "storage/location.h"
+#include "storage/memory_limit.h"
 
 namespace ckpt {
 namespace {
-
-std::uint64_t default_budget() {
-  return static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) *
-         static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE)) / 4;
-}
 
 struct ProcessSaver {
   // Protobuf sets itself up on first use, under a lock of its own. A child that was forked while
@@ -41,6 +38,10 @@ void finish_at_exit() {
 }
 
 }  // namespace
+
+std::uint64_t default_budget() {
+  return memory_limit() / 4 / ranks_on_node();
+}
 
 void finish_saves_at_exit() {
   static_cast<void>(std::atexit(finish_at_exit));

@@ -15,8 +15,9 @@ namespace ckpt {
 namespace {
 
 SourcePtr uploaded(const Source& storage, int device, Devices& devices) {
-  const std::shared_ptr<std::byte> memory(devices.allocate(device, storage.size()),
-                                          [&devices](std::byte* data) { devices.free(data); });
+  const std::shared_ptr<std::byte> memory(
+      devices.allocate(device, storage.size()),
+      [&devices, device](std::byte* data) { devices.free(device, data); });
   constexpr std::uint64_t kStep = 8 * kMiB;
   for (std::uint64_t at = 0; at < storage.size(); at += kStep) {
     devices.upload(device, bytes_of(read_string(storage, at, std::min(kStep, storage.size() - at))),
@@ -47,7 +48,8 @@ DeviceMemory::DeviceMemory(Devices& devices, const void* data, std::uint64_t siz
       owner_(std::move(owner)) {}
 
 void DeviceMemory::read(std::uint64_t offset, std::span<std::byte> out) const {
-  devices_.order_after(device_, stream_);
+  // As when a source of the user's own wraps this one. Whose thread this is, is then unknown.
+  if (!is_ordered()) devices_.order_after(device_, devices_.for_any_thread(stream_));
   devices_.start_copy(device_, data_ + offset, out);
   devices_.finish_copies(device_);
 }

@@ -5,11 +5,12 @@
 
 #include "async/devices.h"
 #include "ckpt/checkpoint.h"
+#include "sources/queued.h"
 
 namespace ckpt {
 
 /// A storage on a device. Staging copies it in its own way; reading it is for when that cannot be.
-class DeviceMemory final : public Source {
+class DeviceMemory final : public QueuedSource {
  public:
   /// `owner` is kept as long as this is.
   DeviceMemory(Devices& devices, const void* data, std::uint64_t size, void* stream,
@@ -17,10 +18,11 @@ class DeviceMemory final : public Source {
 
   std::uint64_t size() const override { return size_; }
   void read(std::uint64_t offset, std::span<std::byte> out) const override;
+  Queue queue() const override { return {&devices_, device_, stream_}; }
+  void order_reads() const override { devices_.order_after(device_, stream_); }
 
   Devices& devices() const { return devices_; }
   int device() const { return device_; }
-  void* stream() const { return stream_; }
   const std::byte* data() const { return data_; }
 
  private:

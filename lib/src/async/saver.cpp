@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "async/snapshot.h"
+#include "sources/queued.h"
 
 namespace ckpt {
 
@@ -50,6 +51,8 @@ SaveHandle BackgroundSaver::submit(Checkpoint checkpoint, Write write, bool afte
   after_others ? drain() : throw_unreported_failure();
   Job job{std::move(checkpoint), std::move(write), std::make_shared<SaveHandle::State>()};
   const SaveHandle handle(job.state);
+  // It also covers the background thread, if that has to read the caller's memory.
+  const OrderedReads ordered(contents_of(job.checkpoint));
   const bool staged = take_snapshot(job.checkpoint, pool_, {});
 
   std::unique_lock lock(mutex_);

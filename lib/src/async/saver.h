@@ -64,6 +64,9 @@ class BackgroundSaver {
   std::thread worker_;
 };
 
+/// This rank's share of a quarter of the memory that the job may use on this machine.
+std::uint64_t default_budget();
+
 /// The one behind `async_save`. It finishes its saves when the program exits.
 BackgroundSaver& process_saver();
 

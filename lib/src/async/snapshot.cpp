@@ -56,20 +56,11 @@ class Snapshot {
         end = std::max(end, next->end);
       plan({first, next}, end);
     }
+    lay_out();
   }
 
   std::uint64_t size() const { return size_; }
-  Devices* devices() const { return devices_; }
-
-  // On the caller's thread, which is the only one that knows its per-thread stream.
-  void order_devices() const {
-    std::set<std::pair<int, void*>> ordered;
-    for (const CopyRange& piece : pieces_) {
-      const DeviceMemory* memory = piece.on_device();
-      if (memory != nullptr && ordered.emplace(memory->device(), memory->stream()).second)
-        devices_->order_after(memory->device(), memory->stream());
-    }
-  }
+  Pinning pinning() const { return {devices_, transfers_.empty() ? 0 : transfers_[0].device}; }
 
   // The devices copy while the host's threads do.
   void fill(const SnapshotBuffer& buffer, const Runtime& runtime) const {
@@ -83,7 +74,6 @@ class Snapshot {
       }
     };
     attempt([&] {
-      order_devices();
       start_device_copies(buffer, busy);
       copy_on_host(buffer, runtime);
     });
@@ -110,6 +100,14 @@ class Snapshot {
     std::uint64_t begin;
     std::uint64_t end;
     Tensor* view;
+  };
+
+  /// A stretch of a device's memory, and where in the snapshot buffer it goes.
+  struct Transfer {
+    int device;
+    const std::byte* from;
+    std::uint64_t size;
+    std::uint64_t place;
   };
 
   struct Use {
@@ -151,30 +149,51 @@ class Snapshot {
   }
 
   std::size_t add_piece(SourcePtr source, std::uint64_t begin, std::uint64_t size) {
-    pieces_.push_back({std::move(source), begin, size, size_});
-    size_ += round_up(size, 64);
+    pieces_.push_back({std::move(source), begin, size});
     return pieces_.size() - 1;
   }
 
-  template <class Visit>
-  static void for_each_span(const CopyRange& piece, const SnapshotBuffer& buffer,
-                            std::uint64_t most, Visit&& visit) {
-    for (std::uint64_t done = 0; done < piece.size;) {
+  // Pieces on a device that overlap share one transfer, even if their sources differ.
+  void lay_out() {
+    std::multimap<std::pair<int, const std::byte*>, CopyRange*> by_address;
+    for (CopyRange& piece : pieces_) {
+      if (const DeviceMemory* memory = piece.on_device()) {
+        by_address.emplace(std::pair(memory->device(), memory->data() + piece.begin), &piece);
+      } else {
+        piece.place = size_;
+        size_ += round_up(piece.size, 64);
+      }
+    }
+    for (const auto& [address, piece] : by_address) {
+      const auto [device, from] = address;
+      if (transfers_.empty() || transfers_.back().device != device ||
+          from >= transfers_.back().from + transfers_.back().size)
+        transfers_.push_back({device, from, 0, size_});
+      Transfer& transfer = transfers_.back();
+      const auto offset = static_cast<std::uint64_t>(from - transfer.from);
+      piece->place = transfer.place + offset;
+      transfer.size = std::max(transfer.size, offset + piece->size);
+      size_ = transfer.place + round_up(transfer.size, 64);
+    }
+  }
+
+  template <class Range, class Visit>
+  static void for_each_span(const Range& range, const SnapshotBuffer& buffer, std::uint64_t most,
+                            Visit&& visit) {
+    for (std::uint64_t done = 0; done < range.size;) {
       const std::span<std::byte> target =
-          buffer.span_at(piece.place + done, std::min(most, piece.size - done));
-      visit(piece.begin + done, target);
+          buffer.span_at(range.place + done, std::min(most, range.size - done));
+      visit(done, target);
       done += target.size();
     }
   }
 
   void start_device_copies(const SnapshotBuffer& buffer, std::set<int>& busy) const {
-    for (const CopyRange& piece : pieces_) {
-      const DeviceMemory* memory = piece.on_device();
-      if (memory == nullptr) continue;
-      busy.insert(memory->device());
-      for_each_span(piece, buffer, piece.size,
+    for (const Transfer& transfer : transfers_) {
+      busy.insert(transfer.device);
+      for_each_span(transfer, buffer, transfer.size,
                     [&](std::uint64_t offset, std::span<std::byte> target) {
-                      devices_->start_copy(memory->device(), memory->data() + offset, target);
+                      devices_->start_copy(transfer.device, transfer.from + offset, target);
                     });
     }
   }
@@ -185,7 +204,7 @@ class Snapshot {
       if (piece.on_device() != nullptr) continue;
       for_each_span(piece, buffer, 8 * kMiB,
                     [&](std::uint64_t offset, std::span<std::byte> target) {
-                      copies.emplace_back(piece.source.get(), offset, target);
+                      copies.emplace_back(piece.source.get(), piece.begin + offset, target);
                     });
     }
     parallel_for(runtime, copies.size(), [&](std::size_t index, unsigned) {
@@ -197,6 +216,7 @@ class Snapshot {
   }
 
   std::vector<CopyRange> pieces_;
+  std::vector<Transfer> transfers_;
   std::vector<Use> uses_;
   std::uint64_t size_ = 0;
   Devices* devices_ = nullptr;
@@ -206,11 +226,8 @@ class Snapshot {
 
 bool take_snapshot(Checkpoint& checkpoint, SnapshotPool& pool, const Runtime& runtime) {
   Snapshot snapshot(contents_of(checkpoint));
-  const std::shared_ptr<SnapshotBuffer> buffer = pool.borrow(snapshot.size(), snapshot.devices());
-  if (!buffer) {
-    snapshot.order_devices();
-    return false;
-  }
+  const std::shared_ptr<SnapshotBuffer> buffer = pool.borrow(snapshot.size(), snapshot.pinning());
+  if (!buffer) return false;
   snapshot.fill(*buffer, runtime);
   snapshot.redirect(buffer);
   return true;

@@ -4,21 +4,29 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 
 #include "base/bytes.h"
 #include "base/limits.h"
+#include "ckpt/error.h"
 #include "runtime/workers.h"
 
 namespace ckpt {
 namespace {
 
-SnapshotBuffer::Block allocate_block(std::size_t size, Devices* pinned_for) {
-  if (pinned_for != nullptr) {
-    return {{pinned_for->allocate_pinned(size),
-             [pinned_for](std::byte* data) { pinned_for->free_pinned(data); }},
-            size,
-            pinned_for};
+// Unset if no more can be pinned. Devices copy to ordinary memory too, only more slowly.
+std::optional<SnapshotBuffer::Block> pinned_block(std::size_t size, Pinning pinning) {
+  try {
+    return {{{pinning.devices->allocate_pinned(pinning.device, size),
+              [pinning](std::byte* data) { pinning.devices->free_pinned(pinning.device, data); }},
+             size,
+             pinning.devices}};
+  } catch (const Error&) {
+    return std::nullopt;
   }
+}
+
+SnapshotBuffer::Block ordinary_block(std::size_t size) {
   const auto buffer = std::make_shared<Buffer>(size);
   // Otherwise each fork, as for a data loader's workers, makes the next copy fault on every page.
   ::madvise(buffer->data(), size, MADV_DONTFORK);
@@ -69,7 +77,7 @@ void SnapshotPool::trim_kept() {
       std::min<std::size_t>(kept_.size(), (budget_ - std::min(budget_, on_loan_)) / block_size()));
 }
 
-std::shared_ptr<SnapshotBuffer> SnapshotPool::borrow(std::uint64_t size, Devices* pinned_for) {
+std::shared_ptr<SnapshotBuffer> SnapshotPool::borrow(std::uint64_t size, Pinning pinning) {
   std::shared_ptr<SnapshotBuffer> buffer;
   {
     std::unique_lock lock(mutex_);
@@ -78,20 +86,26 @@ std::shared_ptr<SnapshotBuffer> SnapshotPool::borrow(std::uint64_t size, Devices
     if (needed() > budget_) return nullptr;
     buffer = std::make_shared<SnapshotBuffer>(*this, block_size(), size);
     on_loan_ += buffer->reserved_ = needed();
-    // Pinned memory serves host tensors just as well.
-    auto unsuitable =
-        std::partition(kept_.begin(), kept_.end(), [&](const SnapshotBuffer::Block& block) {
-          return pinned_for == nullptr || block.pinned_for == pinned_for;
-        });
-    unsuitable =
-        std::min(unsuitable, kept_.begin() + static_cast<std::ptrdiff_t>(std::min<std::size_t>(
-                                                 needed() / block_size(), kept_.size())));
-    buffer->blocks_.assign(kept_.begin(), unsuitable);
-    kept_.erase(kept_.begin(), unsuitable);
+    // The best first. Pinned memory serves host tensors just as well.
+    std::partition(kept_.begin(), kept_.end(), [&](const SnapshotBuffer::Block& block) {
+      return block.pinned_for == pinning.devices;
+    });
+    const auto rest = kept_.begin() + static_cast<std::ptrdiff_t>(std::min<std::size_t>(
+                                          needed() / block_size(), kept_.size()));
+    buffer->blocks_.assign(kept_.begin(), rest);
+    kept_.erase(kept_.begin(), rest);
     trim_kept();
   }
-  while (buffer->blocks_.size() * buffer->block_size_ < size)
-    buffer->blocks_.push_back(allocate_block(buffer->block_size_, pinned_for));
+  buffer->blocks_.resize(divide_up(size, buffer->block_size_));
+  bool may_pin = pinning.devices != nullptr;
+  for (SnapshotBuffer::Block& block : buffer->blocks_) {
+    if (may_pin && block.pinned_for != pinning.devices) {
+      std::optional<SnapshotBuffer::Block> pinned = pinned_block(buffer->block_size_, pinning);
+      may_pin = pinned.has_value();
+      if (pinned) block = std::move(*pinned);
+    }
+    if (!block.memory) block = ordinary_block(buffer->block_size_);
+  }
   return buffer;
 }
 

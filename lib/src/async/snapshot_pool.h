@@ -14,6 +14,12 @@ namespace ckpt {
 
 class SnapshotPool;
 
+/// The device through which staging memory is pinned. It then serves all of `devices`.
+struct Pinning {
+  Devices* devices = nullptr;
+  int device = 0;
+};
+
 /// Staging memory on loan from a pool: equal blocks, which act as one run of bytes.
 class SnapshotBuffer final : public Source {
  public:
@@ -51,8 +57,8 @@ class SnapshotPool {
 
   void set_budget(std::uint64_t bytes);
   /// Waits until there is room. Null if `size` is more than the whole budget.
-  /// With `pinned_for`, the memory is pinned for those devices.
-  std::shared_ptr<SnapshotBuffer> borrow(std::uint64_t size, Devices* pinned_for);
+  /// If `pinning` has devices, as much of the memory is pinned as they allow.
+  std::shared_ptr<SnapshotBuffer> borrow(std::uint64_t size, Pinning pinning);
 
  private:
   friend SnapshotBuffer;

@@ -11,6 +11,7 @@
 #include "checkpoint/integrity.h"
 #include "model/outsized.h"
 #include "runtime/rank_group.h"
+#include "sources/queued.h"
 #include "transform/steps.h"
 
 namespace ckpt {
@@ -137,6 +138,7 @@ class DataChecks {
 VerifyReport verify(const Checkpoint& checkpoint, const VerifyOptions& options,
                     const Runtime& runtime) {
   const Contents& contents = contents_of(checkpoint);
+  const OrderedReads ordered(contents);
   VerifyReport report;
   in_file(contents.path, [&] {
     DataChecks checks(contents, options, report, runtime);
@@ -163,6 +165,8 @@ VerifyReport verify(const Checkpoint& expected, const Checkpoint& actual,
         fail_usage("a tolerance must be a finite number that is not negative");
     }
   }
+  const OrderedReads expected_ordered(contents_of(expected));
+  const OrderedReads actual_ordered(contents_of(actual));
   VerifyReport report;
   DataChecks checks(contents_of(actual), options, report, runtime);
   VerifyReport comparison =

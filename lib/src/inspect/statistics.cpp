@@ -8,6 +8,7 @@
 #include "kernels/measure.h"
 #include "model/contents.h"
 #include "model/names.h"
+#include "sources/queued.h"
 
 namespace ckpt {
 namespace {
@@ -64,6 +65,7 @@ std::vector<Measured> measure_all(const std::vector<DenseTensor>& tensors, const
 std::vector<std::optional<Statistics>> statistics(const Checkpoint& checkpoint,
                                                   const Runtime& runtime) {
   const Contents& contents = contents_of(checkpoint);
+  const OrderedReads ordered(contents);
   return in_file(contents.path, [&] {
     const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
     const std::vector<std::size_t> ties = first_ties(contents.graph, tensors);

@@ -1,3 +1,6 @@
+#include "runtime/launcher.h"
+
+#include <algorithm>
 #include <climits>
 #include <cstdlib>
 
@@ -21,6 +24,14 @@ constexpr Variables kLaunchers[] = {
     {"PMI_RANK", "PMI_SIZE"},
     {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
     {"SLURM_PROCID", "SLURM_NTASKS"},
+};
+
+// Likewise: torchrun, DeepSpeed, Paddle, Open MPI, MPICH, MVAPICH, Cray's PMI and Slurm.
+constexpr const char* kLocalSizes[] = {
+    "LOCAL_WORLD_SIZE",  "LOCAL_SIZE",
+    "PADDLE_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",   "MV2_COMM_WORLD_LOCAL_SIZE",
+    "PMI_LOCAL_SIZE",    "SLURM_STEP_TASKS_PER_NODE",
 };
 
 std::string_view variable(const char* name) {
@@ -51,6 +62,17 @@ std::optional<World> launcher_world() {
       fail_usage("the launcher set {} but not {}", rank, size);
   }
   return std::nullopt;
+}
+
+unsigned ranks_on_node() {
+  for (const char* name : kLocalSizes) {
+    // Slurm lists all nodes, as in "8(x2),4". The fullest is the safe guess for this one.
+    std::int64_t most = 0;
+    for (const std::string_view node : split(variable(name), ','))
+      most = std::max(most, parse_integer(node.substr(0, node.find('('))).value_or(0));
+    if (most > 0 && most <= INT_MAX) return static_cast<unsigned>(most);
+  }
+  return 1;
 }
 
 bool is_destination(const SaveOptions& options) {

@@ -18,6 +18,7 @@
 #include "runtime/workers.h"
 #include "save/destination.h"
 #include "save/save_plan.h"
+#include "sources/queued.h"
 #include "storage/local/standard_output.h"
 #include "storage/location.h"
 #include "storage/path.h"
@@ -31,6 +32,7 @@ class Save {
   Save(const Contents& source, const std::string& path, const SaveOptions& options,
        const Runtime& runtime)
       : source_(source),
+        ordered_(source),
         path_(plain_path(path)),
         options_(options),
         runtime_(runtime),
@@ -170,6 +172,7 @@ class Save {
   }
 
   const Contents& source_;
+  OrderedReads ordered_;
   std::string path_;
   const SaveOptions& options_;
   const Runtime& runtime_;
