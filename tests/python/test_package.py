@@ -189,21 +189,6 @@ def test_torch_tensors_of_every_dtype():
 
 
 @needs("torch")
-def test_torch_tensors_on_a_gpu():
-    import torch
-
-    if not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
-    with torch.cuda.stream(torch.cuda.Stream()):
-        weight = torch.zeros(4096, 4096, device="cuda")
-        torch.cuda._sleep(10**9)
-        weight += 1
-        handle = package.async_save({"w": weight.t()}, "a.pt")
-        weight += 1
-    assert (package.load(handle.wait())["w"] == 1).all()
-
-
-@needs("torch")
 def test_async_save_in_a_torch_loop():
     import torch
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from ckpt import _exporting, _ranks
 from ckpt._core import Making, Origin
+from ckpt._devices import HostCopies
 from ckpt._errors import Error, about, warn
 from ckpt._objects import LoadedDefaultDict, Object, describe_loaded, role_of
 from ckpt._reducing import by_name, reduced
@@ -58,6 +59,7 @@ class Describer:
     def __init__(self, gathers: bool, is_destination: bool) -> None:
         self._gathers = gathers
         self._is_destination = is_destination
+        self._copies = HostCopies()
         self._losses: dict[str, list[str]] = collections.defaultdict(list)
         self._borrowed: list[tuple[str, Any, tuple[int, int], int]] = []
 
@@ -66,15 +68,18 @@ class Describer:
             if value.dtype.kind in "biufUS" and not isinstance(value, np.longdouble):
                 return value.item()
             value = np.asarray(value)
+        to_host = False
         if (gather := _ranks.gatherer(value, self._gathers)) is not None:
-            value = gather()
+            spread, value = value, gather()
             # The other ranks keep none of it, but take the same way through the values.
             value = value if self._is_destination else np.empty(0)
+            # A model may be spread because no device has room for all of it.
+            to_host = self._is_destination and not _ranks.is_own_piece(value, spread)
         if isinstance(value, Object):
             return describe_loaded(value)
         if isinstance(value, (type, types.FunctionType)):
             return by_name(value, value.__qualname__, within is None)
-        if (memory := self._tensor(value, within, name)) is not None:
+        if (memory := self._tensor(value, within, name, to_host)) is not None:
             return self._with_role(memory, value, within)
         if (container := self._container(value, within, hashed, name)) is not None:
             return container
@@ -97,10 +102,11 @@ class Describer:
         if self._is_destination:
             for message, names in self._losses.items():
                 warn(about(names, message))
+            self._copies.announce()
 
-    def _tensor(self, value: Any, within: Call | None, name: str) -> Memory | None:
+    def _tensor(self, value: Any, within: Call | None, name: str, to_host: bool) -> Memory | None:
         if _is_tensor_of("torch", value):
-            return self._torch_tensor(sys.modules["torch"], value, name)
+            return self._torch_tensor(sys.modules["torch"], value.cpu() if to_host else value, name)
         if isinstance(value, np.ndarray):
             if value.dtype.kind in "USO":
                 return None
@@ -110,13 +116,13 @@ class Describer:
             self._note_subclass(value, (np.ndarray, np.memmap), name)
             return memory
         if _is_tensor_of("paddle", value):
-            return _exporting.from_paddle(sys.modules["paddle"], value)
+            return _exporting.from_paddle(sys.modules["paddle"], value, self._copies, to_host)
         if _is_tensor_of("oneflow", value):
             flow = sys.modules["oneflow"]
             self._note_subclass(value, (flow.Tensor, flow.nn.Parameter), name)
-            return _exporting.from_oneflow(flow, value)
+            return _exporting.from_oneflow(flow, value, self._copies)
         if hasattr(type(value), "__dlpack__"):
-            return Memory(value)
+            return _exporting.from_dlpack(value, self._copies)
         if isinstance(value, bytearray) or (within is not None and type(value) is not memoryview):
             return None
         try:
@@ -133,7 +139,7 @@ class Describer:
             if not torch._utils._get_obj_state(tensor):
                 raise Error(f"a {type(tensor).__name__} has no data to save", "unsupported")
             return None
-        memory = _exporting.from_torch(torch, tensor)
+        memory = _exporting.from_torch(torch, tensor, self._copies)
         self._borrowed.append((name, tensor, storage, _torch_version(tensor)))
         self._note_subclass(tensor, (torch.Tensor, torch.nn.Parameter), name)
         if attributes := vars(tensor):

@@ -1,12 +1,12 @@
 """Gets at the memory of each framework's tensors, without copying it and without importing any."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ckpt._core import Origin
+from ckpt._devices import HostCopies, span, torch_shows_memory
 from ckpt._errors import Error
 from ckpt._terms import Memory
 
@@ -20,11 +20,6 @@ _UNINITIALIZED = "this tensor is not initialized yet"
 @functools.cache
 def _dtype_name(dtype: object) -> str:
     return str(dtype).rpartition(".")[2].lower()
-
-
-def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
-    """The elements from a view's start to its furthest."""
-    return 1 + sum((size - 1) * step for size, step in zip(shape, strides, strict=True) if step > 0)
 
 
 def from_numpy(array: Any) -> Memory:
@@ -55,8 +50,8 @@ def _lacks_memory(tensor: Any, memory: tuple[int, int]) -> bool:
     if (count := tensor.numel()) == 0:
         return False
     address, size = memory
-    span = count if tensor.is_contiguous() else _span(tensor.shape, tensor.stride())
-    return not address or size < (tensor.storage_offset() + span) * tensor.element_size()
+    needed = count if tensor.is_contiguous() else span(tensor.shape, tensor.stride())
+    return not address or size < (tensor.storage_offset() + needed) * tensor.element_size()
 
 
 def torch_problem(torch: Any, tensor: Any, memory: tuple[int, int]) -> str:
@@ -79,9 +74,7 @@ def torch_problem(torch: Any, tensor: Any, memory: tuple[int, int]) -> str:
             return f"a {type(tensor).__name__} has no data to save"
         if is_wrapper(torch, tensor):
             return ""
-    # XLA's tensors, for one, never show their memory.
-    shows_memory = tensor.is_cpu or tensor.is_cuda or tensor.device.type in ("xpu", "mps")
-    return _NO_MEMORY if shows_memory and _lacks_memory(tensor, memory) else ""
+    return _NO_MEMORY if torch_shows_memory(tensor) and _lacks_memory(tensor, memory) else ""
 
 
 def is_wrapper(torch: Any, tensor: Any) -> bool:
@@ -90,11 +83,10 @@ def is_wrapper(torch: Any, tensor: Any) -> bool:
     return dispatches and torch_memory_of(tensor)[0] == 0 and tensor.numel() > 0
 
 
-def from_torch(torch: Any, tensor: Any) -> Memory:
+def from_torch(torch: Any, tensor: Any, copies: HostCopies) -> Memory:
     """Given one without a `torch_problem`."""
     data = torch.Tensor.detach(tensor).resolve_conj().resolve_neg()
-    if not (on_gpu := data.is_cuda):
-        data = data.cpu()
+    data = copies.readable_torch(torch, data)
     same_size = {1: torch.uint8, 2: torch.int16}.get(data.element_size())
     data = data if same_size is None else data.view(same_size)
     # A subclass, or a mode such as FakeTensorMode, may have answered with anything.
@@ -103,7 +95,7 @@ def from_torch(torch: Any, tensor: Any) -> Memory:
     return Memory(
         torch.utils.dlpack.to_dlpack(data),
         _dtype_name(tensor.dtype),
-        torch.cuda.current_stream(data.device).cuda_stream if on_gpu else 0,
+        torch.cuda.current_stream(data.device).cuda_stream if data.is_cuda else 0,
         isinstance(tensor, torch.nn.Parameter),
         requires_grad=tensor.requires_grad,
         origin=Origin.TORCH,
@@ -121,20 +113,20 @@ def _paddle_problem(tensor: Any) -> str:
         return _UNINITIALIZED + ", or its memory was freed"
     if not hasattr(tensor, "_holder_size"):  # Paddle 2 does not tell.
         return ""
-    needed = tensor._offset() + _span(tensor.shape, tensor.strides) * tensor.element_size()
+    needed = tensor._offset() + span(tensor.shape, tensor.strides) * tensor.element_size()
     return _NO_MEMORY if tensor._holder_size() < needed else ""
 
 
-def from_paddle(paddle: Any, tensor: Any) -> Memory:
+def from_paddle(paddle: Any, tensor: Any, copies: HostCopies, to_host: bool) -> Memory:
+    """With `to_host`, nothing keeps the tensor's memory on its device."""
     if problem := _paddle_problem(tensor):
         raise Error(problem, "unsupported")
-    on_gpu = tensor.place.is_gpu_place()
-    data = tensor.detach() if on_gpu or tensor.place.is_cpu_place() else tensor.detach().cpu()
+    data = tensor.detach().cpu() if to_host else copies.readable_paddle(paddle, tensor.detach())
     # The releases without `__dlpack__` export every view as if it were contiguous.
     if any(step < 0 for step in data.strides) or not hasattr(data, "__dlpack__"):
         data = data.contiguous()
     stream = 0
-    if on_gpu:
+    if data.place.is_gpu_place():
         place = paddle.CUDAPlace(tensor.place.gpu_device_id())
         stream = paddle.device.current_stream(place).stream_base.cuda_stream
     capsule = paddle.utils.dlpack.to_dlpack(data)
@@ -144,9 +136,15 @@ def from_paddle(paddle: Any, tensor: Any) -> Memory:
     return Memory(capsule, dtype, stream, bool(name), name, not tensor.stop_gradient)
 
 
-def from_oneflow(flow: Any, tensor: Any) -> Memory:
+def from_dlpack(array: Any, copies: HostCopies) -> Memory:
+    readable = copies.readable_dlpack(array)
+    return from_numpy(readable) if isinstance(readable, np.ndarray) else Memory(readable)
+
+
+def from_oneflow(flow: Any, tensor: Any, copies: HostCopies) -> Memory:
     if tensor.is_lazy:
         raise Error("a tensor of a graph that is being built has no data to save", "unsupported")
+    copies.note_oneflow(tensor)
     # OneFlow computes in the background, and this is the call that waits for it. On the CPU it
     # shares the memory, but it widens bfloat16.
     array = tensor.detach().numpy()

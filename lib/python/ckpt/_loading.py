@@ -4,7 +4,7 @@ import importlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any, Literal, NoReturn
 
 import numpy as np
@@ -13,6 +13,7 @@ from ckpt import _core
 from ckpt._builtins import builtin_value
 from ckpt._errors import Error, about, warn, warn_of
 from ckpt._forking import read_into
+from ckpt._locations import device_for
 from ckpt._objects import Object, loaded_object, remember_role
 from ckpt._saving import Path
 from ckpt._terms import Call, Role
@@ -24,7 +25,7 @@ def _no_such_dtype(framework: str, dtype: str) -> Error:
     return Error(f"{framework} has no {dtype}; load it with framework='torch'", "unsupported")
 
 
-def _to_numpy(data: Any, array: _core.Array) -> Any:
+def _to_numpy(data: Any, array: _core.Array, _device: None = None) -> Any:
     try:
         dtype = getattr(np, "bool_" if array.dtype == "bool" else array.dtype, None)
         dtype = dtype or getattr(importlib.import_module("ml_dtypes"), array.dtype)
@@ -33,42 +34,47 @@ def _to_numpy(data: Any, array: _core.Array) -> Any:
     return data.view(dtype).reshape(array.shape)
 
 
-def _to_torch(data: Any, array: _core.Array) -> Any:
+def _to_torch(data: Any, array: _core.Array, device: Any) -> Any:
     torch = importlib.import_module("torch")
     if not hasattr(torch, array.dtype):
         raise Error(f"this torch has no {array.dtype}", "unsupported")
     dtype = getattr(torch, array.dtype)
     if data.size == 0:
-        return torch.empty(array.shape, dtype=dtype)
-    return torch.from_numpy(data).view(dtype).reshape(array.shape)
+        return torch.empty(array.shape, dtype=dtype, device=device or "cpu")
+    return torch.from_numpy(data).view(dtype).reshape(array.shape).to(device or "cpu")
 
 
-def _to_paddle(data: Any, array: _core.Array) -> Any:
+def _to_paddle(data: Any, array: _core.Array, device: Any) -> Any:
     # Paddle takes uint16 for the bits of bfloat16.
     if array.dtype == "uint16":
         raise _no_such_dtype("Paddle", array.dtype)
     paddle = importlib.import_module("paddle")
     if array.dtype == "bfloat16":
-        tensor = paddle.to_tensor(data.view("u2").reshape(array.shape))
+        tensor = paddle.to_tensor(data.view("u2").reshape(array.shape), place=device)
     elif array.dtype.startswith("float8") and hasattr(paddle, array.dtype):
-        bits = paddle.to_tensor(data.view("i1"))
+        bits = paddle.to_tensor(data.view("i1"), place=device)
         tensor = bits.view(getattr(paddle, array.dtype)).reshape(array.shape)
     else:
-        tensor = paddle.to_tensor(_to_numpy(data, array))
+        tensor = paddle.to_tensor(_to_numpy(data, array), place=device)
     if array.internal_name:
         tensor.name = array.internal_name
     return tensor
 
 
-def _to_oneflow(data: Any, array: _core.Array) -> Any:
+def _to_oneflow(data: Any, array: _core.Array, device: Any) -> Any:
     flow = importlib.import_module("oneflow")
     if array.dtype != "bfloat16":
-        return flow.tensor(_to_numpy(data, array))
+        return flow.tensor(_to_numpy(data, array), device=device)
     widened = (data.view("u2").astype("u4") << 16).view("f4").reshape(array.shape)
-    return flow.tensor(widened).to(flow.bfloat16)
+    return flow.tensor(widened, device=device).to(flow.bfloat16)
 
 
-_CONVERTERS = {"numpy": _to_numpy, "torch": _to_torch, "paddle": _to_paddle, "oneflow": _to_oneflow}
+_CONVERTERS: dict[str, Callable[[Any, _core.Array, Any], Any]] = {
+    "numpy": _to_numpy,
+    "torch": _to_torch,
+    "paddle": _to_paddle,
+    "oneflow": _to_oneflow,
+}
 
 
 def _require_known(framework: str) -> None:
@@ -76,13 +82,16 @@ def _require_known(framework: str) -> None:
         raise Error(f"{framework!r} is not one of {', '.join(_CONVERTERS)}", "usage")
 
 
-def _read(array: _core.Array, framework: Framework) -> Any:
-    data = np.empty(array.nbytes, np.uint8)
-    read_into(array, data)
+def _read(array: _core.Array, framework: Framework, device: Any) -> Any:
+    size = array.nbytes  # It raises for a tensor that has no plain elements.
+    is_meta = framework == "torch" and device is not None and device.type == "meta"
+    data = np.empty(0 if is_meta else size, np.uint8)
+    if not is_meta:
+        read_into(array, data)
     # Neither has a tensor for the arrays of a NumPy generator's state.
     if array.bare and array.dtype in ("uint32", "uint64") and framework in ("paddle", "oneflow"):
         framework = "numpy"
-    return _CONVERTERS[framework](data, array)
+    return _CONVERTERS[framework](data, array, device)
 
 
 def _dress(tensor: Any, role: Role, attributes: Any, framework: str, losses: set[str]) -> Role:
@@ -126,10 +135,10 @@ class LazyTensor:
     def __copy__(self) -> LazyTensor:
         return LazyTensor(self._array, self._keep_alive, self._role, self._attributes)
 
-    def read(self, framework: Framework = "numpy") -> Any:
-        """Reads it, and checks its CRC if the file has one."""
+    def read(self, framework: Framework = "numpy", map_location: object = None) -> Any:
+        """Reads it, and checks its CRC if the file has one. The arguments are those of `load`."""
         _require_known(framework)
-        tensor = _read(self._array, framework)
+        tensor = _read(self._array, framework, device_for(framework, map_location))
         losses: set[str] = set()
         if self._role is not None:
             _dress(tensor, self._role, self._attributes, framework, losses)
@@ -141,8 +150,9 @@ class LazyTensor:
 class _Maker:
     """Makes the values that `_core` cannot. Without a framework, tensors stay in their file."""
 
-    def __init__(self, framework: Framework | None, keep_alive: object) -> None:
+    def __init__(self, framework: Framework | None, keep_alive: object, device: Any = None) -> None:
         self._framework = framework
+        self._device = device
         self._keep_alive = keep_alive
         self._tensors: dict[str, Any] = {}
         self._roles: dict[int, Role] = {}
@@ -156,7 +166,7 @@ class _Maker:
             return LazyTensor(array, self._keep_alive, role, attributes)
         view = repr((array.place, array.dtype, array.shape))
         if view not in self._tensors:
-            self._tensors[view] = _read(array, self._framework)
+            self._tensors[view] = _read(array, self._framework, self._device)
         tensor = self._tensors[view]
         # A parameter and its entry in a state dict are one tensor here, which stays a parameter.
         if id(tensor) in self._roles and self._roles[id(tensor)].parameter:
@@ -229,6 +239,7 @@ def open(source: Path | IO[bytes], *, format: str = "", allow_unfinished: bool =
 def load(
     source: Path | IO[bytes],
     framework: Framework = "numpy",
+    map_location: object = None,
     *,
     format: str = "",
     allow_unfinished: bool = False,
@@ -237,11 +248,15 @@ def load(
 
     Nothing in the file is run: an object of any other class comes back as an `Object`,
     which can be edited and saved again.
+
+    `map_location` is a device of the framework, or its name. With torch's "meta", no tensor data is
+    read. Without it, Paddle's tensors go to its current device, and all others to the CPU.
     """
     _require_known(framework)
+    device = device_for(framework, map_location)
     checkpoint, keep_alive = _open(source, format, allow_unfinished)
     warn_of(checkpoint.warnings)
-    maker = _Maker(framework, keep_alive)
+    maker = _Maker(framework, keep_alive, device)
     value = checkpoint.values(False, maker)
     for loss in sorted(maker.losses):
         warn(loss)

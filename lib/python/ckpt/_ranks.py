@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ckpt._errors import Error
+from ckpt._exporting import torch_memory_of
 
 
 def framework_world() -> tuple[int, int] | None:
@@ -26,6 +27,16 @@ def _gatherer(value: Any) -> Callable[[], Any] | None:
         everywhere = flow.placement("cpu", list(range(flow.env.get_world_size())))
         return lambda: value.detach().to_global(everywhere, flow.sbp.broadcast).to_local()
     return None
+
+
+def is_own_piece(whole: Any, spread: Any) -> bool:
+    """Whether gathering took no memory, as when every rank has all of the tensor already."""
+    if hasattr(spread, "_local_value"):
+        piece = spread._local_value()
+        return bool(piece._is_initialized() and piece.data_ptr() == whole.data_ptr())
+    if hasattr(spread, "full_tensor") and hasattr(spread, "to_local"):
+        return torch_memory_of(spread.to_local()) == torch_memory_of(whole) != (0, 0)
+    return False
 
 
 def gatherer(value: Any, may_gather: bool) -> Callable[[], Any] | None:

@@ -121,5 +121,9 @@ def clear_async_save_task_queue() -> None:
 
 
 def set_staging_budget(size: int) -> None:
-    """The most bytes that pending saves may hold. At first it is a quarter of the machine's."""
+    """The most bytes that pending saves may hold.
+
+    At first it is a quarter of the machine's memory, or of the cgroup's limit if that is less,
+    divided among the ranks on the machine.
+    """
     _core.set_staging_budget(size)

@@ -123,6 +123,10 @@ void bind_saving(nb::module_& module) {
         return with_target(
             target, [&](const auto& to) { return async_save(value.checkpoint(), to, options); });
       });
+  module.def("check_cuda_memory", [](std::uintptr_t address) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks give an address as a number
+    cuda_memory(reinterpret_cast<const void*>(address), 1);
+  });
   module.def("wait_for_saves", &wait_for_saves, WithoutGil());
   module.def("set_staging_budget", &set_staging_budget, WithoutGil());
 }
