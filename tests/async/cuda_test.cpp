@@ -5,6 +5,7 @@
 #include "async/cuda_driver.h"
 #include "async/device_memory.h"
 #include "async/saver.h"
+#include "async/writing.h"
 #include "base/error.h"
 #include "base/limits.h"
 #include "ckpt/run.h"
@@ -55,10 +56,6 @@ int last_device() {
 template <class Work>
 auto on_new_thread(Work work) {
   return std::async(std::launch::async, work).get();
-}
-
-BackgroundSaver::Write to(const std::string& path) {
-  return [path](const Checkpoint& checkpoint) { return save(checkpoint, path, AsyncOptions()); };
 }
 
 /// CUDA's devices, with a count of what is copied, and a way to make pinning fail.

@@ -6,6 +6,7 @@
 
 #include "async/device_memory.h"
 #include "async/saver.h"
+#include "async/writing.h"
 #include "base/error.h"
 #include "base/limits.h"
 #include "ckpt/inspect.h"
@@ -116,10 +117,6 @@ class Wrapper final : public Source {
  private:
   SourcePtr inner_;
 };
-
-BackgroundSaver::Write to(const std::string& path) {
-  return [path](const Checkpoint& checkpoint) { return save(checkpoint, path, AsyncOptions()); };
-}
 
 // Zeros, until the work that this queues on the thread's own stream has made them sevens.
 Tensor sevens_to_be(FakeDevices& devices, std::int64_t count) {

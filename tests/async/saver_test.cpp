@@ -5,6 +5,7 @@
 #include <numeric>
 #include <sstream>
 
+#include "async/writing.h"
 #include "base/error.h"
 #include "base/limits.h"
 #include "ckpt/tree.h"
@@ -34,10 +35,6 @@ Checkpoint over(const std::vector<float>& values) {
   checkpoint.add("w", make_tensor(DType::float32, {static_cast<std::int64_t>(values.size())},
                                   host_memory(values.data(), values.size() * 4)));
   return checkpoint;
-}
-
-BackgroundSaver::Write to(const std::string& path) {
-  return [path](const Checkpoint& checkpoint) { return save(checkpoint, path, AsyncOptions()); };
 }
 
 SaveReport fail_to_write(const Checkpoint& /*checkpoint*/) {

@@ -96,10 +96,10 @@ class HostCopies:
         if not (reason := _cuda_problem(tensor.data_ptr()) if is_cuda else _NOT_CUDA):
             return tensor
         self._reasons.setdefault(reason, str(tensor.device))
-        if not hasattr(tensor, "untyped_storage"):  # Before torch 2.
-            return self._copy_once(tensor, tensor.data_ptr(), tensor.stride())
         if not torch_shows_memory(tensor):
             return self._copy_opaque(torch, tensor)
+        if not hasattr(tensor, "untyped_storage"):  # Before torch 2.
+            return self._copy_once(tensor, (tensor.device, tensor.data_ptr()), tensor.stride())
         return self._copy_with_storage(torch, tensor)
 
     def readable_paddle(self, paddle: Any, tensor: Any) -> Any:
@@ -160,7 +160,10 @@ class HostCopies:
 
     # Two rows of one matrix can give the same storage, offset and strides, so the bits must agree.
     def _copy_opaque(self, torch: Any, tensor: Any) -> Any:
-        start = (tensor.untyped_storage()._cdata, tensor.storage_offset())
+        try:
+            start = (tensor.untyped_storage()._cdata, tensor.storage_offset())
+        except (AttributeError, RuntimeError):  # It has no storage to share.
+            return tensor.cpu()
         known, copy = self._copies_of(tensor, start, tensor.stride()), tensor.cpu().contiguous()
 
         def bits(host: Any) -> Any:
