@@ -1,7 +1,8 @@
 """How long a training loop stands still for a save, side by side with the alternatives.
 
 Each round times a bare copy into touched memory, `ckpt.async_save` and torch's distributed
-`async_save`, with warm buffers and no earlier save under way. Usage: FOLDER [ROUNDS].
+`async_save`, with warm buffers and no earlier save under way.
+Usage: FOLDER [ROUNDS [WORKLOAD...]].
 """
 
 from __future__ import annotations
@@ -56,8 +57,10 @@ def measure(shapes: Shapes, folder: Path, rounds: int) -> list[tuple[float, floa
 
 def main() -> None:
     warnings.simplefilter("ignore")
+    # Otherwise it might time the framework's copy in place of ours.
+    warnings.simplefilter("error", ckpt.CheckpointWarning)
     rounds = int(sys.argv[2]) if len(sys.argv) > 2 else 7
-    for name in "LM":
+    for name in sys.argv[3:] or "LM":
         times = measure(shapes_of(name), Path(sys.argv[1]) / "stall", rounds)
         print(f"\n{name}: ckpt stalls {spread([ours for _, ours, _ in times])} s")
         print(f"  over a bare copy: {spread([ours / bare for bare, ours, _ in times])}")

@@ -24,8 +24,8 @@ def small_tensors(count: int) -> Shapes:
 
 
 def shapes_of(workload: str) -> Shapes:
-    if workload in ("S", "S10"):
-        return small_tensors(20_000 if workload == "S" else 200_000)
+    if count := {"S0": 100, "S": 20_000, "S10": 200_000}.get(workload):
+        return small_tensors(count)
     if workload == "M10":
         return {
             f"{copy}.{name}": shape for copy in range(10) for name, shape in gpt2_medium().items()
