@@ -201,9 +201,8 @@ TEST_CASE("CUDA: the column blocks of a matrix are transferred once", "[training
 TEST_CASE("CUDA: memory that is on no device is refused", "[training][gpu]") {
   SKIP_WITHOUT_GPU();
   const int on_host = 0;
+  // The Python package tells by this kind of error that the runtime works.
   CHECK_FAILS(cuda_memory(&on_host, 4), "usage: a pointer that was given as CUDA memory");
-  // The Python package tells by this that the runtime works.
-  CHECK_FAILS(cuda_memory(nullptr, 1), "usage: ");
 }
 
 TEST_CASE("CUDA: tensors on a device survive every format", "[training][gpu]") {

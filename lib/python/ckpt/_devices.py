@@ -33,9 +33,9 @@ def torch_shows_memory(tensor: Any) -> bool:
 def _cuda_problem(address: int | None) -> str:
     """Why `_core` cannot read there, or without an address on any CUDA device; empty if it can."""
     try:
-        _core.check_cuda_memory(address or 0)
+        _core.check_cuda_memory(id(_announced) if address is None else address)
     except Error as error:
-        # A runtime that works refuses the null pointer as a mistake of ours.
+        # A runtime that works refuses an address on the host as a mistake of ours.
         return "" if address is None and error.kind == "usage" else str(error)
     return ""
 
