@@ -1,8 +1,7 @@
 # The library's own CUDA code and the tests for a GPU, with a stand-in in place of the runtime.
-# It needs only the toolkit's headers, so a build without CUDA has it too if they are there.
-find_package(CUDAToolkit QUIET)
-if(NOT CUDAToolkit_FOUND)
-  add_test(NAME "The stand-in for CUDA" COMMAND ${CMAKE_COMMAND} -E echo "SKIPPED: no CUDA Toolkit")
+if(NOT ckpt_cuda_runtime)
+  add_test(NAME "The stand-in for CUDA" COMMAND ${CMAKE_COMMAND} -E echo
+           "SKIPPED: built without CUDA")
   set_tests_properties("The stand-in for CUDA" PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED: ")
   return()
 endif()
@@ -14,9 +13,8 @@ foreach(property COMPILE_OPTIONS INCLUDE_DIRECTORIES LINK_LIBRARIES)
   get_target_property(value ckpt_tests ${property})
   set_target_properties(ckpt_stand_in_tests PROPERTIES ${property} "${value}")
 endforeach()
-list(TRANSFORM CUDAToolkit_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE cuda_includes)
 set_source_files_properties(${under_test} runtime.cpp PROPERTIES
-  COMPILE_DEFINITIONS CKPT_WITH_CUDA COMPILE_OPTIONS "${cuda_includes}")
+  COMPILE_DEFINITIONS CKPT_WITH_CUDA COMPILE_OPTIONS -isystem${CKPT_CUDA_INCLUDE_DIR})
 
 # With the stand-in, a test that skips has failed.
 catch_discover_tests(ckpt_stand_in_tests TEST_PREFIX "Stand-in for "
