@@ -73,7 +73,7 @@ class Check:
         wheels = list(folder.glob("wheels/*.whl"))
         # torch does not bring NumPy, but where there is one, torch is known to work with it.
         if importlib.util.find_spec("numpy") is None:
-            wheels += folder.glob("numpy/*.whl")
+            wheels += folder.glob("spare/numpy-*.whl")
         for wheel in wheels:
             unzip(wheel, folder / "site")
         (self._command,) = folder.glob("site/ckpt_tool-*.data/scripts/ckpt")
