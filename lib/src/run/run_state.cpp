@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <random>
 
+#include "base/entropy.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "codecs/json.h"
@@ -196,9 +196,8 @@ void RunState::drop_outdated_records() {
 // False if another writer got in between: it took that name, or cleared the draft away.
 bool RunState::write_state_file(const std::string& path, const std::string& text,
                                 bool replace) const {
-  std::random_device random;
   const std::string draft =
-      join_path(hidden_, fmt::format("{}-{:08x}{:08x}", kDraftPrefix, random(), random()));
+      join_path(hidden_, fmt::format("{}-{:016x}", kDraftPrefix, random_number()));
   return write_through_draft(path, draft, text, replace, flush_);
 }
 

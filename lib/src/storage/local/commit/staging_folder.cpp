@@ -8,11 +8,11 @@
 #include <csignal>
 #include <ctime>
 #include <fstream>
-#include <random>
 #include <thread>
 
 #include "base/bytes.h"
 #include "base/crc32.h"
+#include "base/entropy.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "runtime/workers.h"
@@ -48,8 +48,7 @@ std::string own_machines_prefix() {
 }
 
 std::string new_staging_name() {
-  std::random_device random;
-  return fmt::format("{}{}-{:08x}", own_machines_prefix(), ::getpid(), random());
+  return fmt::format("{}{}-{:08x}", own_machines_prefix(), ::getpid(), random_number() >> 32);
 }
 
 bool is_older_than(const std::string& path, std::chrono::seconds age) {
