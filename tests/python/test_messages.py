@@ -18,6 +18,7 @@ MISTAKES = [
     (lambda: package.save({}, "a.what"), "format="),
     (lambda: package.save({}, "b", format="troch"), "did you mean 'torch'?"),
     (lambda: package.load("a.pt", format="safetensor"), "did you mean 'safetensors'?"),
+    (lambda: package.load("a.pt", "Torch"), "did you mean 'torch'?"),
     (lambda: package.save({}, "b.pt", protocol=4), "protocol=4"),
     (lambda: package.async_save({}, "b.pt", optimizer=["*"]).wait(), "optimizer="),
     (lambda: package.save({}, "b.pt", global_dst_rank=3), "global_dst_rank=3"),
@@ -84,3 +85,8 @@ for step in range(2):
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     )
     assert "'los'" in done.stderr
+
+
+def test_a_mistyped_keyword_suggests_the_nearest():
+    with pytest.raises(TypeError, match="did you mean 'verify'"):
+        package.save({}, "b.pt", verfy=True)

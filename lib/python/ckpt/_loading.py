@@ -79,7 +79,9 @@ _CONVERTERS: dict[str, Callable[[Any, _core.Array, Any], Any]] = {
 
 def _require_known(framework: str) -> None:
     if framework not in _CONVERTERS:
-        raise Error(f"{framework!r} is not one of {', '.join(_CONVERTERS)}", "usage")
+        hint = _core.did_you_mean(str(framework), [*_CONVERTERS], "")
+        problem = f"{framework!r} is not one of {', '.join(_CONVERTERS)}"
+        raise Error(f"{problem}; {hint}" if hint else problem, "usage")
 
 
 def _read(array: _core.Array, framework: Framework, device: Any) -> Any:

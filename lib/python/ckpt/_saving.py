@@ -37,7 +37,8 @@ def core_options(given: SaveOptions, force: bool) -> _core.Options:
     options.force = force
     for name, value in given.items():
         if name not in SaveOptions.__annotations__:
-            raise TypeError(f"{name!r} is not an option of saving")
+            hint = _core.did_you_mean(name, [*SaveOptions.__annotations__], "see ckpt.SaveOptions")
+            raise TypeError(f"{name!r} is not an option of saving; {hint}")
         setattr(options, name, os.fspath(value) if isinstance(value, os.PathLike) else value)
     if options.global_dst_rank is not None and (world := framework_world()) is not None:
         options.set_world(*world)

@@ -9,6 +9,7 @@
 #include "borrowed.h"
 #include "ckpt/ranks.h"
 #include "ckpt/run.h"
+#include "ckpt/suggestion.h"
 #include "gil.h"
 #include "names.h"
 #include "spelling.h"
@@ -171,6 +172,7 @@ void bind_loading(nb::module_& module) {
         return to_python(
             flat ? Tree{to_flat_tree(checkpoint, kExact)} : to_tree(checkpoint, kExact), maker);
       });
+  module.def("did_you_mean", &did_you_mean);
   module.def("open", [](const nb::bytes& path, const std::string& format, bool allow_unfinished) {
     OpenOptions options;
     options.format = format;
