@@ -37,7 +37,7 @@ if(ckpt_cuda_runtime)
   target_link_libraries(ckpt PRIVATE $<BUILD_INTERFACE:${ckpt_cuda_runtime}>
     $<INSTALL_INTERFACE:$<INSTALL_PREFIX>/${CMAKE_INSTALL_LIBDIR}/ckpt/libcudart_static.a> rt)
   set_source_files_properties(src/async/cuda_devices.cpp PROPERTIES
-    COMPILE_DEFINITIONS CKPT_WITH_CUDA COMPILE_OPTIONS -isystem${CKPT_CUDA_INCLUDE_DIR})
+    COMPILE_DEFINITIONS CKPT_WITH_CUDA COMPILE_OPTIONS "${ckpt_cuda_options}")
 endif()
 
 # A module of its own, so that only a job that asks for MPI loads it.

@@ -57,11 +57,16 @@ class Parser {
     try {
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
+      const std::vector<std::string> words(argv + 1, argv + argc);
       if (error.get_exit_code() == 0) {
         app_.exit(error);
+        // After `ckpt covnert --help` this is the help of the whole program, so say why.
+        if (words.size() > 1) {
+          if (const auto unknown = explain_unknown_word(describe_commands(), words))
+            fmt::print(stderr, "warning: {}\n", *unknown);
+        }
         return {};
       }
-      const std::vector<std::string> words(argv + 1, argv + argc);
       if (const auto unknown = explain_unknown_word(describe_commands(), words))
         fail_usage(*unknown);
       fail_bad_line(error.what());

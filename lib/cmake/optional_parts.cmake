@@ -1,4 +1,4 @@
-# Looks for CUDA and MPI, and sets ckpt_cuda_runtime and ckpt_has_mpi for those that work. One that
+# Looks for CUDA and MPI, and sets ckpt_cuda_runtime, ckpt_cuda_options and ckpt_has_mpi. One that
 # is absent, broken or half installed is left out with a message.
 set(CKPT_CUDA_ROOT "" CACHE PATH "A folder with CUDA's include and lib folders, if not nvcc's")
 
@@ -8,9 +8,11 @@ endfunction()
 
 # Only the runtime is needed, and not nvcc, without which CMake's own search finds nothing.
 function(ckpt_find_cuda)
-  find_program(CKPT_NVCC nvcc HINTS ${CUDAToolkit_ROOT} PATH_SUFFIXES bin)
-  if(CKPT_NVCC)
-    file(REAL_PATH ${CKPT_NVCC} nvcc)
+  # A project that has enabled CUDA gets the runtime of its own compiler.
+  find_program(ckpt_nvcc NAMES ${CMAKE_CUDA_COMPILER} nvcc HINTS ${CUDAToolkit_ROOT}
+               PATH_SUFFIXES bin NO_CACHE)
+  if(ckpt_nvcc)
+    file(REAL_PATH ${ckpt_nvcc} nvcc)
     cmake_path(SET nvcc_root NORMALIZE ${nvcc}/../..)
   endif()
   if(CKPT_CUDA_ROOT)
@@ -22,36 +24,41 @@ function(ckpt_find_cuda)
   set(targets targets/${CMAKE_SYSTEM_PROCESSOR}-linux targets/sbsa-linux)
   list(TRANSFORM targets APPEND /include OUTPUT_VARIABLE includes)
   list(TRANSFORM targets APPEND /lib OUTPUT_VARIABLE libraries)
-  find_path(CKPT_CUDA_INCLUDE_DIR cuda_runtime_api.h ${places} PATH_SUFFIXES include ${includes})
-  find_library(CKPT_CUDA_RUNTIME cudart_static ${places} PATH_SUFFIXES lib64 lib ${libraries})
-  if(NOT CKPT_CUDA_INCLUDE_DIR OR NOT CKPT_CUDA_RUNTIME)
+  # Not cached, so that naming another folder takes effect.
+  find_path(ckpt_headers cuda_runtime_api.h ${places} PATH_SUFFIXES include ${includes} NO_CACHE)
+  find_library(ckpt_runtime cudart_static ${places} PATH_SUFFIXES lib64 lib ${libraries} NO_CACHE)
+  if(NOT ckpt_headers OR NOT ckpt_runtime)
     ckpt_leave_out(CUDA "cuda_runtime_api.h and libcudart_static.a were not both found")
     return()
   endif()
+  # Naming /usr/include again, where Debian has them, would hide it from the C++ library.
+  set(options "")
+  string(REGEX REPLACE "/$" "" ckpt_headers ${ckpt_headers})
+  if(NOT ckpt_headers IN_LIST CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES)
+    set(options -isystem${ckpt_headers})
+  endif()
   try_compile(CKPT_CUDA_WORKS ${CMAKE_CURRENT_BINARY_DIR}/probes/cuda
-              ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/probes/cuda.cpp
-              COMPILE_DEFINITIONS -isystem${CKPT_CUDA_INCLUDE_DIR}
-              LINK_LIBRARIES ${CKPT_CUDA_RUNTIME} Threads::Threads ${CMAKE_DL_LIBS} rt)
+              ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/probes/cuda.cpp COMPILE_DEFINITIONS ${options}
+              LINK_LIBRARIES ${ckpt_runtime} Threads::Threads ${CMAKE_DL_LIBS} rt)
   if(CKPT_CUDA_WORKS)
-    set(ckpt_cuda_runtime ${CKPT_CUDA_RUNTIME} PARENT_SCOPE)
+    set(ckpt_cuda_runtime ${ckpt_runtime} PARENT_SCOPE)
+    set(ckpt_cuda_options "${options}" PARENT_SCOPE)
   else()
-    ckpt_leave_out(CUDA "a small program does not build with ${CKPT_CUDA_RUNTIME}")
-    unset(CKPT_CUDA_INCLUDE_DIR CACHE)
-    unset(CKPT_CUDA_RUNTIME CACHE)
+    ckpt_leave_out(CUDA "a small program does not build with ${ckpt_runtime}, or that is older than 11.3")
   endif()
 endfunction()
 
 # CMake's own search stops with an error at a compiler wrapper whose headers are not installed.
 function(ckpt_find_mpi)
-  find_program(wrapper NAMES ${MPI_CXX_COMPILER} mpicxx mpic++ NO_CACHE
+  find_program(ckpt_wrapper NAMES ${MPI_CXX_COMPILER} mpicxx mpic++ NO_CACHE
                HINTS ${MPI_HOME} ENV MPI_HOME ENV I_MPI_ROOT PATH_SUFFIXES bin)
-  if(wrapper)
+  if(ckpt_wrapper)
     file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/probes)
-    execute_process(COMMAND ${wrapper} -E -o ${CMAKE_CURRENT_BINARY_DIR}/probes/mpi.ii
+    execute_process(COMMAND ${ckpt_wrapper} -E -o ${CMAKE_CURRENT_BINARY_DIR}/probes/mpi.ii
                             ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/probes/mpi.cpp
                     RESULT_VARIABLE failed OUTPUT_QUIET ERROR_QUIET)
     if(failed)
-      ckpt_leave_out(MPI "${wrapper} cannot compile with mpi.h; MPI's headers may not be installed")
+      ckpt_leave_out(MPI "${ckpt_wrapper} cannot compile with mpi.h; MPI's headers may not be installed")
       return()
     endif()
   endif()

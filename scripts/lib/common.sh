@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Shared by the scripts in this folder: locations, package installs and the build.
 
+# Otherwise `set -e` is off inside `$(...)`.
+shopt -s inherit_errexit
+
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 cache=${CKPT_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ckpt}
 

@@ -6,7 +6,7 @@
 make_torch_environment() {
   local packages=(pytest 'numpy>=2' 'safetensors>=0.8' transformers xxhash zstandard)
   if ! command -v micromamba >/dev/null; then
-    python_environment torch "$(find_python 3.11)" torch "${packages[@]}"
+    python_environment torch "$(find_python 3.12)" torch "${packages[@]}"
     return
   fi
   # conda-forge has a CPU build; PyPI's brings gigabytes of CUDA libraries.

@@ -13,7 +13,6 @@ conda_environment() {
   local name=portable/$1 platform=linux-${2/x86_/}
   shift 2
   environment_is_current "$name" "$*" && return
-  command -v micromamba >/dev/null || die "the portable packages need micromamba"
   say "making the $name environment"
   rm -rf "${cache:?}/$name"
   micromamba create -q -y -p "$cache/$name" --platform "$platform" --no-pyc -c conda-forge "$@"
@@ -26,9 +25,17 @@ portable_python() {
   echo "$portable/python$2-$1"
 }
 
+require_portable_machine() {
+  if [ "$(uname -m)" != x86_64 ] || ! grep -qsx VERSION_CODENAME=bookworm /etc/os-release ||
+    ! command -v micromamba >/dev/null; then
+    die "the portable packages are built on Debian 12 for x86_64, with micromamba on PATH"
+  fi
+}
+
 # use_portable_tools ARCH: for a subshell, since it changes PATH.
 use_portable_tools() {
   local platform=linux-${1/x86_/}
+  require_portable_machine
   install_build_packages
   install_packages dpkg-dev make unicode-data
   [ "$1" = x86_64 ] || install_packages qemu-user-static
@@ -66,10 +73,18 @@ make_portable_libraries() {
   echo "$recipe" >"$CKPT_PORTABLE_PREFIX/.recipe"
 }
 
+# renew_if_outdated FOLDER: CMake reads the toolchain's flags only into a new build folder.
+renew_if_outdated() {
+  cmp -s "$CKPT_PORTABLE_PREFIX/.recipe" "$1/.recipe" && return
+  rm -rf "$1"
+  install -D -m 644 -t "$1" "$CKPT_PORTABLE_PREFIX/.recipe"
+}
+
 # build_portable ARCH TARGET...: in build-portable-ARCH.
 build_portable() (
   use_portable_tools "$1"
   local folder=$root/build-portable-$1
+  renew_if_outdated "$folder"
   cmake -S "$root" -B "$folder" -G Ninja -DCKPT_BUILD_TESTS=ON "${portable_options[@]}" \
     "-Drapidcheck_DIR=$CKPT_PORTABLE_PREFIX/lib/$1-linux-gnu/cmake/rapidcheck" >/dev/null
   cmake --build "$folder" --parallel "$(nproc)" --target "${@:2}"
@@ -105,7 +120,8 @@ portable_wheel() (
   target=$(portable_python "$1" "$2")
   python_environment "portable/$builder" "$(portable_python x86_64 "$2")/bin/python" "${wheel_tools[@]}"
   local site=("$portable/$builder"/lib/python*/site-packages)
-  mkdir -p "$folder" "$packages"
+  renew_if_outdated "$folder"
+  mkdir -p "$packages"
   rm -f "$packages"/ckpt_tool-*-"$tag"-*_"$1".whl
   {
     cat "$CKPT_PORTABLE_PREFIX/$notices"

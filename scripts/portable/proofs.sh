@@ -21,16 +21,18 @@ make_old_root() {
   mkdir "$old"/{lib64,tmp}
   ln -s lib64 "$old/lib"
   cp -a "$portable/tools-$1/$1-conda-linux-gnu/sysroot"/lib64/*.so* "$old/lib64"
-  local emulator=
+  local emulator='' pretend=--map-root-user
+  [ "$(id -u)" != 0 ] || pretend=
   if [ "$1" != x86_64 ]; then
     emulator=/qemu
     cp "$(command -v "qemu-$1-static")" "$old/qemu"
   fi
   cat >"$old.run" <<END
 #!/bin/sh
-exec env -i "$(command -v unshare)" --map-root-user --root="$old" --wd=/tmp $emulator "\$@"
+exec env -i "$(command -v unshare)" $pretend --root="$old" --wd=/tmp $emulator "\$@"
 END
   chmod +x "$old.run"
+  unshare $pretend --root=/ true || die "proving the packages needs root, or user namespaces"
 }
 
 # prove_portable_tarball ARCH

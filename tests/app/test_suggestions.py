@@ -134,3 +134,8 @@ def test_what_was_typed_is_escaped(ckpt, line):
     shown = ckpt(*line.format("a\x1b[2J\n\udcff").split(" "), code=2).stderr
     assert "a\\x1b[2J\\n\\xff'" in shown
     assert shown.count("\n") == 1
+
+
+def test_a_slip_before_help_is_named_beside_the_help(ckpt):
+    assert "did you mean 'convert'?" in ckpt("covnert", "--help").stderr
+    assert ckpt("convert", "a.pt", "--help").stderr == ""

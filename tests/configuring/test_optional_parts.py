@@ -57,6 +57,7 @@ def test_a_broken_cuda_is_left_out(tmp_path, files, cause):
     for name in files:
         (tmp_path / name).parent.mkdir()
         (tmp_path / name).touch()
+    configure(tmp_path)  # A CUDA that this finds must not outlast the choice of another.
     messages, commands = configure(tmp_path, f"-DCKPT_CUDA_ROOT={tmp_path}")
     assert "without CUDA, since" in messages
     assert cause in messages

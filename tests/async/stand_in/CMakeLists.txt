@@ -14,7 +14,7 @@ foreach(property COMPILE_OPTIONS INCLUDE_DIRECTORIES LINK_LIBRARIES)
   set_target_properties(ckpt_stand_in_tests PROPERTIES ${property} "${value}")
 endforeach()
 set_source_files_properties(${under_test} runtime.cpp PROPERTIES
-  COMPILE_DEFINITIONS CKPT_WITH_CUDA COMPILE_OPTIONS -isystem${CKPT_CUDA_INCLUDE_DIR})
+  COMPILE_DEFINITIONS CKPT_WITH_CUDA COMPILE_OPTIONS "${ckpt_cuda_options}")
 
 # With the stand-in, a test that skips has failed.
 catch_discover_tests(ckpt_stand_in_tests TEST_PREFIX "Stand-in for "
