@@ -15,6 +15,7 @@ Exit run(const Arguments& arguments, Console& console, MpiJob* job) {
     case Command::inspect: return run_inspect(arguments, context, console);
     case Command::convert: return run_convert(arguments, context, console);
     case Command::save: return run_save(arguments, context, console);
+    case Command::average: return run_average(arguments, context, console);
     case Command::verify: return run_verify(arguments, context, console);
     case Command::formats: return run_formats(console);
     case Command::help: return print_text(arguments.help, console);

@@ -12,6 +12,7 @@ enum class Command {
   inspect,
   convert,
   save,
+  average,
   verify,
   formats,
   help,
@@ -44,6 +45,7 @@ struct Arguments {
   commands::InspectRequest inspect;
   commands::ConvertRequest convert;
   commands::SaveRequest save;
+  commands::AverageRequest average;
   commands::VerifyRequest verify;
   commands::RunRequest run;
 };

@@ -45,6 +45,7 @@ class Parser {
     add_inspect();
     add_convert();
     add_save();
+    add_average();
     add_verify();
     add_run();
     add_general(
@@ -74,7 +75,8 @@ class Parser {
     if (arguments_.command == Command::none)
       fail_bad_line(
           app_.get_subcommands().empty()
-              ? "name a command: inspect, convert, save, verify, run, formats, help or completion"
+              ? "name a command: inspect, convert, save, average, verify, run, formats, help or "
+                "completion"
               : "name one of list, latest, final and prune");
     if (arguments_.command == Command::save) settle_destination();
     if (arguments_.command == Command::help) arguments_.help = help_on_topic();
@@ -197,7 +199,24 @@ class Parser {
     path(convert, "SRC", request.source, "A file, folder or prefix; - is standard input")
         ->required();
     path(convert, "DST", request.destination, "A file, a folder (ending in /) or -")->required();
-    add_convert_and_save_options(begin_options(convert, request));
+    Options& options = begin_options(convert, request);
+    add_convert_and_save_options(options);
+    options.value(Option::to_ranks, "M", "Merge the N ranks, and cut the result into M");
+  }
+
+  void add_average() {
+    CLI::App& average = command("average", "Write the weighted sum of several checkpoints",
+                                help::kAverage, Command::average);
+    commands::AverageRequest& request = arguments_.average;
+    path(average, "DST", request.destination, "A file, a folder (ending in /) or -")->required();
+    average.add_option("SRC", request.sources, "The checkpoints, in any formats")->type_name("");
+    Options& options = begin_options(average, request);
+    options.begin_group("Averaging");
+    options.value(Option::weights, "W,...", "One for each source, used as given (default 1/N)");
+    options.value(Option::run, "DIR", "Take the sources from that run folder");
+    options.value(Option::last, "N", "Its newest N checkpoints, oldest first");
+    add_writing(options);
+    add_input(options);
   }
 
   void add_run() {
@@ -339,6 +358,7 @@ Arguments parse_command_line(int argc, char** argv) {
   // Only a plan and JSON show the decisions, and only JUnit has a case for each tensor.
   arguments.convert.list_decisions = arguments.json || arguments.convert.options.dry_run;
   arguments.save.list_decisions = arguments.json || arguments.save.options.dry_run;
+  arguments.average.list_decisions = arguments.json || arguments.average.options.dry_run;
   arguments.verify.list_tensors = !arguments.junit.empty();
   return arguments;
 }

@@ -26,6 +26,8 @@ Examples:
   ckpt convert model/ model.pt --verify
   ckpt convert model.pt model.pdparams --preset torch-to-paddle --dry-run
   ckpt convert last.ckpt out/ --root state_dict --cast bf16 --max-shard-size 5GB
+  ckpt convert fused.pt llama.safetensors --recipe split-qkv.json
+  ckpt convert base/ merged/ --to hf --dequantize bf16 --lora adapter/
   ckpt convert model.safetensors model.pt --view-dtype uint16=bfloat16
   ckpt convert 'shard-{rank}.pt' whole.pt --ranks 4 --split '*.weight=0')";
 
@@ -40,6 +42,15 @@ Examples:
   ckpt save big.pdparams fc_0.w_0=random:float32:10x67108864
   ckpt save train.pt model=model.safetensors --set epoch=3
   ckpt save snapshot.pt --to pytext model_state=w.pt --set config_json=@config.json)";
+
+constexpr const char* kAverage =
+    R"(Floating-point tensors are summed in float64. Everything else comes from the last source.
+The selection applies to each source, and the other transforms to the average.
+
+Examples:
+  ckpt average avg.pt step-100.pt step-200.pt step-300.pt --root model
+  ckpt average mix.safetensors base.pt tuned.safetensors --weights 0.7,0.3
+  ckpt average avg.pt --run runs/a --last 3)";
 
 constexpr const char* kVerify =
     R"(Transforms apply to EXPECTED, so the flags of a conversion verify its output.

@@ -15,6 +15,8 @@ inline void add_reading(Options& options) {
   options.value(Option::program, "FILE",
                 "The model.mlir, .pdmodel or .json that goes with the tensors");
   options.value(Option::paddle_names, "structured|internal", "Use fc.weight or linear_0.w_0");
+  options.value(Option::variant, "NAME", "Which weights of a model folder, such as fp16");
+  options.value(Option::companions, "DIR", "Take the config and tokenizer from that folder");
 }
 
 inline void add_transforms(Options& options) {
@@ -25,6 +27,10 @@ inline void add_transforms(Options& options) {
   options.repeated(Option::exclude, "GLOB", "Leave these names out");
   options.flag(Option::tensors_only, "Flatten, and drop all but the tensors");
   options.repeated(Option::view_dtype, "FROM=TO", "Keep the bits, and change the dtype's name");
+  options.value(Option::dequantize, "DTYPE", "Replace quantized weights and their scales");
+  options.repeated(Option::lora, "ADAPTER", "Merge a PEFT adapter folder into the weights");
+  CLI::Option* recipe = options.repeated(Option::recipe, "FILE", "Run the steps in that file");
+  options.flag(Option::reverse, "Undo the recipes, last step first")->needs(recipe);
   options.repeated(Option::strip_prefix, "P", "Remove P from the names that start with it");
   options.value(Option::add_prefix, "P", "Put P before every name");
   options.repeated(Option::rename, "REGEX=NEW", "Replace every match; \\1 is the first group");
@@ -46,7 +52,8 @@ inline void add_input(Options& options) {
   add_transforms(options);
   options.begin_group("Ranks ({rank} in a path stands for a rank's number)");
   options.value(Option::ranks, "N", "Merge, or cut into, the paths of N ranks");
-  options.repeated(Option::split, "GLOB=AXIS", "These tensors are cut along that axis");
+  options.repeated(Option::split, "GLOB=AXIS[:SECTIONS]",
+                   "These tensors are cut along that axis; :3 or :8,2,2 if fused");
   options.repeated(Option::partial, "GLOB", "The parts of these tensors add up");
 }
 
@@ -62,6 +69,7 @@ inline void add_writing(Options& options) {
   options.value(Option::max_shard_size, "SIZE", "Write a folder of shards, such as 5GB each");
   options.value(Option::tied, "copy|once", "Where ties cannot be kept: every name, or the first");
   options.repeated(Option::metadata, "KEY=VALUE", "For safetensors");
+  options.repeated(Option::config, "KEY=JSON", "For hf: set an entry of the config");
   options.repeated(Option::optimizer, "GLOB", "For paddle-static: what goes into the .pdopt");
 }
 

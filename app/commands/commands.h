@@ -12,6 +12,7 @@ namespace ckpt::app {
 Exit run_inspect(const Arguments& arguments, const commands::Context& context, Console& console);
 Exit run_convert(const Arguments& arguments, const commands::Context& context, Console& console);
 Exit run_save(const Arguments& arguments, const commands::Context& context, Console& console);
+Exit run_average(const Arguments& arguments, const commands::Context& context, Console& console);
 Exit run_verify(const Arguments& arguments, const commands::Context& context, Console& console);
 Exit run_folder_command(const Arguments& arguments, const commands::Context& context,
                         Console& console);

@@ -91,4 +91,16 @@ Exit run_save(const Arguments& arguments, const commands::Context& context, Cons
                !request.run.empty(), console);
 }
 
+Exit run_average(const Arguments& arguments, const commands::Context& context, Console& console) {
+  const commands::AverageRequest& request = arguments.average;
+  require_one_use_of_standard_output(request.destination, console);
+  commands::SaveReport report = call_interruptibly(commands::average, request, context);
+  // Which they are is the run folder's choice, so say it.
+  if (!request.run.empty() && !console.json() && !console.quiet() && request.destination != "-") {
+    for (const std::string& source : report.sources)
+      console.out().line("source: " + printable(source));
+  }
+  return print(std::move(report), request.destination, false, console);
+}
+
 }  // namespace ckpt::app

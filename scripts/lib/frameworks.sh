@@ -4,7 +4,8 @@
 : "${cache:?}" "${root:?}" "${warnings_as_errors:?}"
 
 make_torch_environment() {
-  local packages=(pytest 'numpy>=2' 'safetensors>=0.8' transformers xxhash zstandard)
+  local packages=(pytest 'numpy>=2' 'safetensors>=0.8' transformers xxhash zstandard
+    peft diffusers compressed-tensors bitsandbytes)
   if ! command -v micromamba >/dev/null; then
     python_environment torch "$(find_python 3.12)" torch "${packages[@]}"
     return

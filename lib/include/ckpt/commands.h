@@ -71,6 +71,8 @@ struct ConvertRequest {
   Reading reading = {};
   SaveOptions options = {};
   bool list_decisions = true;  ///< There may be several for each tensor, so false saves memory.
+  /// Merge `reading.ranks` parts, and cut the result into this many.
+  std::optional<unsigned> to_ranks = {};
 };
 
 struct SaveRequest {
@@ -84,14 +86,27 @@ struct SaveRequest {
   RunCommit commit = {};
 };
 
+struct AverageRequest {
+  std::string destination;
+  std::vector<std::string> sources = {};
+  std::vector<double> weights = {};        ///< One for each source. Empty: 1/N each.
+  std::string run = {};                    ///< A run folder to take the sources from instead.
+  std::optional<std::uint64_t> last = {};  ///< How many of its newest checkpoints.
+  Reading reading = {};  ///< Its selection applies to each source, and the rest to the average.
+  SaveOptions options = {};
+  bool list_decisions = true;  ///< As in `ConvertRequest`.
+};
+
 struct SaveReport : Report {
   ckpt::SaveReport result;  ///< If several ranks' outputs were written, the sum of them.
   std::vector<Decision> decisions;
-  SaveOptions options;  ///< Those of the request.
+  SaveOptions options;                    ///< Those of the request.
+  std::vector<std::string> sources = {};  ///< The checkpoints that were averaged, in order.
 };
 
 SaveReport convert(const ConvertRequest& request, const Context& context = {});
 SaveReport save(const SaveRequest& request, const Context& context = {});
+SaveReport average(const AverageRequest& request, const Context& context = {});
 
 struct VerifyRequest {
   std::string expected;  ///< A checkpoint, or a folder that holds some.
@@ -158,6 +173,7 @@ FormatsReport formats();
 void set_option(InspectRequest& request, const Setting& setting);
 void set_option(ConvertRequest& request, const Setting& setting);
 void set_option(SaveRequest& request, const Setting& setting);
+void set_option(AverageRequest& request, const Setting& setting);
 void set_option(VerifyRequest& request, const Setting& setting);
 void set_option(RunRequest& request, const Setting& setting);
 

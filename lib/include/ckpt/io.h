@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "ckpt/checkpoint.h"
@@ -22,6 +23,9 @@ struct OpenOptions {
   std::string program;  ///< The program that names the records of a Paddle tensor stream.
   bool allow_unfinished = false;
   PaddleNames paddle_names = PaddleNames::automatic;  ///< Automatic: as the file is keyed.
+  std::string variant = {};  ///< Such as "fp16": which weights of a model folder to read.
+  /// The folder that has the model's config and other companion files, if the input's own does not.
+  std::string companions = {};
 };
 
 /// Reads the index of a file, folder or prefix, or of standard input for "-". No tensor data is
@@ -49,12 +53,14 @@ struct SaveOptions {
   /// Only this rank of the job writes. The others touch nothing, and do not wait for it.
   std::optional<std::int64_t> global_dst_rank;
   std::optional<World> world;  ///< For `global_dst_rank`. Unset: what the launcher says.
+  /// For the format "hf": entries to set in the config, as keys and their JSON.
+  std::vector<std::pair<std::string, std::string>> config = {};
 };
 
 /// One way in which a checkpoint is not what it should be.
 struct Finding {
   /// "missing", "unexpected", "shape", "dtype", "value", "non-finite", "all-zero", "checksum",
-  /// "damaged", "unfinished" or "empty".
+  /// "damaged", "unfinished", "empty" or "unsafe".
   std::string kind;
   std::string name;
   std::string message;

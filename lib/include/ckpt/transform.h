@@ -51,13 +51,22 @@ struct Transforms {
 
   /// Applied right after `tensors_only`. The last one that matches wins.
   std::vector<DTypeView> view_dtypes = {};
+
+  // These three come next, in this order, before any renaming.
+
+  /// Replace each quantized weight and its scales by one tensor of this dtype.
+  std::optional<DType> dequantize = {};
+  std::vector<std::string> adapters = {};  ///< Folders of LoRA adapters to merge.
+  std::vector<std::string> recipes = {};   ///< Paths of recipe files.
+  bool reverse = false;                    ///< Undo the recipes, last step first.
 };
 
 /// Something that a transform did or chose not to do.
 struct Decision {
   std::string name;
-  std::string
-      action;  ///< "transpose", "keep", "rename", "drop", "add", "cast", "view" or "reshape"
+  /// "transpose", "keep", "rename", "drop", "add", "cast", "view", "reshape", "dequantize",
+  /// "merge", "replace", or the name of a recipe's step.
+  std::string action;
   std::string reason;
   Wording wording = {};  ///< The reason as data, if it names an option.
 };

@@ -22,6 +22,9 @@ struct VerifyOptions {
   std::string manifest;              ///< A manifest to check against.
   std::string write_manifest;        ///< A manifest to write if nothing is found.
   bool allow_unmatched = false;
+  /// Find what loading the files in Python could call, beyond the constructors of plain data.
+  bool safe = false;
+  std::vector<std::string> allow = {};  ///< Globs of the further globals that `safe` lets pass.
 };
 
 /// A checkpoint that was checked on its own, because it lies in the folder that was named.

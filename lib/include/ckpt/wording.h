@@ -73,6 +73,19 @@ enum class Option : std::uint8_t {
   run,
   id,
   metric,
+  dequantize,
+  lora,
+  recipe,
+  reverse,
+  weights,
+  last,
+  to_ranks,
+  variant,
+  companions,
+  config,
+  safe,
+  allow,
+  each,
 };
 
 /// Its name above, such as "allow_unfinished".

@@ -73,6 +73,19 @@ constexpr OptionNames kOptions[] = {
     {Option::run, "run", "commands::SaveRequest::run"},
     {Option::id, "id", "RunCommit::id"},
     {Option::metric, "metric", "RunCommit::metrics"},
+    {Option::dequantize, "dequantize", "Transforms::dequantize"},
+    {Option::lora, "lora", "Transforms::adapters"},
+    {Option::recipe, "recipe", "Transforms::recipes"},
+    {Option::reverse, "reverse", "Transforms::reverse"},
+    {Option::weights, "weights", "commands::AverageRequest::weights"},
+    {Option::last, "last", "commands::AverageRequest::last"},
+    {Option::to_ranks, "to_ranks", "commands::ConvertRequest::to_ranks"},
+    {Option::variant, "variant", "OpenOptions::variant"},
+    {Option::companions, "companions", "OpenOptions::companions"},
+    {Option::config, "config", "SaveOptions::config"},
+    {Option::safe, "safe", "VerifyOptions::safe"},
+    {Option::allow, "allow", "VerifyOptions::allow"},
+    {Option::each, "each", "commands::VerifyRequest::each"},
 };
 
 constexpr bool is_in_order() {

@@ -36,6 +36,21 @@ Choice parse_choice(const Setting& setting,
              "is not one of " + join(names, "|") + suggestion_clause(setting.value, names));
 }
 
+// One number counts equal sections.
+std::vector<std::int64_t> parse_sections(const Setting& setting, std::string_view text) {
+  constexpr std::int64_t kMostSections = 65536;
+  std::vector<std::int64_t> sizes;
+  for (const std::string_view part : split(text, ',')) {
+    sizes.push_back(number_in<std::int64_t>(trim(part)).value_or(0));
+    if (sizes.back() < 1)
+      fail_value(setting, "does not end in a count such as :3, or in proportions such as :8,2,2");
+  }
+  if (sizes.size() > 1) return sizes;
+  if (sizes[0] > kMostSections)
+    fail_value(setting, fmt::format("has more than {} sections", kMostSections));
+  return std::vector<std::int64_t>(static_cast<std::size_t>(sizes[0]), 1);
+}
+
 }  // namespace
 
 const std::string& parse_text(const Setting& setting) {
@@ -57,6 +72,16 @@ std::int64_t parse_signed(const Setting& setting) {
 double parse_real(const Setting& setting) {
   if (const auto number = number_in<double>(setting.value)) return *number;
   fail_value(setting, "is not a number");
+}
+
+std::vector<double> parse_reals(const Setting& setting) {
+  std::vector<double> numbers;
+  for (const std::string_view part : split(setting.value, ',')) {
+    const auto number = number_in<double>(trim(part));
+    if (!number) fail_value(setting, "is not a list of numbers, such as 0.7,0.3");
+    numbers.push_back(*number);
+  }
+  return numbers;
 }
 
 std::uint64_t parse_size(const Setting& setting) {
@@ -105,10 +130,14 @@ Split parse_split(const Setting& setting) {
   const std::size_t equals = setting.value.rfind('=');
   if (equals == std::string::npos || equals == 0)
     fail_value(setting, "is not of the form GLOB=AXIS");
-  const std::string axis = setting.value.substr(equals + 1);
-  if (const auto number = number_in<std::int64_t>(axis))
-    return {setting.value.substr(0, equals), *number};
-  fail_usage("{}: the axis '{}' is not a whole number", setting.option, printable(axis));
+  const std::string_view rule = std::string_view(setting.value).substr(equals + 1);
+  const std::size_t colon = rule.find(':');
+  const auto axis = number_in<std::int64_t>(rule.substr(0, colon));
+  if (!axis)
+    fail_usage("{}: the axis '{}' is not a whole number", setting.option,
+               printable(rule.substr(0, colon)));
+  if (colon == std::string_view::npos) return {setting.value.substr(0, equals), *axis};
+  return {setting.value.substr(0, equals), *axis, parse_sections(setting, rule.substr(colon + 1))};
 }
 
 CastRule parse_cast(const Setting& setting) {

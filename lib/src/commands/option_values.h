@@ -14,6 +14,8 @@ const std::string& parse_text(const Setting& setting);
 std::uint64_t parse_count(const Setting& setting);
 std::int64_t parse_signed(const Setting& setting);
 double parse_real(const Setting& setting);
+/// "0.7,0.3"
+std::vector<double> parse_reals(const Setting& setting);
 /// "5GB" is 5 * 10^9 bytes, and "5GiB" 5 * 2^30.
 std::uint64_t parse_size(const Setting& setting);
 /// At the first "=".
@@ -23,7 +25,7 @@ PaddleNames parse_paddle_names(const Setting& setting);
 Preset parse_preset(const Setting& setting);
 Tied parse_tied(const Setting& setting);
 
-/// "GLOB=AXIS"
+/// "GLOB=AXIS", "GLOB=AXIS:3" or "GLOB=AXIS:8,2,2"
 Split parse_split(const Setting& setting);
 /// "DTYPE" or "GLOB=DTYPE"
 CastRule parse_cast(const Setting& setting);

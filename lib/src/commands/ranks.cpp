@@ -11,6 +11,7 @@
 #include "ckpt/files.h"
 #include "commands/rank_paths.h"
 #include "storage/location.h"
+#include "transform/steps.h"
 
 namespace ckpt::commands {
 namespace {
@@ -25,23 +26,9 @@ bool exists(const std::string& path) {
   return exists_at(path) || exists_at(path.substr(path.find('=') + 1));
 }
 
-// Each rank is selected from before the merge, so that what is left out need not agree.
-Transforms take_selection(Transforms& transforms) {
-  Transforms selection;
-  selection.root = std::exchange(transforms.root, {});
-  selection.state_dict = std::exchange(transforms.state_dict, false);
-  selection.include = std::exchange(transforms.include, {});
-  selection.exclude = std::exchange(transforms.exclude, {});
-  selection.tensors_only = std::exchange(transforms.tensors_only, false);
-  // Parts are summed in the dtype that they really have.
-  selection.view_dtypes = transforms.view_dtypes;
-  std::erase_if(transforms.view_dtypes, [](const DTypeView& view) { return view.from != view.to; });
-  selection.allow_unmatched = transforms.allow_unmatched;
-  return selection;
-}
-
 std::vector<Decision> transform_and_warn(Checkpoint& checkpoint, Transforms transforms,
-                                         const std::string& like, Caller& caller) {
+                                         const std::string& like, bool is_selected,
+                                         Caller& caller) {
   // First, since they may explain why a transform fails.
   const std::size_t from_reading = checkpoint.warnings().size();
   caller.warn(checkpoint.warnings());
@@ -50,7 +37,8 @@ std::vector<Decision> transform_and_warn(Checkpoint& checkpoint, Transforms tran
   const auto pass_on = [&] { caller.warn(std::span(checkpoint.warnings()).subspan(from_reading)); };
   std::vector<Decision> decisions;
   try {
-    decisions = transform(checkpoint, transforms);
+    decisions = is_selected ? transform(checkpoint, transforms, Stage::changes)
+                            : transform(checkpoint, transforms);
   } catch (const Error&) {
     pass_on();
     throw;
@@ -144,10 +132,10 @@ void Ranks::warn_of_next_rank(const std::string& path) const {
 }
 
 std::optional<Checkpoint> Ranks::merged(const std::string& path, const Load& load,
-                                        const Transforms& selection) const {
+                                        const Transforms& transforms) const {
   const auto selected = [&](unsigned rank) {
     Checkpoint own = load([&](const std::string& each) { return for_rank(each, rank); });
-    transform(own, selection);
+    transform(own, transforms, Stage::selection);
     return own;
   };
   const Runtime& runtime = caller_.context().runtime;
@@ -168,11 +156,10 @@ std::optional<Checkpoint> Ranks::merged(const std::string& path, const Load& loa
 std::optional<Checkpoint> Ranks::read(const std::string& path, const Load& load,
                                       const Transforms& transforms, const std::string& like,
                                       std::vector<Decision>* decisions) const {
-  Transforms rest = transforms;
   const bool merges = job_ != nullptr ? is_gathered(path) : count_ && has_rank(path);
   std::optional<Checkpoint> checkpoint;
   if (merges) {
-    checkpoint = merged(path, load, take_selection(rest));
+    checkpoint = merged(path, load, transforms);
   } else {
     const auto own_path = [&](const std::string& each) {
       return has_rank(each) ? for_rank(each, own_rank()) : each;
@@ -182,7 +169,7 @@ std::optional<Checkpoint> Ranks::read(const std::string& path, const Load& load,
     open_together([&] { checkpoint = load(own_path); }, all_read ? job_->sharing({}) : Runtime{});
   }
   if (!checkpoint) return std::nullopt;
-  std::vector<Decision> made = transform_and_warn(*checkpoint, rest, like, caller_);
+  std::vector<Decision> made = transform_and_warn(*checkpoint, transforms, like, merges, caller_);
   if (decisions != nullptr) *decisions = std::move(made);
   return checkpoint;
 }

@@ -54,7 +54,7 @@ class Ranks {
   unsigned own_rank() const;
 
   std::optional<Checkpoint> merged(const std::string& path, const Load& load,
-                                   const Transforms& selection) const;
+                                   const Transforms& transforms) const;
   ckpt::SaveReport write_every_rank(const Checkpoint& whole) const;
   SaveOptions options_for(unsigned rank) const;
   void warn_of_next_rank(const std::string& path) const;

@@ -12,7 +12,8 @@ namespace {
 unsigned parse_rank_count(const Setting& setting) {
   constexpr std::uint64_t kMostRanks = 1'000'000;
   const std::uint64_t count = parse_count(setting);
-  if (count == 0 || count > kMostRanks) fail_usage("{} must be from 1 to a million", Option::ranks);
+  if (count == 0 || count > kMostRanks)
+    fail_usage("{} must be from 1 to a million", setting.option);
   return static_cast<unsigned>(count);
 }
 
@@ -24,6 +25,8 @@ bool try_set(OpenOptions& open, const Setting& setting) {
     case Option::input_program:
     case Option::program: open.program = parse_text(setting); break;
     case Option::paddle_names: open.paddle_names = parse_paddle_names(setting); break;
+    case Option::variant: open.variant = parse_text(setting); break;
+    case Option::companions: open.companions = parse_text(setting); break;
     default: return false;
   }
   return true;
@@ -37,6 +40,10 @@ bool try_set(Transforms& steps, const Setting& setting) {
     case Option::exclude: steps.exclude.push_back(setting.value); break;
     case Option::tensors_only: steps.tensors_only = true; break;
     case Option::view_dtype: steps.view_dtypes.push_back(parse_view_dtype(setting)); break;
+    case Option::dequantize: steps.dequantize = parse_dtype(setting.value); break;
+    case Option::lora: steps.adapters.push_back(parse_text(setting)); break;
+    case Option::recipe: steps.recipes.push_back(parse_text(setting)); break;
+    case Option::reverse: steps.reverse = true; break;
     case Option::strip_prefix: steps.strip_prefix.push_back(setting.value); break;
     case Option::add_prefix: steps.add_prefix = parse_text(setting); break;
     case Option::rename: steps.rename.push_back(setting.value); break;
@@ -84,6 +91,7 @@ bool try_set(SaveOptions& save, const Setting& setting) {
       save.metadata[key] = std::move(value);
       break;
     }
+    case Option::config: save.config.push_back(parse_assignment(setting)); break;
     case Option::optimizer: save.optimizer.push_back(setting.value); break;
     case Option::program: save.program = parse_text(setting); break;
     case Option::paddle_names: save.paddle_names = parse_paddle_names(setting); break;
@@ -140,7 +148,19 @@ void set_option(InspectRequest& request, const Setting& setting) {
 }
 
 void set_option(ConvertRequest& request, const Setting& setting) {
-  require_known(try_set(request.reading, request.options, setting), setting);
+  switch (setting.option) {
+    case Option::to_ranks: request.to_ranks = parse_rank_count(setting); break;
+    default: require_known(try_set(request.reading, request.options, setting), setting);
+  }
+}
+
+void set_option(AverageRequest& request, const Setting& setting) {
+  switch (setting.option) {
+    case Option::weights: request.weights = parse_reals(setting); break;
+    case Option::run: request.run = parse_text(setting); break;
+    case Option::last: request.last = parse_count(setting); break;
+    default: require_known(try_set(request.reading, request.options, setting), setting);
+  }
 }
 
 void set_option(SaveRequest& request, const Setting& setting) {
@@ -172,6 +192,8 @@ void set_option(VerifyRequest& request, const Setting& setting) {
     case Option::tied:
       request.reading.transforms.drop_tied = parse_tied(setting) == Tied::once;
       break;
+    case Option::safe: checks.safe = true; break;
+    case Option::allow: checks.allow.push_back(parse_text(setting)); break;
     case Option::finite: checks.finite = true; break;
     case Option::nonzero: checks.nonzero.push_back(setting.value); break;
     case Option::manifest: checks.manifest = parse_text(setting); break;

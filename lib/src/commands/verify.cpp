@@ -19,11 +19,12 @@ bool selects(const Transforms& transforms) {
 // Whether the request asks for nothing that needs one checkpoint to work on.
 bool suits_many_checkpoints(const VerifyRequest& request) {
   const Transforms& steps = request.reading.transforms;
-  const bool transforms = selects(steps) || !steps.strip_prefix.empty() ||
-                          !steps.add_prefix.empty() || !steps.rename.empty() ||
-                          steps.preset != Preset::unset || !steps.transpose.empty() ||
-                          !steps.no_transpose.empty() || !steps.casts.empty() ||
-                          !steps.view_dtypes.empty() || steps.like != nullptr;
+  const bool transforms =
+      selects(steps) || !steps.strip_prefix.empty() || !steps.add_prefix.empty() ||
+      !steps.rename.empty() || steps.preset != Preset::unset || !steps.transpose.empty() ||
+      !steps.no_transpose.empty() || !steps.casts.empty() || !steps.view_dtypes.empty() ||
+      steps.dequantize || !steps.adapters.empty() || !steps.recipes.empty() ||
+      steps.like != nullptr;
   return !transforms && request.reading.like.empty() && !request.actual && !request.round_trip;
 }
 

@@ -163,6 +163,11 @@ Contents read_contents(const std::string& path, const OpenOptions& options) {
     contents = read_contents(resolve(path), options);
   });
   warn_if_one_shard(contents);
+  if (const Location input = resolve(path); !options.companions.empty()) {
+    contents.model_folder = plain_path(options.companions);
+  } else if (!input.is_standard_input()) {
+    contents.model_folder = input.type() == PathType::folder ? input.path : input.folder->path();
+  }
   return contents;
 }
 

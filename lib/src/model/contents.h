@@ -57,6 +57,11 @@ struct Contents {
   bool just_weights = false;
 
   std::vector<Companion> companions;
+  /// Where the model's config and tokenizer would be; may be empty. See `ModelConfig`.
+  std::string model_folder;
+  std::string edited_config;  ///< The config's text, once a step has changed it.
+  /// The names of the tensors that the selection left out, if a later step has to know them.
+  std::vector<std::string> left_out;
   /// Every record of the files that has a CRC, used by a tensor or not.
   Checksums checksums;
   /// Set if other processes hold parts of it. Throws unless they are all there, with whole data.

@@ -1,5 +1,6 @@
 // The steps that choose which values stay.
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 #include "base/error.h"
@@ -29,6 +30,14 @@ bool is_raw_data(const Graph& graph, Value leaf, bool in_object) {
   if (!graph.is(leaf, Kind::object)) return in_object && is_data(leaf);
   const std::span<const Value> arguments = graph.items(graph.part(leaf, Part::arguments));
   return std::any_of(arguments.begin(), arguments.end(), is_data);
+}
+
+void note_left_out(Contents& contents, Value selected) {
+  std::unordered_set<std::string> kept;
+  for (Named& tensor : named_tensors(contents.graph, selected)) kept.insert(std::move(tensor.name));
+  for (Named& tensor : named_tensors(contents.graph, contents.root)) {
+    if (!kept.contains(tensor.name)) contents.left_out.push_back(std::move(tensor.name));
+  }
 }
 
 }  // namespace
@@ -85,6 +94,7 @@ void select_names(Transformation& job) {
   job.report_unmatched(Option::exclude, exclude);
   if (root == kAbsent)
     fail_empty_selection(say("{} and {} leave nothing", Option::include, Option::exclude));
+  if (!job.options.adapters.empty()) note_left_out(job.contents, root);
   job.contents.root = root;
 }
 

@@ -27,14 +27,23 @@ struct Transformation {
 
 using Step = std::function<void(Transformation&)>;
 
+/// Where several checkpoints become one, each is selected from first, so that what is left out need
+/// not agree. The changes then apply to the whole.
+enum class Stage { selection, changes };
+
 /// Those that the options ask for, in their order.
-std::vector<Step> steps_for(const Transforms& options);
+std::vector<Step> steps_for(const Transforms& options, Stage stage);
+
+std::vector<Decision> transform(Checkpoint& checkpoint, const Transforms& transforms, Stage stage);
 
 void take_root(Transformation& job);
 void take_state_dicts(Transformation& job);
 void select_names(Transformation& job);
 void keep_only_tensors(Transformation& job);
 void view_dtypes(Transformation& job);
+void dequantize_weights(Transformation& job);
+void merge_adapters(Transformation& job);
+void run_recipes(Transformation& job);
 void rename_values(Transformation& job);
 void take_reference_names(Transformation& job);
 void warn_of_preset(Transformation& job);

@@ -50,18 +50,25 @@ void Transformation::report_unmatched(Option option, const GlobSet& globs) const
   for (const std::string& glob : globs.unmatched()) report_unmatched({option, glob});
 }
 
-std::vector<Step> steps_for(const Transforms& options) {
+std::vector<Step> steps_for(const Transforms& options, Stage stage) {
   const bool selects = !options.include.empty() || !options.exclude.empty();
   const bool renames =
       !options.strip_prefix.empty() || !options.add_prefix.empty() || !options.rename.empty();
   const bool orients = options.preset != Preset::unset || !options.transpose.empty() ||
                        !options.no_transpose.empty();
-  const std::pair<bool, Step> table[] = {
+  using Table = std::vector<std::pair<bool, Step>>;
+  const Table selection = {
       {options.root.has_value(), take_root},
       {options.state_dict, take_state_dicts},
       {selects, select_names},
       {options.tensors_only, keep_only_tensors},
+      // Parts are summed in the dtype that they really have.
       {true, view_dtypes},
+  };
+  const Table changes = {
+      {options.dequantize.has_value(), dequantize_weights},
+      {!options.adapters.empty(), merge_adapters},
+      {!options.recipes.empty() || options.reverse, run_recipes},
       {renames, rename_values},
       {options.like != nullptr, take_reference_names},
       {ports(options.preset), warn_of_preset},
@@ -72,18 +79,25 @@ std::vector<Step> steps_for(const Transforms& options) {
       {options.like != nullptr, conform_to_reference},
   };
   std::vector<Step> steps;
-  for (const auto& [is_wanted, step] : table) {
+  for (const auto& [is_wanted, step] : stage == Stage::selection ? selection : changes) {
     if (is_wanted) steps.push_back(step);
   }
   return steps;
 }
 
-std::vector<Decision> transform(Checkpoint& checkpoint, const Transforms& transforms) {
+std::vector<Decision> transform(Checkpoint& checkpoint, const Transforms& transforms, Stage stage) {
   Transformation job{contents_of(checkpoint), transforms};
   in_file(job.contents.path, [&] {
-    for (const Step& step : steps_for(transforms)) step(job);
+    for (const Step& step : steps_for(transforms, stage)) step(job);
   });
   return std::move(job.decisions);
+}
+
+std::vector<Decision> transform(Checkpoint& checkpoint, const Transforms& transforms) {
+  std::vector<Decision> decisions = transform(checkpoint, transforms, Stage::selection);
+  std::ranges::move(transform(checkpoint, transforms, Stage::changes),
+                    std::back_inserter(decisions));
+  return decisions;
 }
 
 }  // namespace ckpt
