@@ -188,4 +188,17 @@ Tensor concat_boxes(DType dtype, const Shape& shape, std::vector<TensorBox> piec
                      std::make_shared<ConcatenatedBoxes>(dtype, shape, std::move(pieces)));
 }
 
+Tensor concatenate(const std::vector<Tensor>& parts, std::size_t axis) {
+  Shape shape = parts.at(0).shape;
+  Shape offset(shape.size());
+  std::vector<TensorBox> pieces;
+  pieces.reserve(parts.size());
+  for (const Tensor& part : parts) {
+    pieces.push_back({offset, part.shape, dense_bytes(part)});
+    offset[axis] += part.shape[axis];
+  }
+  shape[axis] = offset[axis];
+  return concat_boxes(parts[0].dtype, shape, std::move(pieces));
+}
+
 }  // namespace ckpt

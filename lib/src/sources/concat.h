@@ -17,4 +17,7 @@ struct TensorBox {
 /// cover each element exactly once.
 Tensor concat_boxes(DType dtype, const Shape& shape, std::vector<TensorBox> pieces);
 
+/// `parts` one after the other along `axis`. They agree in their dtype and in all other axes.
+Tensor concatenate(const std::vector<Tensor>& parts, std::size_t axis);
+
 }  // namespace ckpt
