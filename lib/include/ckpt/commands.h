@@ -117,6 +117,15 @@ struct VerifyRequest {
   VerifyOptions options = {};
   std::optional<RoundTripOptions> round_trip = {};
   bool list_tensors = false;  ///< Fill `VerifyReport::tensors`.
+  /// In place of `expected`: verify every checkpoint in or under these paths on its own.
+  std::vector<std::string> each = {};
+};
+
+/// One of the checkpoints that `VerifyRequest::each` found. It passed if it has no findings.
+struct CheckpointVerdict {
+  std::string path;
+  std::string format;  ///< Empty if it could not be opened.
+  std::vector<Finding> findings;
 };
 
 struct VerifyReport : Report {
@@ -126,6 +135,8 @@ struct VerifyReport : Report {
   std::string format;  ///< That of `expected`, if it was opened and there is no `actual`.
   std::vector<std::string> tensors;                   ///< The names in `expected`.
   std::optional<std::vector<RoundTrip>> round_trips;  ///< Set if they were asked for.
+  /// Set with `each`. `result` then has the sums, and the findings of them all.
+  std::optional<std::vector<CheckpointVerdict>> checkpoints = {};
 };
 
 /// Damage is a finding, not an exception. If it throws once the checks have begun, `partial` gets

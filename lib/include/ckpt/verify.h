@@ -22,7 +22,8 @@ struct VerifyOptions {
   std::string manifest;              ///< A manifest to check against.
   std::string write_manifest;        ///< A manifest to write if nothing is found.
   bool allow_unmatched = false;
-  /// Find what loading the files in Python could call, beyond the constructors of plain data.
+  /// Find what loading the files in Python could call, beyond the constructors of plain data. This
+  /// judges all that is at the path which a checkpoint was opened from, whatever was selected.
   bool safe = false;
   std::vector<std::string> allow = {};  ///< Globs of the further globals that `safe` lets pass.
 };
@@ -60,8 +61,8 @@ VerifyReport verify(const Checkpoint& expected, const Checkpoint& actual,
                     const VerifyOptions& options = {}, const Runtime& runtime = {});
 
 /// Checks every checkpoint in and below a folder, such as an optimizer's state beside the weights.
-/// `options` apply to the one that `open` finds there, and `finite` to all. A folder that is not
-/// itself a checkpoint takes no option but `finite`, and is an error unless it holds weights.
+/// `options` apply to the one that `open` finds there, and `finite` and `safe` to all. A folder
+/// that is not itself a checkpoint takes no other option, and is an error unless it holds weights.
 VerifyReport verify_folder(const std::string& path, const OpenOptions& open_options = {},
                            const VerifyOptions& options = {}, const Runtime& runtime = {});
 
