@@ -1,16 +1,10 @@
 #include "transform/porting/layers.h"
 
-#include "base/error.h"
 #include "base/text.h"
+#include "formats/paddle/names.h"
+#include "sources/generated.h"
 
 namespace ckpt {
-namespace {
-
-bool is_gate_field(std::string_view field) {
-  return field == "weight_ih" || field == "weight_hh" || field == "bias_ih" || field == "bias_hh";
-}
-
-}  // namespace
 
 bool ports(Preset preset) {
   return preset == Preset::torch_to_paddle || preset == Preset::paddle_to_torch;
@@ -18,6 +12,40 @@ bool ports(Preset preset) {
 
 std::string layer_of(std::string_view name) {
   return std::string(name.substr(0, name.rfind('.') + 1));
+}
+
+std::string parent_layer(std::string_view layer) {
+  return layer_of(without_suffix(layer, "."));
+}
+
+std::string own_name_of(std::string_view layer) {
+  return std::string(last_part(without_suffix(layer, ".")));
+}
+
+std::string_view layer_type(std::string_view internal_name) {
+  const std::size_t field = internal_name.rfind(".w_");
+  if (field == std::string_view::npos) return {};
+  const std::string_view layer = last_part(internal_name.substr(0, field));
+  const std::size_t number = layer.rfind('_');
+  if (number == std::string_view::npos || !parse_integer(layer.substr(number + 1))) return {};
+  return layer.substr(0, number);
+}
+
+bool holds_floats(const TensorNode& tensor) {
+  const DType dtype = tensor.view.dtype;
+  return tensor.layout == Layout::dense && tensor.view.storage && !tensor.outsized &&
+         (dtype == DType::float64 || dtype == DType::float32 || dtype == DType::float16 ||
+          dtype == DType::bfloat16);
+}
+
+bool is_all_zeros(const TensorNode& tensor) {
+  return holds_floats(tensor) &&
+         have_same_data(tensor.view, zeros_tensor(tensor.view.dtype, tensor.view.shape));
+}
+
+bool is_all_ones(const TensorNode& tensor) {
+  return holds_floats(tensor) &&
+         have_same_data(tensor.view, ones_tensor(tensor.view.dtype, tensor.view.shape));
 }
 
 TensorsByName::TensorsByName(const Contents& contents) {
@@ -39,50 +67,24 @@ Shape TensorsByName::shape_of(const std::string& name) const {
   return tensor == nullptr ? Shape{} : tensor->view.shape;
 }
 
-std::optional<RecurrentName> RecurrentName::from_flat(std::string_view name) {
-  const std::string forward = without_suffix(last_part(name), "_reverse");
-  const std::size_t mark = forward.rfind("_l");
-  if (mark == std::string::npos) return std::nullopt;
-  const std::string field = forward.substr(0, mark);
-  const auto level = parse_integer(forward.substr(mark + 2));
-  if (!level || !(is_gate_field(field) || field == "weight_hr")) return std::nullopt;
-  return RecurrentName{layer_of(name), field, *level, name.ends_with("_reverse")};
+bool TensorsByName::has_layer(const std::string& layer) const {
+  const auto first = tensors_.lower_bound(layer);
+  return first != tensors_.end() && first->first.starts_with(layer);
 }
 
-std::optional<RecurrentName> RecurrentName::from_cell(std::string_view name) {
-  const std::string_view field = last_part(name);
-  if (!is_gate_field(field) && field != "weight_ho") return std::nullopt;
-  const std::string cell = without_suffix(layer_of(name), ".");
-  const std::string_view kind = last_part(cell);
-  const std::string numbered = without_suffix(layer_of(cell), ".");
-  const auto level = parse_integer(last_part(numbered));
-  if (!level || (kind != "cell" && kind != "cell_fw" && kind != "cell_bw")) return std::nullopt;
-  return RecurrentName{layer_of(numbered), std::string(field == "weight_ho" ? "weight_hr" : field),
-                       *level, kind == "cell_bw"};
+std::vector<std::string> TensorsByName::names_in(const std::string& layer) const {
+  std::vector<std::string> names;
+  for (auto each = tensors_.lower_bound(layer);
+       each != tensors_.end() && each->first.starts_with(layer); ++each)
+    names.push_back(each->first);
+  return names;
 }
 
-std::string RecurrentName::flat() const {
-  return fmt::format("{}{}_l{}{}", layer, field, level, reverse ? "_reverse" : "");
-}
-
-std::string RecurrentName::cell(const TensorsByName& own) const {
-  const bool both_ways = own.has(RecurrentName{layer, field, level, true}.flat());
-  return fmt::format("{}{}.{}.{}", layer, level,
-                     reverse     ? "cell_bw"
-                     : both_ways ? "cell_fw"
-                                 : "cell",
-                     is_projection() ? "weight_ho" : field);
-}
-
-std::string ported_projection(const std::string& name, bool to_paddle, const TensorsByName& own,
-                              const TensorsByName& reference) {
-  const auto parts = to_paddle ? RecurrentName::from_flat(name) : RecurrentName::from_cell(name);
-  if (!parts || !parts->is_projection()) return {};
-  const std::string ported = to_paddle ? parts->cell(own) : parts->flat();
-  if (!reference.empty()) return reference.has(ported) ? ported : "";
-  // Without torch's names beside them, Paddle's cells may be single ones in a list.
-  const RecurrentName gates{parts->layer, "weight_ih", parts->level, parts->reverse};
-  return to_paddle || own.has(gates.flat()) ? ported : "";
+std::set<std::string> TensorsByName::children_of(const std::string& layer) const {
+  std::set<std::string> children;
+  for (const std::string& name : names_in(layer))
+    children.insert(name.substr(layer.size(), name.find('.', layer.size()) - layer.size()));
+  return children;
 }
 
 }  // namespace ckpt

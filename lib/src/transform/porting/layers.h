@@ -1,24 +1,37 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
+#include <map>
+#include <set>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "ckpt/transform.h"
 #include "model/contents.h"
 #include "model/names.h"
 
-// What the steps of a preset know about layers. No file records their types, so it is all in the
-// names and shapes of tensors.
+// No file records the types of its layers, so all that a preset knows is in the names and shapes of
+// tensors. A layer is named by what its tensors' names start with: "encoder.fc.", or "" at the top.
 namespace ckpt {
 
 bool ports(Preset preset);
 
 /// A name up to its last dot, with that dot.
 std::string layer_of(std::string_view name);
+/// "encoder." for "encoder.fc."
+std::string parent_layer(std::string_view layer);
+/// "fc" for "encoder.fc."
+std::string own_name_of(std::string_view layer);
+
+/// Paddle numbers each layer after its class, so this is "linear" for `linear_3.w_0`, and for its
+/// optimizer's `linear_3.w_0_moment1_0`. Empty for a name that the model's author chose.
+std::string_view layer_type(std::string_view internal_name);
+
+/// Whether it has elements to read, of a float type that models compute in.
+bool holds_floats(const TensorNode& tensor);
+/// These read the data.
+bool is_all_zeros(const TensorNode& tensor);
+bool is_all_ones(const TensorNode& tensor);
 
 class TensorsByName {
  public:
@@ -33,30 +46,17 @@ class TensorsByName {
   /// Empty if there is none.
   Shape shape_of(const std::string& name) const;
 
+  /// Whether there is a tensor in the layer, or in one below it.
+  bool has_layer(const std::string& layer) const;
+  std::vector<std::string> names_in(const std::string& layer) const;
+  /// The own names of the tensors and layers right below it.
+  std::set<std::string> children_of(const std::string& layer) const;
+
+  auto begin() const { return tensors_.begin(); }
+  auto end() const { return tensors_.end(); }
+
  private:
-  std::unordered_map<std::string, const TensorNode*> tensors_;
+  std::map<std::string, const TensorNode*> tensors_;
 };
-
-/// A weight or bias of an RNN, LSTM or GRU. Torch names it `weight_ih_l0`. Paddle has that name
-/// too, and `0.cell.weight_ih` for the same variable; for a projection it has only the latter.
-struct RecurrentName {
-  std::string layer;
-  std::string field;  ///< As torch has it: "weight_ih", "bias_hh", or the projection "weight_hr".
-  std::int64_t level = 0;
-  bool reverse = false;
-
-  static std::optional<RecurrentName> from_flat(std::string_view name);
-  static std::optional<RecurrentName> from_cell(std::string_view name);
-
-  bool is_projection() const { return field == "weight_hr"; }
-  std::string flat() const;
-  /// Cells are named otherwise if `own` shows that the layer has two directions.
-  std::string cell(const TensorsByName& own) const;
-};
-
-/// What the other framework calls an LSTM's projection, which it holds transposed. Empty if `name`
-/// is none, or the reference does not have it that way.
-std::string ported_projection(const std::string& name, bool to_paddle, const TensorsByName& own,
-                              const TensorsByName& reference);
 
 }  // namespace ckpt

@@ -2,21 +2,11 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/common/annotations.h"
 #include "model/glob.h"
 
 namespace ckpt {
 namespace {
-
-// Paddle numbers each layer after its class: `linear_3.w_0`, and its optimizer's
-// `linear_3.w_0_moment1_0`. Empty for a name that the model's author chose.
-std::string_view layer_type(std::string_view internal_name) {
-  const std::size_t field = internal_name.rfind(".w_");
-  if (field == std::string_view::npos) return {};
-  const std::string_view layer = last_part(internal_name.substr(0, field));
-  const std::size_t number = layer.rfind('_');
-  if (number == std::string_view::npos || !parse_integer(layer.substr(number + 1))) return {};
-  return layer.substr(0, number);
-}
 
 bool is_linear(std::string_view type) {
   return type == "linear" || type == "fc" || type.ends_with("_linear");
@@ -67,62 +57,78 @@ bool may_be_weight(std::string_view field) {
 
 }  // namespace
 
-LinearEvidence::LinearEvidence(const Contents& contents, const std::vector<Named>& tensors,
-                               const Transforms& options)
-    : graph_(contents.graph),
-      to_paddle_(options.preset == Preset::torch_to_paddle),
-      own_(contents),
-      reference_(options.like) {
-  for (const Named& tensor : tensors) {
-    const TensorNode& node = graph_.tensor(tensor.value);
-    if (node.view.shape.size() != 2) continue;
-    if (contrary_weight_.empty() && contradicts_bias(tensor.name, node.view.shape))
-      contrary_weight_ = tensor.name;
-    if (contrary_linear_.empty() && belies_internal_name(tensor.name, node))
-      contrary_linear_ = tensor.name;
+bool is_optimizer_state(const Fate& tensor) {
+  const std::string_view field = tensor.field();
+  for (const auto glob : {"*exp_avg*", "momentum_buffer", "square_avg", "?_?_*moment*_*",
+                          "?_?_*velocity_*", "?_?_*_pow_acc_*"}) {
+    if (glob_matches(glob, field)) return true;
+  }
+  // Torch numbers the weights, as in `state.0.step`.
+  const std::string layer = tensor.layer();
+  return tensor.node->has(kOptimizerState) ||
+         ((field == "step" || field == "sum") && own_name_of(parent_layer(layer)) == "state" &&
+          parse_integer(own_name_of(layer)));
+}
+
+LinearEvidence::LinearEvidence(const PortPlan& plan) : plan_(plan) {
+  for (const Fate& fate : plan.fates) {
+    if (fate.shape().size() != 2 || fate.is_dropped()) continue;
+    if (contrary_weight_.empty() && contradicts_bias(fate)) contrary_weight_ = fate.name;
+    if (contrary_linear_.empty() && belies_internal_name(fate)) contrary_linear_ = fate.name;
   }
 }
 
-const TensorNode* LinearEvidence::bias_of(std::string_view name) const {
+const TensorNode* LinearEvidence::bias_of(const Fate& matrix) const {
+  const std::string& name = paddles_name(matrix);
   const std::string_view field = last_part(name);
   const std::string layer = layer_of(name);
-  if (field == "w_0") return own_.find(layer + "b_0");
+  if (field == "w_0") return plan_.own.find(layer + "b_0");
   // What weight_norm and spectral_norm leave of the weight.
-  if (field == "weight_v" || field == "weight_orig") return own_.find(layer + "bias");
-  return field.ends_with("weight") ? own_.find(without_suffix(name, "weight") + "bias") : nullptr;
+  if (field == "weight_v" || field == "weight_orig") return plan_.own.find(layer + "bias");
+  return field.ends_with("weight") ? plan_.own.find(without_suffix(name, "weight") + "bias")
+                                   : nullptr;
 }
 
 // `paddle.compat.nn.Linear` has a Linear's internal name and torch's layout, and GPT-2's `Conv1D`
 // has Paddle's layout in torch.
-bool LinearEvidence::belies_internal_name(const std::string& name, const TensorNode& tensor) const {
-  const Shape& shape = tensor.view.shape;
-  const TensorNode* paddles = to_paddle_ ? reference_.find(name) : &tensor;
-  if (paddles == nullptr || !is_linear(layer_type(internal_name_of(name, *paddles)))) return false;
-  return reference_.has(name) ? shape[0] != shape[1] && reference_.shape_of(name) == shape
-                              : contradicts_bias(name, shape);
+bool LinearEvidence::belies_internal_name(const Fate& matrix) const {
+  const Shape& shape = matrix.shape();
+  const TensorNode* reference = plan_.reference.find(matrix.target);
+  const TensorNode* paddles = plan_.to_paddle ? reference : matrix.node;
+  if (paddles == nullptr ||
+      !is_linear(layer_type(internal_name_of(paddles_name(matrix), *paddles))))
+    return false;
+  return reference != nullptr ? shape[0] != shape[1] && reference->view.shape == shape
+                              : contradicts_bias(matrix);
 }
 
 TransposeDecision LinearEvidence::unless_belied(TransposeDecision by_internal_name,
-                                                const std::string& name, const Shape& shape) const {
+                                                const Fate& matrix) const {
   if (by_internal_name.transpose != true || contrary_linear_.empty()) return by_internal_name;
-  if (shape[0] != shape[1] && bias_of(name) != nullptr) return judge_by_bias(name, shape);
+  if (matrix.shape()[0] != matrix.shape()[1] && bias_of(matrix) != nullptr)
+    return judge_by_bias(matrix);
   return {std::nullopt, fmt::format("it is a Linear, but so is {}, which is already the other way "
                                     "round",
                                     quote(contrary_linear_))};
 }
 
-bool LinearEvidence::contradicts_bias(std::string_view name, const Shape& weight) const {
-  const TensorNode* bias = bias_of(name);
+bool LinearEvidence::contradicts_bias(const Fate& matrix) const {
+  const TensorNode* bias = bias_of(matrix);
+  const Shape& weight = matrix.shape();
   return bias != nullptr && weight[0] != weight[1] &&
-         bias->view.shape == Shape{weight[to_paddle_ ? 1 : 0]};
+         bias->view.shape == Shape{weight[plan_.to_paddle ? 1 : 0]};
 }
 
-TransposeDecision LinearEvidence::judge_by_bias(std::string_view name, const Shape& weight) const {
-  const TensorNode* bias = bias_of(name);
-  if (bias == nullptr)
-    return {std::nullopt, "it has no bias, so it could be an Embedding or a Linear"};
+TransposeDecision LinearEvidence::judge_by_bias(const Fate& matrix) const {
+  const TensorNode* bias = bias_of(matrix);
+  const Shape& weight = matrix.shape();
+  if (bias == nullptr) {
+    return {std::nullopt, is_optimizer_state(matrix)
+                              ? "it is an optimizer's state, whose name does not tell its layer"
+                              : "it has no bias, so it could be an Embedding or a Linear"};
+  }
   if (bias->view.shape == weight) return {false, "its bias has the same shape, as in a LayerNorm"};
-  if (bias->view.shape != Shape{outputs(weight)}) {
+  if (bias->view.shape != Shape{weight[plan_.to_paddle ? 0 : 1]}) {
     return {std::nullopt, fmt::format("its bias {} does not fit a Linear of this orientation",
                                       format_shape(bias->view.shape))};
   }
@@ -134,33 +140,30 @@ TransposeDecision LinearEvidence::judge_by_bias(std::string_view name, const Sha
           fmt::format("it has a bias of {}, as a Linear does", format_shape(bias->view.shape))};
 }
 
-std::optional<TransposeDecision> LinearEvidence::judge_by_reference(const std::string& name,
-                                                                    const Shape& shape) const {
-  const TensorNode* reference = reference_.find(name);
-  if (reference == nullptr) return std::nullopt;
+std::optional<TransposeDecision> LinearEvidence::judge_by_reference(const Fate& matrix) const {
+  if (!plan_.has_reference()) return std::nullopt;
+  const TensorNode* reference = plan_.reference.find(matrix.target);
+  // The comparison with the reference will say so, and knows more of the cause.
+  if (reference == nullptr) return TransposeDecision{false, "the reference does not have it"};
+  const Shape& shape = matrix.shape();
   const Shape& wanted = reference->view.shape;
   const bool transposed = wanted == Shape{shape[1], shape[0]};
   if (wanted == Shape{shape[0] * shape[1]} || (wanted == shape) != transposed)
     return TransposeDecision{transposed,
                              fmt::format("the reference has the shape {}", format_shape(wanted))};
-  auto decision = judge_by_internal_name(internal_name_of(name, *reference), "the reference's");
-  return decision ? std::optional(unless_belied(std::move(*decision), name, shape)) : std::nullopt;
+  auto decision =
+      judge_by_internal_name(internal_name_of(matrix.target, *reference), "the reference's");
+  return decision ? std::optional(unless_belied(std::move(*decision), matrix)) : std::nullopt;
 }
 
-TransposeDecision LinearEvidence::judge(const Named& tensor) const {
-  const TensorNode& node = graph_.tensor(tensor.value);
-  const Shape& shape = node.view.shape;
-  if (!ported_projection(tensor.name, to_paddle_, own_, reference_).empty())
-    return {true, "it is an LSTM's projection"};
-  if (last_part(tensor.name) == "weight_g" && (shape[0] == 1 || shape[1] == 1))
-    return {false, "it is the gain of a weight_norm"};
-  if (auto decision = judge_by_reference(tensor.name, shape)) return *decision;
-  if (auto decision = judge_by_internal_name(internal_name_of(tensor.name, node), "its"))
-    return unless_belied(std::move(*decision), tensor.name, shape);
-  if (is_recurrent_weight(last_part(tensor.name)))
-    return {false, "recurrent weights lie the same way in both"};
-  if (!may_be_weight(last_part(tensor.name))) return {false, "it is not named like a weight"};
-  return judge_by_bias(tensor.name, shape);
+TransposeDecision LinearEvidence::judge(const Fate& matrix) const {
+  if (auto decision = judge_by_reference(matrix)) return *decision;
+  if (auto decision = judge_by_internal_name(internal_name_of(matrix.name, *matrix.node), "its"))
+    return unless_belied(std::move(*decision), matrix);
+  const std::string_view field = last_part(paddles_name(matrix));
+  if (is_recurrent_weight(field)) return {false, "recurrent weights lie the same way in both"};
+  if (!may_be_weight(field)) return {false, "it is not named like a weight"};
+  return judge_by_bias(matrix);
 }
 
 }  // namespace ckpt

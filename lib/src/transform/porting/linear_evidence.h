@@ -2,44 +2,36 @@
 
 #include <optional>
 #include <string>
-#include <string_view>
-#include <vector>
 
-#include "transform/porting/layers.h"
+#include "transform/porting/plan.h"
 
 namespace ckpt {
 
-struct TransposeDecision {
-  std::optional<bool> transpose;  ///< Unset if the evidence leaves it open.
-  std::string reason;
-};
+/// Whether its name is one that torch's or Paddle's optimizers give to what they keep for a weight.
+bool is_optimizer_state(const Fate& tensor);
 
 /// Tells Linear weights, which Paddle and torch store transposed to each other, from other 2-D
 /// tensors. No file records layer types, so it goes by what there is, strongest first: the
 /// reference's shapes, Paddle's internal names, and a bias beside the weight.
 class LinearEvidence {
  public:
-  LinearEvidence(const Contents& contents, const std::vector<Named>& tensors,
-                 const Transforms& options);
+  explicit LinearEvidence(const PortPlan& plan);
 
   /// For a 2-D tensor.
-  TransposeDecision judge(const Named& tensor) const;
+  TransposeDecision judge(const Fate& matrix) const;
 
  private:
-  const TensorNode* bias_of(std::string_view name) const;
-  std::int64_t outputs(const Shape& weight) const { return weight[to_paddle_ ? 0 : 1]; }
-  bool contradicts_bias(std::string_view name, const Shape& weight) const;
-  bool belies_internal_name(const std::string& name, const TensorNode& tensor) const;
-  std::optional<TransposeDecision> judge_by_reference(const std::string& name,
-                                                      const Shape& shape) const;
-  TransposeDecision unless_belied(TransposeDecision by_internal_name, const std::string& name,
-                                  const Shape& shape) const;
-  TransposeDecision judge_by_bias(std::string_view name, const Shape& weight) const;
+  const std::string& paddles_name(const Fate& matrix) const {
+    return plan_.to_paddle ? matrix.target : matrix.name;
+  }
+  const TensorNode* bias_of(const Fate& matrix) const;
+  bool contradicts_bias(const Fate& matrix) const;
+  bool belies_internal_name(const Fate& matrix) const;
+  std::optional<TransposeDecision> judge_by_reference(const Fate& matrix) const;
+  TransposeDecision unless_belied(TransposeDecision by_internal_name, const Fate& matrix) const;
+  TransposeDecision judge_by_bias(const Fate& matrix) const;
 
-  const Graph& graph_;
-  bool to_paddle_;
-  TensorsByName own_;
-  TensorsByName reference_;
+  const PortPlan& plan_;
   std::string contrary_weight_;  // One that is already the other way round, as GPT-2's are.
   std::string contrary_linear_;  // Likewise, although Paddle calls it a Linear.
 };

@@ -1,3 +1,4 @@
+// Which matrices are transposed: by request, and for a preset by evidence.
 #include "base/error.h"
 #include "base/text.h"
 #include "model/value_text.h"
@@ -8,15 +9,20 @@
 namespace ckpt {
 namespace {
 
-[[noreturn]] void fail_undecided(const std::vector<Decision>& open) {
+[[noreturn]] void fail_undecided(const std::vector<Decision>& open, bool has_reference) {
   constexpr std::size_t kMostShown = 20;
   Message message = "the preset cannot tell whether to transpose:";
   for (const Decision& each : std::span(open).first(std::min(open.size(), kMostShown)))
     message.add_item(say("{}: {}", quote(each.name), each.reason));
   if (open.size() > kMostShown) message.add_item(say("and {} more", open.size() - kMostShown));
-  message.add_line(say("Settle it with {} (a Linear), {} (an Embedding), or {}.",
-                       Setting(Option::transpose, "GLOB"), Setting(Option::no_transpose, "GLOB"),
-                       Setting(Option::like, "REFERENCE")));
+  const Setting linear(Option::transpose, "GLOB");
+  const Setting other(Option::no_transpose, "GLOB");
+  message.add_line(has_reference
+                       ? say("Settle it with {} (a Linear) or {} (an Embedding, or a layer that "
+                             "lies the same way in both).",
+                             linear, other)
+                       : say("Settle it with {} (a Linear), {} (an Embedding), or {}.", linear,
+                             other, Setting(Option::like, "REFERENCE")));
   fail_at(ErrorKind::usage, message);
 }
 
@@ -34,49 +40,87 @@ Tensor transposed_tensor(const Graph& graph, const Named& tensor) {
   return transposed(node.view);
 }
 
-}  // namespace
+Decision orientation_decision(const std::string& name, bool transpose, const Message& reason) {
+  return {name, transpose ? "transpose" : "keep", reason.text(), reason.wording()};
+}
 
-void orient_weights(Transformation& job) {
-  const Transforms& options = job.options;
-  Contents& contents = job.contents;
+Decision chosen_decision(const std::string& name, bool transpose) {
+  return orientation_decision(name, transpose,
+                              transpose ? Option::transpose : Option::no_transpose);
+}
+
+void transpose_those_at(Contents& contents, const std::vector<std::size_t>& positions) {
   contents.orientation_chosen = true;
   const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
-  const auto chosen_by = [&](Option option, const std::vector<std::string>& globs) {
-    std::vector<bool> chosen(tensors.size());
+  std::vector<Edit> edits;
+  edits.reserve(positions.size());
+  for (const std::size_t i : positions)
+    edits.push_back({{i}, {{transposed_tensor(contents.graph, tensors[i])}}});
+  apply_edits(contents, tensors, std::move(edits), Option::transpose);
+}
+
+}  // namespace
+
+std::vector<std::optional<bool>> chosen_orientations(const Transformation& job,
+                                                     const std::vector<Named>& tensors) {
+  const Contents& contents = job.contents;
+  std::vector<std::optional<bool>> chosen(tensors.size());
+  const auto choose = [&](Option option, const std::vector<std::string>& globs) {
     std::vector<bool> used(globs.size());
     for_each_match(contents.graph, contents.root, globs, [&](std::size_t i, std::size_t glob) {
-      if (is_matrix(contents.graph.tensor(tensors[i].value))) chosen[i] = used[glob] = true;
+      if (!is_matrix(contents.graph.tensor(tensors[i].value))) return;
+      chosen[i] = option == Option::transpose;
+      used[glob] = true;
     });
     for (std::size_t glob = 0; glob < globs.size(); ++glob) {
       if (!used[glob]) job.report_unmatched({option, globs[glob]}, "no 2-D tensor");
     }
-    return chosen;
   };
-  const std::vector<bool> forced = chosen_by(Option::transpose, options.transpose);
-  const std::vector<bool> forbidden = chosen_by(Option::no_transpose, options.no_transpose);
-  const bool porting = ports(options.preset);
-  const LinearEvidence evidence(contents, tensors, options);
+  choose(Option::transpose, job.options.transpose);
+  choose(Option::no_transpose, job.options.no_transpose);
+  return chosen;
+}
 
-  std::vector<Edit> edits;
-  std::vector<Decision> open;
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    if (!is_matrix(contents.graph.tensor(tensors[i].value)) ||
-        !(porting || forced[i] || forbidden[i]))
-      continue;
-    const bool chosen = forced[i] || forbidden[i];
-    const TransposeDecision decision =
-        chosen ? TransposeDecision{!forbidden[i], ""} : evidence.judge(tensors[i]);
-    const Message reason = forbidden[i] ? Message(Option::no_transpose)
-                           : forced[i]  ? Message(Option::transpose)
-                                        : Message(decision.reason);
-    const bool transpose = decision.transpose.value_or(false);
-    (decision.transpose ? job.decisions : open)
-        .push_back(
-            {tensors[i].name, transpose ? "transpose" : "keep", reason.text(), reason.wording()});
-    if (transpose) edits.push_back({{i}, {{transposed_tensor(contents.graph, tensors[i])}}});
+void orient_weights(Transformation& job) {
+  const std::vector<Named> tensors = named_tensors(job.contents.graph, job.contents.root);
+  std::vector<std::size_t> positions;
+  std::size_t position = 0;
+  for (const std::optional<bool>& chosen : chosen_orientations(job, tensors)) {
+    if (chosen) job.decisions.push_back(chosen_decision(tensors[position].name, *chosen));
+    if (chosen == true) positions.push_back(position);
+    ++position;
   }
-  if (!open.empty()) fail_undecided(open);
-  apply_edits(contents, tensors, std::move(edits), Option::transpose);
+  transpose_those_at(job.contents, positions);
+}
+
+void plan_orientations(PortPlan& plan) {
+  const LinearEvidence evidence(plan);
+  for (Fate& fate : plan.fates) {
+    if (!is_matrix(*fate.node) || fate.is_dropped()) continue;
+    if (fate.chosen) fate.orientation = {fate.chosen, ""};
+    if (fate.orientation) continue;
+    fate.orientation = evidence.judge(fate);
+    if (plan.has_compat_attention && fate.is_transposed() && fate.shape()[0] == fate.shape()[1]) {
+      fate.doubt = {
+          "transposed, but the model uses paddle.compat.nn; a Linear from there must not be, and a "
+          "square one looks the same"};
+    }
+  }
+}
+
+void apply_orientations(const PortPlan& plan) {
+  std::vector<std::size_t> positions;
+  std::vector<Decision> open;
+  for (const Fate& fate : plan.fates) {
+    if (!fate.orientation || fate.is_dropped()) continue;
+    (fate.orientation->transpose ? plan.job.decisions : open)
+        .push_back(fate.chosen ? chosen_decision(fate.name, *fate.chosen)
+                               : orientation_decision(fate.name, fate.is_transposed(),
+                                                      fate.orientation->reason));
+    if (fate.is_transposed()) positions.push_back(plan.position_of(fate));
+  }
+  if (!open.empty()) fail_undecided(open, plan.has_reference());
+  transpose_those_at(plan.job.contents, positions);
 }
 
 }  // namespace ckpt

@@ -1,13 +1,14 @@
 // What a preset recognises but does not port, and a preset that goes the wrong way.
 #include <algorithm>
 #include <map>
-#include <unordered_set>
+#include <set>
+#include <unordered_map>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/common/losses.h"
-#include "transform/porting/layers.h"
-#include "transform/steps.h"
+#include "transform/porting/linear_evidence.h"
+#include "transform/porting/recurrent_names.h"
 
 namespace ckpt {
 namespace {
@@ -18,9 +19,9 @@ bool has_part(std::string_view text, std::string_view part) {
 
 // Torch's state dicts record a version for each module. That of BatchNorm and InstanceNorm is 2,
 // and that of the other layers with a vector for a weight is 1.
-std::unordered_set<std::string> layers_of_version_2(const Contents& contents) {
+std::set<std::string> layers_of_version_2(const Contents& contents) {
   const Graph& graph = contents.graph;
-  std::unordered_set<std::string> layers;
+  std::set<std::string> layers;
   const auto look = [&](const std::string& prefix, Value dict) {
     if (!graph.is(dict, Kind::dict)) return;
     const Value modules = graph.find(graph.extras(dict).attributes, "_metadata");
@@ -44,91 +45,97 @@ std::unordered_set<std::string> layers_of_version_2(const Contents& contents) {
   return layers;
 }
 
-/// Each function gives what there is to say about a tensor, or nothing.
-enum class Settled { by_hand, by_reference, by_reference_or_rename };
-
-/// Why a tensor may not be ported.
-struct Doubt {
-  std::string_view text;  ///< Empty if there is none.
-  Settled settled = Settled::by_hand;
-
-  auto operator<=>(const Doubt&) const = default;
-};
-
+/// Each function gives what there is to say about a tensor that the plan leaves as it is.
 class DoubtFinder {
  public:
-  DoubtFinder(const Transformation& job, const std::vector<Named>& tensors)
-      : to_paddle_(job.options.preset == Preset::torch_to_paddle),
-        own_(job.contents),
-        reference_(job.options.like),
-        version_2_(layers_of_version_2(job.contents)) {
-    for (const Named& tensor : tensors) ++tensors_in_[layer_of(tensor.name)];
+  explicit DoubtFinder(const PortPlan& plan)
+      : plan_(plan), own_(plan.own), version_2_(layers_of_version_2(plan.job.contents)) {
+    for (const Fate& fate : plan.fates) ++tensors_in_[fate.layer()];
   }
 
-  Doubt about(const std::string& name, const TensorNode& tensor) const {
-    const std::string layer = layer_of(name);
-    const std::string_view field = last_part(name);
-    if (field == "weight_g") return {about_gain(layer, tensor.view.shape)};
-    if (reference_.has(name)) return {};
-    const std::string_view unported =
-        to_paddle_ ? unported_from_torch(layer, field) : unported_from_paddle(layer, field);
+  Doubt about(const Fate& fate) const {
+    if (!fate.doubt.text.empty()) return fate.doubt;
+    if (fate.is_dropped() || !fate.pieces.empty() || plan_.reference.has(fate.target)) return {};
+    if (is_optimizer_state(fate)) {
+      return {
+          "an optimizer's state is not ported; torch finds it by a weight's position, and "
+          "Paddle by its internal name",
+          Settled::by_leaving_out};
+    }
+    if (const Doubt doubt =
+            plan_.to_paddle ? unported_from_torch(fate) : unported_from_paddle(fate);
+        !doubt.text.empty())
+      return doubt;
     // A reference settles what only looks like such a layer.
-    if (!unported.empty() || !reference_.empty()) return {unported};
-    return to_paddle_ ? guess_from_torch(layer, field, tensor.view.shape)
-                      : guess_from_paddle(name, tensor);
+    if (plan_.has_reference()) return {};
+    if (plan_.to_paddle && fate.field() == "running_mean" &&
+        has_part(lowercase(own_name_of(fate.layer())), "instance"))
+      return {"if this is an InstanceNorm, Paddle's has no statistics", Settled::by_reference};
+    if (!fate.stays()) return {};
+    return plan_.to_paddle ? guess_from_torch(fate.layer(), fate.field(), fate.shape())
+                           : guess_from_paddle(fate.name, *fate.node);
+  }
+
+  /// Those that torch's versions show to be an InstanceNorm without parameters.
+  std::vector<std::string> empty_norms() const {
+    // The versions stay under the names that the file has.
+    const Transforms& options = plan_.job.options;
+    if (!plan_.to_paddle || plan_.has_reference() || !options.include.empty() ||
+        !options.exclude.empty() || !options.strip_prefix.empty() || !options.add_prefix.empty() ||
+        !options.rename.empty() || !options.recipes.empty() || options.root)
+      return {};
+    std::vector<std::string> names;
+    for (const std::string& layer : version_2_) {
+      if (!own_.has_layer(layer)) names.push_back(without_suffix(layer, "."));
+    }
+    return names;
   }
 
  private:
-  // The shapes tell which axis Paddle's gain is for, unless they are square.
-  std::string_view about_gain(const std::string& layer, const Shape& gain) const {
-    const Shape direction = own_.shape_of(layer + "weight_v");
-    if (direction.size() != 2) return {};
-    const bool settled = !reference_.empty() || (!to_paddle_ && gain == Shape{direction[1]});
-    if (settled && direction[0] != direction[1]) return {};
-    return "a Linear under torch's weight_norm computes the same in Paddle only if that model says "
-           "dim=1, which is not its default";
-  }
+  using Settled = Doubt::Settled;
 
-  std::string_view unported_from_torch(const std::string& layer, std::string_view field) const {
-    if (("." + layer).ends_with(".multihead_attn.") && own_.has(layer + "out_proj.weight") &&
-        field.ends_with("_proj_weight")) {
-      return "a decoder layer's multihead_attn is not ported; Paddle calls it cross_attn, and has "
-             "q_proj, k_proj and v_proj in it";
-    }
-    if (field == "in_proj_weight")
-      return "attention is not split; Paddle's MultiHeadAttention has q_proj, k_proj and v_proj";
-    if (field == "q_proj_weight" || field == "k_proj_weight" || field == "v_proj_weight")
-      return "attention is not renamed; Paddle's MultiHeadAttention has q_proj.weight and so on";
+  Doubt unported_from_torch(const Fate& fate) const {
+    const std::string layer = fate.layer();
+    const std::string_view field = fate.field();
     if (field == "bias_k" || field == "bias_v")
-      return "Paddle's MultiHeadAttention has no such bias";
-    if (has_part("." + layer, ".parametrizations.")) {
-      return "a parametrization is not ported; Paddle's weight_norm has weight_g and weight_v, and "
-             "its spectral_norm has weight_orig, weight_u and weight_v";
+      return {"Paddle's MultiHeadAttention has no such bias, and computes something else"};
+    if (has_part("." + fate.target, ".parametrizations."))
+      return {"of torch's parametrizations, only a lone weight_norm or spectral_norm is ported"};
+    if (plan_.has_reference()) return {};
+    if (fate.stays() && (field == "in_proj_weight" || field == "q_proj_weight")) {
+      return {"attention is not split; Paddle's MultiHeadAttention has q_proj, k_proj and v_proj",
+              Settled::by_reference};
+    }
+    if (fate.stays() && fate.name.ends_with("multihead_attn.out_proj.weight") &&
+        own_.has_layer(parent_layer(parent_layer(layer)) + "self_attn.")) {
+      return {"if this is in a TransformerDecoderLayer, Paddle calls multihead_attn cross_attn",
+              Settled::by_reference_or_rename};
     }
     return {};
   }
 
-  std::string_view unported_from_paddle(const std::string& layer, std::string_view field) const {
-    if (field == "weight_ho" &&
-        ported_projection(layer + "weight_ho", false, own_, reference_).empty())
-      return "the projection of a single cell is not ported; only torch's LSTM has one, "
-             "weight_hr_l0";
-    const std::string owner = without_suffix(layer, "q_proj.");
-    if (field != "weight" || owner == layer || !own_.has(owner + "k_proj.weight") ||
-        !own_.has(owner + "v_proj.weight") || !own_.has(owner + "out_proj.weight"))
-      return {};
-    if (("." + owner).ends_with(".cross_attn.")) {
-      return "if this is a TransformerDecoderLayer, it is not ported; torch calls cross_attn "
-             "multihead_attn, and joins q_proj, k_proj and v_proj in it";
+  Doubt unported_from_paddle(const Fate& fate) const {
+    if (!fate.stays()) return {};
+    if (fate.field() == "weight_ho") {
+      return {
+          "the projection of a single cell is not ported; only torch's LSTM has one, "
+          "weight_hr_l0"};
     }
-    return "attention is not joined; if the torch model has a MultiheadAttention, that takes "
-           "q_proj, k_proj and v_proj as one in_proj_weight and one in_proj_bias";
+    const std::string owner = parent_layer(fate.layer());
+    if (plan_.has_reference() || fate.name != owner + "q_proj.weight" ||
+        !own_.has(owner + "k_proj.weight") || !own_.has(owner + "v_proj.weight") ||
+        !own_.has(owner + "out_proj.weight"))
+      return {};
+    return {
+        "attention is not joined; if the torch model has a MultiheadAttention, that takes "
+        "q_proj, k_proj and v_proj as one in_proj_weight and one in_proj_bias",
+        Settled::by_reference};
   }
 
   Doubt guess_from_torch(const std::string& layer, std::string_view field,
                          const Shape& shape) const {
     const std::string lower = lowercase(layer);
-    const std::string module(last_part(without_suffix(lower, ".")));
+    const std::string module = own_name_of(lower);
     if (field == "bias" && shape.size() == 1 && own_.shape_of(layer + "weight").size() == 3 &&
         (has_part(module, "bilin") || has_part(module, "biaffine")))
       return {"if this is a Bilinear, Paddle's bias has the shape [1, N]", Settled::by_reference};
@@ -169,19 +176,18 @@ class DoubtFinder {
     return {};
   }
 
-  bool to_paddle_;
-  TensorsByName own_;
-  TensorsByName reference_;
-  std::unordered_set<std::string> version_2_;
+  const PortPlan& plan_;
+  const TensorsByName& own_;
+  std::set<std::string> version_2_;
   std::unordered_map<std::string, std::size_t> tensors_in_;
 };
 
 // What shows that the weights are already those of the framework that they are ported to.
-std::string sign_of_target(const Contents& contents, const std::vector<Named>& tensors,
+std::string sign_of_target(const Contents& contents, const std::vector<Fate>& tensors,
                            bool to_paddle) {
   const auto with_field = [&](std::string_view field) {
     return std::find_if(tensors.begin(), tensors.end(),
-                        [&](const Named& tensor) { return last_part(tensor.name) == field; });
+                        [&](const Fate& tensor) { return tensor.field() == field; });
   };
   const auto theirs = with_field(to_paddle ? "_variance" : "running_var");
   if (theirs != tensors.end()) return fmt::format("it has the name {}", quote(theirs->name));
@@ -197,22 +203,30 @@ std::string sign_of_target(const Contents& contents, const std::vector<Named>& t
 
 }  // namespace
 
-// Before the preset's own steps, since these warnings may explain why one of those stops.
-void warn_of_preset(Transformation& job) {
-  Contents& contents = job.contents;
-  const std::vector<Named> tensors = named_tensors(contents.graph, contents.root);
-  const bool to_paddle = job.options.preset == Preset::torch_to_paddle;
-  if (const std::string sign = sign_of_target(contents, tensors, to_paddle); !sign.empty()) {
-    contents.warn("preset-direction", "",
-                  say("the source seems to be {} already ({}); did you mean {}?",
-                      to_paddle ? "Paddle's" : "torch's", sign,
-                      Setting(Option::preset, to_paddle ? "paddle-to-torch" : "torch-to-paddle")));
-  }
-  const DoubtFinder doubts(job, tensors);
+void warn_of_direction(const PortPlan& plan) {
+  Contents& contents = plan.job.contents;
+  const std::string sign = sign_of_target(contents, plan.fates, plan.to_paddle);
+  if (sign.empty()) return;
+  contents.warn(
+      "preset-direction", "",
+      say("the source seems to be {} already ({}); did you mean {}?",
+          plan.to_paddle ? "Paddle's" : "torch's", sign,
+          Setting(Option::preset, plan.to_paddle ? "paddle-to-torch" : "torch-to-paddle")));
+}
+
+void warn_of_doubts(const PortPlan& plan) {
+  using Settled = Doubt::Settled;
+  const DoubtFinder doubts(plan);
   std::map<Doubt, std::vector<std::string>> names_by_doubt;
-  for (const Named& tensor : tensors) {
-    const Doubt doubt = doubts.about(tensor.name, contents.graph.tensor(tensor.value));
-    if (!doubt.text.empty()) names_by_doubt[doubt].push_back(tensor.name);
+  for (const Fate& fate : plan.fates) {
+    const Doubt doubt = doubts.about(fate);
+    if (!doubt.text.empty()) names_by_doubt[doubt].push_back(fate.name);
+  }
+  for (std::string& name : doubts.empty_norms()) {
+    names_by_doubt[{"if this is an InstanceNorm without affine, Paddle's has a scale and a bias, "
+                    "which it will report as missing",
+                    Settled::by_reference}]
+        .push_back(std::move(name));
   }
   constexpr std::size_t kMostNames = 6;
   for (const auto& [doubt, names] : names_by_doubt) {
@@ -220,8 +234,10 @@ void warn_of_preset(Transformation& job) {
     Remedy remedy = with({{Option::like, "REFERENCE"}}, "ports it");
     if (doubt.settled == Settled::by_reference_or_rename)
       remedy.any_of.emplace_back(Option::rename);
+    if (doubt.settled == Settled::by_leaving_out)
+      remedy = with({{Option::root, "NAME"}, {Option::exclude, "GLOB"}}, "leaves it behind");
     if (doubt.settled != Settled::by_hand) message += remedy;
-    contents.warn("not-ported", names[0], message);
+    plan.job.contents.warn("not-ported", names[0], message);
   }
 }
 
