@@ -9,6 +9,7 @@
 #include "runtime/launcher.h"
 #include "storage/location.h"
 #include "storage/memory_limit.h"
+#include "model/contents.h"
 
 namespace ckpt {
 namespace {
@@ -63,7 +64,11 @@ SaveOptions with_absolute_paths(SaveOptions options) {
 }
 
 Checkpoint to_snapshot(const Checkpoint& checkpoint, const SaveOptions& options) {
-  return is_destination(options) ? checkpoint : Checkpoint();
+  if (!is_destination(options)) return {};
+  Checkpoint snapshot = checkpoint;
+  std::string& model_folder = contents_of(snapshot).model_folder;
+  model_folder = absolute_path(model_folder);
+  return snapshot;
 }
 
 SaveHandle async_save(const Checkpoint& checkpoint, const std::string& path,

@@ -72,9 +72,10 @@ std::vector<RoundTrip> round_trip(const Checkpoint& checkpoint, const RoundTripO
                           : save(checkpoint, path, save_options, runtime).findings;
     } catch (const Error& error) {
       // An error about one tensor is about its data, which no other format would mend.
-      if (!options.formats.empty() || error.kind() != ErrorKind::unsupported ||
-          !error.name().empty())
-        throw;
+      // A format that needs more than the values may also find fault with that, as with a config.
+      const bool cannot_hold = error.kind() == ErrorKind::unsupported ||
+                               (error.kind() == ErrorKind::usage && format->needs_more_than_values);
+      if (!options.formats.empty() || !cannot_hold || !error.name().empty()) throw;
       trip.status = "skipped";
       trip.reason = first_obstacle(error);
     }

@@ -11,6 +11,7 @@
 #include "sources/generated.h"
 #include "storage/location.h"
 #include "storage/text_file.h"
+#include "formats/model_folder/reading.h"
 
 namespace ckpt {
 namespace {
@@ -60,15 +61,23 @@ class Assembler {
  public:
   Assembler(const OpenOptions& options, std::uint64_t seed) : options_(options), seed_(seed) {}
 
-  Checkpoint take() { return std::move(checkpoint_); }
+  Checkpoint take() {
+    if (!options_.variant.empty() && !has_read_variant_)
+      fail_usage("no item is a model's folder with {}", Setting(Option::variant, quote(options_.variant)));
+    if (!options_.companions.empty())
+      take_companions_from(contents_of(checkpoint_), options_.companions);
+    return std::move(checkpoint_);
+  }
 
   static bool is_whole_checkpoint(const std::string& item) {
     const std::size_t equals = item.find('=');
     return equals == std::string::npos || item.find("://") < equals || exists_at(item);
   }
 
-  Checkpoint open_part(const std::string& path) const {
+  Checkpoint open_part(const std::string& path) {
     OpenOptions options = options_;
+    if (resolve(path).type() != PathType::folder) options.variant.clear();
+    has_read_variant_ |= !options.variant.empty();
     if (path.ends_with(".npy")) options.format.clear();
     return open(path, options);
   }
@@ -168,6 +177,7 @@ class Assembler {
   const OpenOptions& options_;
   std::uint64_t seed_;
   Checkpoint checkpoint_;
+  bool has_read_variant_ = false;
 };
 
 }  // namespace

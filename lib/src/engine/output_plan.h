@@ -68,7 +68,7 @@ class PlannedBytes {
 };
 
 struct PlannedFile {
-  std::string path;  ///< Relative, and at most one folder deep.
+  std::string path;  ///< Relative.
   PlannedBytes bytes;
 };
 

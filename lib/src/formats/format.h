@@ -63,6 +63,12 @@ enum class Evidence { none, container, suffix, content };
 
 struct Format;
 
+/// What is in a folder besides the files that a save writes.
+struct Leftovers {
+  std::vector<std::string> removed;  ///< The old checkpoint's files, which go or are replaced.
+  std::vector<Warning> warnings;     ///< Of those that stay.
+};
+
 /// What the code around a format has to know of its folders.
 struct FolderRules {
   /// The entries that make up its checkpoint in a folder, damaged or not; none if there is none.
@@ -77,6 +83,9 @@ struct FolderRules {
   bool (*is_lookalike)(Input& input) = nullptr;
   /// Whether that subfolder is a part of such a checkpoint, and no checkpoint itself. Optional.
   bool (*is_part)(const Folder& folder, const std::string& name) = nullptr;
+  /// For a format whose files can have any name. A save then replaces just the files that it writes
+  /// and those that this names, also in subfolders, and `own_entries` serves only pruning. Optional.
+  Leftovers (*leftovers)(const Folder& folder, const OutputPlan& plan) = nullptr;
 };
 
 struct Format {
@@ -89,10 +98,11 @@ struct Format {
   FolderRules folder = {};  ///< Needed by a format that writes folders.
   Abilities abilities;
   std::vector<int> protocols = {};
-  /// Those of protocol, metadata, optimizer and program that it takes. The rest are refused.
+  /// Those of protocol, metadata, optimizer, program, config and companions that it takes. The rest
+  /// are refused. With max_shard_size here, its writer cuts the shards itself.
   std::vector<Option> options = {};
   std::vector<const Annotation*> keeps = {};  ///< The loss of any other is warned of.
-  /// It also needs a program or certain keys, so it is never suggested as a target.
+  /// It also needs a program, a config or certain keys, so it is never suggested as a target.
   bool needs_more_than_values = false;
   /// The usual name of a whole model's file, for a format that can be sharded.
   std::string_view model_file = {};

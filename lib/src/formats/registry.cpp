@@ -19,6 +19,8 @@
 #include "formats/torch/formats.h"
 #include "storage/location.h"
 #include "storage/opened_files.h"
+#include "formats/model_folder/format.h"
+#include "formats/model_folder/reading.h"
 
 namespace ckpt {
 namespace {
@@ -74,7 +76,9 @@ Contents read_input(Input& input) {
   const bool may_be_sharded =
       forced.empty() ? claim.evidence < Evidence::content : !claim.format->model_file.empty();
   if (may_be_sharded) {
-    if (auto contents = read_sharded(input)) return std::move(*contents);
+    std::optional<Contents> contents =
+        input.is_folder() ? read_model_folder(input.folder(), input.options()) : read_sharded(input);
+    if (contents) return std::move(*contents);
   }
   if (claim.format == nullptr) {
     if (auto contents = read_libai_folder(input)) return std::move(*contents);
@@ -106,7 +110,7 @@ const std::vector<Format>& all_formats() {
       oneflow_graph_format(), paddle_format(),           paddle_static_format(),
       paddle_binary_format(), pickle_format(),           torch_format(),
       pytext_format(),        safetensors_format(),      npz_format(),
-      npy_format(),           torch_dcp_format(),        paddle_dcp_format(),
+      npy_format(),           torch_dcp_format(),        paddle_dcp_format(), hf_format(),
   };
   if (format_list.compare_exchange_strong(first, list)) return *list;
   delete list;
@@ -163,11 +167,7 @@ Contents read_contents(const std::string& path, const OpenOptions& options) {
     contents = read_contents(resolve(path), options);
   });
   warn_if_one_shard(contents);
-  if (const Location input = resolve(path); !options.companions.empty()) {
-    contents.model_folder = plain_path(options.companions);
-  } else if (!input.is_standard_input()) {
-    contents.model_folder = input.type() == PathType::folder ? input.path : input.folder->path();
-  }
+  find_model_folder(contents, resolve(path), options);
   return contents;
 }
 

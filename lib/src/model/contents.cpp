@@ -70,6 +70,10 @@ Value Contents::absorb(const Contents& part) {
   if (first_part_format.empty()) first_part_format = part.format;
   if (framework == Framework::none) framework = part.framework;
   if (program() == nullptr && part.program() != nullptr) companions = part.companions;
+  if (model_folder.empty()) {
+    model_folder = part.model_folder;
+    edited_config = part.edited_config;
+  }
   if (part.check_remote_parts) check_remote_parts = part.check_remote_parts;
   dropped += part.dropped;
   return graph.import(part.graph, part.root);

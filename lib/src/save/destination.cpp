@@ -22,6 +22,24 @@ std::vector<std::string> top_level_entries(const OutputPlan& plan) {
   return entries;
 }
 
+std::vector<std::string> paths_of(const OutputPlan& plan) {
+  std::vector<std::string> paths;
+  paths.reserve(plan.size());
+  for (const PlannedFile& file : plan) paths.push_back(file.path);
+  return paths;
+}
+
+// Whether the entry is one of the sorted `files`, or a folder of nothing else.
+bool consists_of(const Folder& folder, const std::string& entry,
+                 const std::vector<std::string>& files) {
+  if (std::ranges::binary_search(files, entry)) return true;
+  const auto below = std::ranges::lower_bound(files, entry + '/');
+  return below != files.end() && below->starts_with(entry + '/') &&
+         std::ranges::all_of(folder.names_in(entry), [&](const std::string& name) {
+           return consists_of(folder, join_path(entry, name), files);
+         });
+}
+
 [[noreturn]] void fail_manifest_in_the_way() {
   fail_usage("the manifest and the checkpoint cannot both go there");
 }
@@ -54,7 +72,7 @@ Destination::Destination(const std::string& path, const Format& format, const Sa
     if (is_folder_) folder_at(path_)->clear_up(*clearing_up);
   }
   if (is_folder_) {
-    at_first_ = survey();
+    if (!goes_file_by_file()) at_first_ = survey();
     return;
   }
   neighbours_ = folder_at(parent_of(path_));
@@ -127,8 +145,34 @@ Destination::Survey Destination::survey_once() const {
   return found;
 }
 
+// Here `own` has paths, and not just the names of entries.
+Destination::Survey Destination::survey_files(const OutputPlan& plan) const {
+  const FolderPtr old = old_folder();
+  if (!old) return {};
+  Leftovers leftovers = format_.folder.leftovers(*old, plan);
+  Survey found{true, std::move(leftovers.removed), {}, std::move(leftovers.warnings)};
+  for (const PlannedFile& file : plan) {
+    for (std::size_t end = 0; end != std::string::npos;) {
+      end = file.path.find('/', end + 1);
+      const std::string entry = file.path.substr(0, end);
+      const PathType type = old->type(entry);
+      if (type == PathType::missing) break;
+      if (type != (end == std::string::npos ? PathType::file : PathType::folder))
+        fail_usage("{} is in the way; move it first", quote(entry));
+      if (type == PathType::file) found.own.push_back(entry);
+    }
+  }
+  std::ranges::sort(found.own);
+  found.own.erase(std::unique(found.own.begin(), found.own.end()), found.own.end());
+  if (!found.own.empty() && !options_.force) fail_target_exists(path_);
+  for (const std::string& name : old->names()) {
+    if (name != manifest_entry_ && !consists_of(*old, name, found.own)) found.foreign.push_back(name);
+  }
+  return found;
+}
+
 Change Destination::change_inside(const OutputPlan& plan, const Survey& found) const {
-  Change change{top_level_entries(plan), {}, options_.force};
+  Change change{goes_file_by_file() ? paths_of(plan) : top_level_entries(plan), {}, options_.force};
   if (!is_folder_) {
     for (const std::string& name : change.installs) refuse_file(name);
     return change;
@@ -145,7 +189,7 @@ Change Destination::change_inside(const OutputPlan& plan, const Survey& found) c
 }
 
 void Destination::admit(const OutputPlan& plan, SaveReport& report) {
-  const Survey found = std::move(at_first_);
+  const Survey found = goes_file_by_file() ? survey_files(plan) : std::move(at_first_);
   const Change& change = replaced_ = change_inside(plan, found);
   for (const auto* names : {&change.installs, &change.removals}) {
     if (std::ranges::find(*names, manifest_entry_) != names->end()) fail_manifest_in_the_way();
@@ -153,8 +197,11 @@ void Destination::admit(const OutputPlan& plan, SaveReport& report) {
   swaps_folder_ = can_swap_folder(plan, found);
   home_ = swaps_folder_ ? parent_of(path_) : base_;
   for (const std::string& name : change.removals) report.removed.push_back(join_path(base_, name));
-  if (const auto folder = is_folder_ ? old_folder() : neighbours_)
-    warn_of_shadows(*folder, plan.back().path, change.removals, report.warnings);
+  if (const auto folder = is_folder_ ? old_folder() : neighbours_) {
+    warn_of_shadows(*folder, plan.back().path, goes_file_by_file() ? found.own : change.removals,
+                    report.warnings);
+  }
+  report.warnings.insert(report.warnings.end(), found.warnings.begin(), found.warnings.end());
   report.warnings.insert(report.warnings.end(), warnings_.begin(), warnings_.end());
 }
 
@@ -181,7 +228,7 @@ Location Destination::staged_location(const OutputFolder& output) const {
 }
 
 Change Destination::change(const OutputPlan& plan) const {
-  const Survey found = is_folder_ ? survey() : Survey{};
+  const Survey found = !is_folder_ ? Survey{} : goes_file_by_file() ? survey_files(plan) : survey();
   Change change = swaps_folder_ ? Change{{name_}, {}, options_.force} : change_inside(plan, found);
   if (swaps_folder_ && !found.foreign.empty()) {
     fail(ErrorKind::io, "{} appeared in the folder during the save; nothing was replaced",

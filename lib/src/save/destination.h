@@ -48,6 +48,7 @@ class Destination {
     bool exists = false;
     std::vector<std::string> own = {};  // Sorted.
     std::vector<std::string> foreign = {};
+    std::vector<Warning> warnings = {};
   };
 
   std::string subfolder() const { return swaps_folder_ ? name_ : ""; }
@@ -55,6 +56,8 @@ class Destination {
   FolderPtr old_folder() const;
   Survey survey() const;
   Survey survey_once() const;
+  bool goes_file_by_file() const { return format_.folder.leftovers != nullptr; }
+  Survey survey_files(const OutputPlan& plan) const;
   bool can_swap_folder(const OutputPlan& plan, const Survey& found) const;
   Change change_inside(const OutputPlan& plan, const Survey& found) const;
 

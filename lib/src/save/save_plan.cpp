@@ -59,6 +59,7 @@ void require_fitting_options(const Format& format, const SaveOptions& options) {
   if (format.write == nullptr) fail_usage("{} can be read but not written", format.name);
   if (!options.metadata.empty()) require_taken(format, Option::metadata);
   if (!options.optimizer.empty()) require_taken(format, Option::optimizer);
+  if (!options.config.empty()) require_taken(format, Option::config);
   if (!options.protocol) return;
   require_taken(format, Option::protocol);
   if (std::ranges::find(format.protocols, *options.protocol) == format.protocols.end()) {
@@ -74,12 +75,20 @@ SavePlan::SavePlan(const Contents& source, const std::string& path, const SaveOp
     : contents_(&source),
       options_(options),
       format_(format_for(path, options)),
-      sharded_(options.max_shard_size > 0 ||
+      sharded_((options.max_shard_size > 0 && !format_.takes(Option::max_shard_size)) ||
                (format_.name == model_folder_formats()[0]->name && path.ends_with('/'))) {
   require_fitting_options(format_, options);
   if (sharded_) format_ = sharded_variant(format_);
   report_.path = path;
   report_.format = format_.name;
+  // No error, since a step may have read the config there.
+  const std::string* companions = find_pair(source.properties, "companions");
+  if (companions != nullptr && !format_.takes(Option::companions)) {
+    report_.warnings.push_back(make_warning(
+        "companions-unused", *companions,
+        say("{} has no place for the files that {} names", format_.name, Option::companions,
+            use({{Option::to, "hf"}}, "to write a model's folder"))));
+  }
 }
 
 Contents& SavePlan::own_copy() {

@@ -5,10 +5,9 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "codecs/json.h"
+#include "formats/model_folder/layout.h"
 #include "formats/registry.h"
 #include "storage/path.h"
-#include "storage/text_file.h"
 
 namespace ckpt {
 namespace {
@@ -19,26 +18,12 @@ struct Loader {
 };
 
 std::vector<Loader> loaders() {
-  return {{"transformers",
-           {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
-            "pytorch_model.bin.index.json"}},
-          {"PaddleNLP",
-           {"model.safetensors.index.json", "model.safetensors", "model_state.pdparams.index.json",
-            "model_state.pdparams", "pytorch_model.bin.index.json", "pytorch_model.bin"}},
-          {"diffusers",
-           {"diffusion_pytorch_model.safetensors.index.json", "diffusion_pytorch_model.safetensors",
-            "diffusion_pytorch_model.bin"}},
-          {"PEFT", {"adapter_model.safetensors", "adapter_model.bin"}}};
-}
-
-// "fp16" of "model.fp16.safetensors".
-std::string variant_of(const std::string& file) {
-  const auto parts = split(file, '.');
-  return std::string(parts.size() == 3 ? parts[1] : "");
-}
-
-std::string in_variant(std::string file, const std::string& variant) {
-  return variant.empty() ? file : file.insert(file.rfind('.'), "." + variant);
+  std::vector<Loader> all;
+  all.reserve(4);
+  for (const Library library :
+       {Library::transformers, Library::paddlenlp, Library::diffusers, Library::peft})
+    all.push_back({name_of(library), files_of(library)});
+  return all;
 }
 
 /// What a folder's config.json says of its loader.
@@ -47,21 +32,12 @@ struct Config {
   std::string weights;  // The one file that transformers then loads.
 };
 
-Config config_in(const Folder& folder) {
-  Config config;
-  if (!folder.has_file("config.json")) return config;
-  try {
-    Graph json;
-    const Value root =
-        parse_json(json, read_text(*folder.open("config.json")), RepeatedKeys::keep_all);
-    config.is_for_transformers = json.find(root, "transformers_version") != kAbsent &&
-                                 json.find(root, "paddlenlp_version") == kAbsent;
-    if (const Value named = json.find(root, "transformers_weights"); json.is(named, Kind::string))
-      config.weights = json.text(named);
-  } catch (const Error&) {
-    return {};  // It is not ours, so it does not stop the save. Every loader then counts.
-  }
-  return config;
+// One that cannot be read does not stop the save. Every loader then counts.
+Config config_in(const Folder& folder, const std::vector<std::string>& removed) {
+  if (std::ranges::count(removed, kModelConfig) > 0) return {};
+  const Hints config(folder, kModelConfig);
+  return {config.has("transformers_version") && !config.has("paddlenlp_version"),
+          config.text(kNamedWeights)};
 }
 
 // Those of the formats that we would read the folder as, whatever weights lie in it.
@@ -81,7 +57,7 @@ std::vector<std::string> markers_that_win(const Folder& folder) {
 void warn_of_shadows(const Folder& folder, const std::string& written,
                      const std::vector<std::string>& removed, std::vector<Warning>& warnings) {
   std::vector<Loader> all = loaders();
-  const std::string variant = variant_of(written);
+  const std::string variant = variant_in_name(written).value_or("");
   for (Loader& loader : all) {
     for (std::string& file : loader.files) file = in_variant(file, variant);
   }
@@ -94,7 +70,7 @@ void warn_of_shadows(const Folder& folder, const std::string& written,
   // A name that we choose for a folder may be the wrong one for its model, whose loader then never
   // sees it. Weights for one framework beside those for the other are no mistake.
   const bool is_general = knows_it(paddlenlp);
-  if (const Config config = config_in(folder); !knows_it(transformers)) {
+  if (const Config config = config_in(folder, removed); !knows_it(transformers)) {
     transformers.files.clear();
   } else {
     if (!config.weights.empty() && stays_inside(config.weights))

@@ -15,6 +15,10 @@ OpenedFiles::~OpenedFiles() {
   innermost = outer_;
 }
 
+void OpenedFiles::pass_on() const {
+  if (outer_ != nullptr) outer_->paths_.insert(outer_->paths_.end(), paths_.begin(), paths_.end());
+}
+
 void OpenedFiles::note(const Folder& folder, std::string_view relative) {
   if (innermost != nullptr) innermost->paths_.push_back(folder.path_of(relative));
 }

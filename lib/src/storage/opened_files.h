@@ -17,6 +17,8 @@ class OpenedFiles {
   ~OpenedFiles();
 
   static void note(const Folder& folder, std::string_view relative);
+  /// Tells the one around it of the files after all.
+  void pass_on() const;
   const std::vector<std::string>& paths() const { return paths_; }
 
  private:

@@ -51,7 +51,7 @@ struct WriteStyle {
   std::size_t small_files_per_task = 32;
 };
 
-/// Where the files of one output wait for their commit. Their paths are at most one folder deep.
+/// Where the files of one output wait for their commit.
 class OutputFolder {
  public:
   virtual ~OutputFolder() = default;

@@ -56,11 +56,11 @@ class Index {
   std::set<std::string> shards_;
 };
 
-Contents read_shard(const Folder& folder, const std::string& name, const Input& input) {
+Contents read_shard(const Folder& folder, const std::string& name, const std::string& format) {
   if (name.ends_with(".json") || !folder.has_file(name))
     fail_damaged("{} is not a file of tensors", quote(name));
   OpenOptions options;
-  options.format = input.options().format;
+  options.format = format;
   return read_contents(locate(folder, name), options);
 }
 
@@ -97,12 +97,12 @@ void warn_of_forgotten_shards(Contents& contents, const Folder& folder,
   }
 }
 
-Contents read_index(const Folder& folder, const Index& index, const Input& input) {
+Contents read_index(const Folder& folder, const Index& index, const std::string& format) {
   folder.require_files(index.shards(), "shard");
   Contents contents;
   std::map<std::pair<std::string_view, std::string>, Value> found;
   for (const std::string& name : index.shards()) {
-    const Contents shard = read_shard(folder, name, input);
+    const Contents shard = read_shard(folder, name, format);
     contents.format = shard.format;
     for (Named& leaf : named_leaves(contents.graph, contents.absorb(shard))) {
       found.emplace(std::pair(std::string_view(name), std::move(leaf.name)), leaf.value);
@@ -133,48 +133,23 @@ Contents read_index(const Folder& folder, const Index& index, const Input& input
   return contents;
 }
 
-// In the order in which `transformers` looks, and then an index of any other name.
-std::vector<std::string> weight_files(const Folder& folder, const std::string& forced) {
-  std::vector<std::string> files;
-  for (const Format* format : model_folder_formats()) {
-    if (!forced.empty() && &format_named(forced) != format) continue;
-    const std::string single(format->model_file);
-    for (const std::string& name : {single, single + std::string(kIndexSuffix)}) {
-      if (folder.has_file(name)) files.push_back(name);
-    }
-  }
-  if (!files.empty()) return files;
-  files = folder.names();
-  std::erase_if(files, [](const std::string& name) { return !name.ends_with(kIndexSuffix); });
-  if (files.size() > 1) files.clear();
-  return files;
-}
-
 }  // namespace
 
 std::optional<Contents> read_sharded(Input& input) {
-  if (input.is_file()) {
-    const bool is_index = input.has_suffix(kIndexSuffix) ||
-                          (input.has_suffix(".json") &&
-                           input.head().find("\"weight_map\"") != std::string_view::npos);
-    if (!is_index) return std::nullopt;
-    return read_index(input.neighbours(), Index(*input.file()), input);
+  const bool is_index =
+      input.has_suffix(kIndexSuffix) ||
+      (input.has_suffix(".json") && input.head().find("\"weight_map\"") != std::string_view::npos);
+  if (!input.is_file() || !is_index) return std::nullopt;
+  return read_index(input.neighbours(), Index(*input.file()), input.options().format);
+}
+
+Contents read_weights(const Folder& folder, const std::string& file, const std::string& format) {
+  if (file.ends_with(".json")) {
+    return in_file(folder.path_of(file),
+                   [&] { return read_index(folder, Index(*folder.open(file)), format); });
   }
-  if (!input.is_folder()) return std::nullopt;
-  const Folder& folder = input.folder();
-  const std::vector<std::string> files = weight_files(folder, input.options().format);
-  if (files.empty()) return std::nullopt;
-  Contents contents = !files[0].ends_with(kIndexSuffix)
-                          ? read_shard(folder, files[0], input)
-                          : in_file(folder.path_of(files[0]), [&] {
-                              return read_index(folder, Index(*folder.open(files[0])), input);
-                            });
-  if (!files[0].ends_with(kIndexSuffix)) warn_of_forgotten_shards(contents, folder, {files[0]});
-  if (files.size() > 1) {
-    contents.warn(
-        "several-checkpoints", files[1],
-        fmt::format("read {}; the folder also holds {}", quote(files[0]), quote(files[1])));
-  }
+  Contents contents = read_shard(folder, file, format);
+  warn_of_forgotten_shards(contents, folder, {file});
   return contents;
 }
 

@@ -14,8 +14,11 @@ namespace ckpt {
 
 constexpr std::string_view kIndexSuffix = ".index.json";
 
-/// Unset unless the input is such a folder, or an index.
+/// Unset unless the input is an index.
 std::optional<Contents> read_sharded(Input& input);
+
+/// One file of weights in such a folder, or an index with its shards. `format` may be empty.
+Contents read_weights(const Folder& folder, const std::string& file, const std::string& format);
 
 /// For a checkpoint that was named on its own.
 void warn_if_one_shard(Contents& contents);

@@ -24,11 +24,15 @@ constexpr unsigned kFewestDirectWorkers = 4;
 // Past this, one flush of the file system is several times faster than one for each file.
 constexpr std::size_t kMostFilesFlushedSingly = 64;
 
-int create_in_its_folder(const std::string& path) {
+int create_in_its_folder(const std::string& staged, const std::string& relative) {
   constexpr int kFlags = O_WRONLY | O_CREAT | O_EXCL;
+  const std::string path = join_path(staged, relative);
   const int number = file_system().open(path, kFlags);
   if (number >= 0 || errno != ENOENT) return number;
-  if (file_system().make_folder(parent_of(path)) != 0 && errno != EEXIST) return -1;
+  for (std::size_t end = relative.find('/'); end != std::string::npos;
+       end = relative.find('/', end + 1)) {
+    if (make_own_folder(join_path(staged, relative.substr(0, end))) != 0) return -1;
+  }
   return file_system().open(path, kFlags);
 }
 
@@ -39,7 +43,7 @@ class LocalOutput::File final : public FileWriter {
   File(const LocalOutput& output, std::string path, std::uint64_t size)
       : output_(output), path_(std::move(path)), size_(size) {
     const std::string shown = join_path(output.target_, path_);
-    const int number = create_in_its_folder(join_path(output.staged_, path_));
+    const int number = create_in_its_folder(output.staged_, path_);
     if (number < 0) fail_system("create", shown, errno);
     file_ = Descriptor(number, shown);
     if (size < kSmallestDirectFile || output.as_streams_) return;
@@ -63,8 +67,9 @@ class LocalOutput::File final : public FileWriter {
       fail_system("write", file_.label(), errno);
     if (output_.flush_singly_ || output_.as_streams_) file_.flush();
     file_.close();
-    if (output_.flush_singly_ && path_.find('/') != std::string::npos)
-      flush_folder(parent_of(join_path(output_.staged_, path_)));
+    if (!output_.flush_singly_) return;
+    for (std::string above = parent_of(path_); above != "."; above = parent_of(above))
+      flush_folder(join_path(output_.staged_, above));
   }
 
  private:

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "formats/common/input.h"
+
+namespace ckpt {
+
+/// The weights of a model's folder, or those of a pipeline's components under their names. Unset if
+/// it holds none.
+std::optional<Contents> read_model_folder(const Folder& folder, const OpenOptions& options);
+
+/// Whether the path is a model's folder or a pipeline that has weights of that variant.
+bool has_variant(const std::string& path, const std::string& variant);
+
+/// Notes where the config of what was read from `input` lies, if it has one. Throws if a variant
+/// was asked for and had no part in the reading.
+void find_model_folder(Contents& contents, const Location& input, const OpenOptions& options);
+
+/// Makes that the folder of its config and other companion files, as the user asked.
+void take_companions_from(Contents& contents, const std::string& folder);
+
+}  // namespace ckpt
