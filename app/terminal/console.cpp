@@ -54,7 +54,8 @@ void Console::flush_notes() {
   std::map<std::string_view, std::vector<std::string>> printed;
   std::map<std::string_view, std::size_t> left_out;
   const auto print = [&](std::string_view kind, std::string_view message) {
-    const bool note = kind == "orientation" || kind == "flattened" || kind == "internal-names" || kind == "left-behind" || kind == "tied-head";
+    const bool note = kind == "orientation" || kind == "flattened" || kind == "internal-names" ||
+                      kind == "left-behind" || kind == "tied-head";
     if (note && quiet_) return;
     err_.line(fmt::format(
         "{} {}", note ? err_.styled("note:", Style::bold) : err_.styled("warning:", Style::yellow),

@@ -6,10 +6,10 @@
 #include "async/saver.h"
 #include "ckpt/ranks.h"
 #include "formats/oneflow/meta.h"
+#include "model/contents.h"
 #include "runtime/launcher.h"
 #include "storage/location.h"
 #include "storage/memory_limit.h"
-#include "model/contents.h"
 
 namespace ckpt {
 namespace {

@@ -7,11 +7,11 @@
 #include "base/text.h"
 #include "checkpoint/set_value.h"
 #include "codecs/json.h"
+#include "formats/model_folder/reading.h"
 #include "model/expect.h"
 #include "sources/generated.h"
 #include "storage/location.h"
 #include "storage/text_file.h"
-#include "formats/model_folder/reading.h"
 
 namespace ckpt {
 namespace {
@@ -63,7 +63,8 @@ class Assembler {
 
   Checkpoint take() {
     if (!options_.variant.empty() && !has_read_variant_)
-      fail_usage("no item is a model's folder with {}", Setting(Option::variant, quote(options_.variant)));
+      fail_usage("no item is a model's folder with {}",
+                 Setting(Option::variant, quote(options_.variant)));
     if (!options_.companions.empty())
       take_companions_from(contents_of(checkpoint_), options_.companions);
     return std::move(checkpoint_);

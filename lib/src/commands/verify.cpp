@@ -6,6 +6,7 @@
 #include "commands/rank_paths.h"
 #include "commands/ranks.h"
 #include "commands/report_json.h"
+#include "formats/model_folder/reading.h"
 #include "storage/location.h"
 
 namespace ckpt::commands {
@@ -74,7 +75,7 @@ class Verification {
     std::optional<Checkpoint> actual = actual_first ? read_actual() : std::nullopt;
     if (actual_first && !actual) return;
     const std::optional<Checkpoint> expected =
-        read(request_.expected, reading_.open.format, reading_.transforms, reading_.like);
+        read(request_.expected, reading_.open, reading_.transforms, reading_.like);
     if (!expected && ranks_.is_gathered(request_.expected)) return;
     if (request_.actual && !actual_first) actual = read_actual();
     if (!expected || (request_.actual && !actual)) return;
@@ -113,10 +114,8 @@ class Verification {
   }
 
   // Damage is what this command looks for, so it is a finding and not trouble.
-  std::optional<Checkpoint> read(const std::string& path, const std::string& format,
+  std::optional<Checkpoint> read(const std::string& path, const OpenOptions& options,
                                  const Transforms& transforms, const std::string& like) {
-    OpenOptions options = reading_.open;
-    options.format = format;
     const Ranks::Load load = [&](const auto& own_path) {
       Checkpoint checkpoint = other_files_.open(own_path(path), options);
       report_.opened = true;
@@ -136,8 +135,13 @@ class Verification {
     transforms.tensors_only = reading_.transforms.tensors_only;
     // Each pattern has matched in the first checkpoint. If this one lacks it, that is a difference.
     transforms.allow_unmatched = true;
-    return read(request_.actual.value_or(""), request_.actual_format, transforms,
-                request_.both ? reading_.like : "");
+    const std::string path = request_.actual.value_or("");
+    OpenOptions options = reading_.open;
+    options.format = request_.actual_format;
+    // A conversion writes a variant under the plain names, and beside a config of its own.
+    if (!has_variant(path, options.variant)) options.variant.clear();
+    if (!request_.both) options.companions.clear();
+    return read(path, options, transforms, request_.both ? reading_.like : "");
   }
 
   void run_round_trips(const Checkpoint& checkpoint, const RoundTripOptions& options,

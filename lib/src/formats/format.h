@@ -84,7 +84,8 @@ struct FolderRules {
   /// Whether that subfolder is a part of such a checkpoint, and no checkpoint itself. Optional.
   bool (*is_part)(const Folder& folder, const std::string& name) = nullptr;
   /// For a format whose files can have any name. A save then replaces just the files that it writes
-  /// and those that this names, also in subfolders, and `own_entries` serves only pruning. Optional.
+  /// and those that this names, also in subfolders, and `own_entries` serves only pruning.
+  /// Optional.
   Leftovers (*leftovers)(const Folder& folder, const OutputPlan& plan) = nullptr;
 };
 

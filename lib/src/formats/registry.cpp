@@ -9,6 +9,8 @@
 #include "formats/common/shards/shards.h"
 #include "formats/common/unrecognised.h"
 #include "formats/dcp/formats.h"
+#include "formats/model_folder/format.h"
+#include "formats/model_folder/reading.h"
 #include "formats/numpy/formats.h"
 #include "formats/oneflow/formats.h"
 #include "formats/oneflow/libai.h"
@@ -19,8 +21,6 @@
 #include "formats/torch/formats.h"
 #include "storage/location.h"
 #include "storage/opened_files.h"
-#include "formats/model_folder/format.h"
-#include "formats/model_folder/reading.h"
 
 namespace ckpt {
 namespace {
@@ -76,8 +76,9 @@ Contents read_input(Input& input) {
   const bool may_be_sharded =
       forced.empty() ? claim.evidence < Evidence::content : !claim.format->model_file.empty();
   if (may_be_sharded) {
-    std::optional<Contents> contents =
-        input.is_folder() ? read_model_folder(input.folder(), input.options()) : read_sharded(input);
+    std::optional<Contents> contents = input.is_folder()
+                                           ? read_model_folder(input.folder(), input.options())
+                                           : read_sharded(input);
     if (contents) return std::move(*contents);
   }
   if (claim.format == nullptr) {
@@ -106,11 +107,14 @@ const std::vector<Format>& all_formats() {
   const std::vector<Format>* first = format_list.load();
   if (first != nullptr) return *first;
   const auto* list = new std::vector<Format>{
-      oneflow_dir_format(),   oneflow_external_format(), oneflow_file_format(),
-      oneflow_graph_format(), paddle_format(),           paddle_static_format(),
-      paddle_binary_format(), pickle_format(),           torch_format(),
-      pytext_format(),        safetensors_format(),      npz_format(),
-      npy_format(),           torch_dcp_format(),        paddle_dcp_format(), hf_format(),
+      oneflow_dir_format(),   oneflow_external_format(),
+      oneflow_file_format(),  oneflow_graph_format(),
+      paddle_format(),        paddle_static_format(),
+      paddle_binary_format(), pickle_format(),
+      torch_format(),         pytext_format(),
+      safetensors_format(),   npz_format(),
+      npy_format(),           torch_dcp_format(),
+      paddle_dcp_format(),    hf_format(),
   };
   if (format_list.compare_exchange_strong(first, list)) return *list;
   delete list;

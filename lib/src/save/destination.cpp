@@ -166,7 +166,8 @@ Destination::Survey Destination::survey_files(const OutputPlan& plan) const {
   found.own.erase(std::unique(found.own.begin(), found.own.end()), found.own.end());
   if (!found.own.empty() && !options_.force) fail_target_exists(path_);
   for (const std::string& name : old->names()) {
-    if (name != manifest_entry_ && !consists_of(*old, name, found.own)) found.foreign.push_back(name);
+    if (name != manifest_entry_ && !consists_of(*old, name, found.own))
+      found.foreign.push_back(name);
   }
   return found;
 }

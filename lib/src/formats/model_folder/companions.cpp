@@ -13,7 +13,8 @@ namespace ckpt {
 namespace {
 
 bool is_named(std::string_view name, std::initializer_list<std::string_view> globs) {
-  return std::ranges::any_of(globs, [&](std::string_view glob) { return glob_matches(glob, name); });
+  return std::ranges::any_of(globs,
+                             [&](std::string_view glob) { return glob_matches(glob, name); });
 }
 
 bool is_weights_name(std::string_view file) {
@@ -22,18 +23,40 @@ bool is_weights_name(std::string_view file) {
   if (is_named(name, {"*tokenizer*.pkl", "*vocab*.pkl", "*vocab*.bin", "tokenizer.bin"}))
     return false;
   return has_format_suffix(name) || is_marker_name(name) ||
-         is_named(name, {"*.*.index.json", "*.*.index.*.json", "*.distcp", "*.metadata", "*.gguf",
-                         "*.ggml", "*.h5", "*.keras", "*.msgpack", "*.onnx", "*.onnx_data",
-                         "*.onnx.data", "*.ot", "*.pb", "*.pt2", "*.pte", "*.tflite", "*.nemo",
-                         "*.engine", "*.mlmodel", "*.mlpackage", "*.pdmodel", "*.pdiparams.info",
-                         "*.pdstates", "*.ckpt.*", "openvino_*.xml", R"(*.data-?????-of-?????)",
+         is_named(name, {"*.*.index.json",
+                         "*.*.index.*.json",
+                         "*.distcp",
+                         "*.metadata",
+                         "*.gguf",
+                         "*.ggml",
+                         "*.h5",
+                         "*.keras",
+                         "*.msgpack",
+                         "*.onnx",
+                         "*.onnx_data",
+                         "*.onnx.data",
+                         "*.ot",
+                         "*.pb",
+                         "*.pt2",
+                         "*.pte",
+                         "*.tflite",
+                         "*.nemo",
+                         "*.engine",
+                         "*.mlmodel",
+                         "*.mlpackage",
+                         "*.pdmodel",
+                         "*.pdiparams.info",
+                         "*.pdstates",
+                         "*.ckpt.*",
+                         "openvino_*.xml",
+                         R"(*.data-?????-of-?????)",
                          "pytorch_model_fsdp*"});
 }
 
 bool is_state_of_a_trainer(std::string_view name) {
-  return is_named(name, {"trainer_state.json", "checkpoint-*", "global_step*", "latest",
-                         "zero_to_fp32.py", "events.out.tfevents.*", "runs", "wandb",
-                         "__pycache__"});
+  return is_named(
+      name, {"trainer_state.json", "checkpoint-*", "global_step*", "latest", "zero_to_fp32.py",
+             "events.out.tfevents.*", "runs", "wandb", "__pycache__"});
 }
 
 // It vouches for the old weights.

@@ -55,8 +55,9 @@ void update_dtypes(Model& model, const OriginalWeights& original) {
   }
   // Without the key, transformers takes the dtype of whichever tensor comes first, and PaddleNLP
   // float32. diffusers reads no such key.
-  const DType before = model.library == Library::paddlenlp ? DType::float32
-                                                           : original.dtype.value_or(DType::float32);
+  const DType before = model.library == Library::paddlenlp
+                           ? DType::float32
+                           : original.dtype.value_or(DType::float32);
   if (is_stated || model.library == Library::diffusers || dtype == before ||
       model.is_set("dtype") || model.is_set("torch_dtype"))
     return;
@@ -76,7 +77,8 @@ bool has_narrow_weights(const Model& model) {
 
 void update_quantization(Model& model, std::vector<Warning>& warnings) {
   ModelConfig& config = model.config;
-  std::vector<std::string> places = places_of(config, {"quantization_config", "compression_config"});
+  std::vector<std::string> places =
+      places_of(config, {"quantization_config", "compression_config"});
   std::erase_if(places, [&](const std::string& place) {
     return !config.graph().is(config.find(place), Kind::dict);
   });
@@ -108,10 +110,11 @@ void update_quantization(Model& model, std::vector<Warning>& warnings) {
   for (const std::string& place : places) {
     const bool stays = model.is_set(place);
     if (!stays) config.erase(place);
-    warnings.push_back({"quantization", place,
-                        fmt::format(fmt::runtime(stays ? "no tensor is quantized, but {} says so"
-                                                       : "no tensor is quantized, so {} is removed"),
-                                    printable(place))});
+    warnings.push_back(
+        {"quantization", place,
+         fmt::format(fmt::runtime(stays ? "no tensor is quantized, but {} says so"
+                                        : "no tensor is quantized, so {} is removed"),
+                     printable(place))});
   }
 }
 
@@ -132,8 +135,8 @@ void update_vocabulary(Model& model, const OriginalWeights& original,
   // Some models add rows of their own to the size that their config states.
   if (is_known && old_rows == rows && !model.is_set(key)) return;
   if (rows != stated) {
-    const std::string fact =
-        fmt::format("{} has {} rows, and not the config's {}", quote(embedding->name), rows, stated);
+    const std::string fact = fmt::format("{} has {} rows, and not the config's {}",
+                                         quote(embedding->name), rows, stated);
     const bool is_certain = is_known && old_rows == stated && !model.is_set(key);
     if (is_certain) config.set(key, std::to_string(rows));
     warnings.push_back(make_warning(
@@ -145,7 +148,8 @@ void update_vocabulary(Model& model, const OriginalWeights& original,
     const Shape& shape = model.view(each).shape;
     const bool is_per_token = is_head_name(each.name) || each.name.ends_with("lm_head.bias") ||
                               each.name.ends_with("predictions.bias") ||
-                              each.name == "vocab_projector.bias" || each.name == "final_logits_bias";
+                              each.name == "vocab_projector.bias" ||
+                              each.name == "final_logits_bias";
     if (!is_per_token || old_rows == rows || std::ranges::count(shape, rows) > 0) continue;
     warnings.push_back({"vocab-size", each.name,
                         fmt::format("{} has the shape {}, which does not fit {} tokens, so the "

@@ -41,7 +41,8 @@ void refuse_other_framework(const Model& model) {
   const Contents& contents = model.contents;
   const Framework layout = layout_of(contents);
   const bool for_paddle = model.library == Library::paddlenlp;
-  if (contents.orientation_chosen || (for_paddle ? !is_torch_like(layout) : layout != Framework::paddle))
+  if (contents.orientation_chosen ||
+      (for_paddle ? !is_torch_like(layout) : layout != Framework::paddle))
     return;
   fail_unsupported(
       "the config is for {}, but the weights come from {}, which lays out Linear layers the other "
@@ -142,16 +143,17 @@ void warn_of_misfits(const Model& model, const OriginalWeights& original,
       reshaped.push_back(name);
     }
   }
-  if (model.library == Library::peft && !missing.empty() && missing.size() == original.shapes.size())
+  if (model.library == Library::peft && !missing.empty() &&
+      missing.size() == original.shapes.size())
     fail_unsupported("{} has an adapter's config, and these are not that adapter's tensors",
                      quote(model.folder->path()),
                      use({{Option::companions, "DIR"}}, "to name the model's own folder"));
   if (!missing.empty()) {
-    warnings.push_back({"missing-weights", missing[0],
-                        fmt::format("the output lacks {}, which {} has; {} makes up the weights "
-                                    "that it does not find",
-                                    quote_some(missing), quote(model.folder->path()),
-                                    name_of(model.library))});
+    warnings.push_back(
+        {"missing-weights", missing[0],
+         fmt::format("the output lacks {}, which {} has; {} makes up the weights "
+                     "that it does not find",
+                     quote_some(missing), quote(model.folder->path()), name_of(model.library))});
   }
   // A vocabulary of a new size has warnings of its own.
   const Named* embedding = token_embedding(model.tensors);
@@ -166,10 +168,11 @@ void warn_of_misfits(const Model& model, const OriginalWeights& original,
     });
   }
   if (reshaped.empty()) return;
-  warnings.push_back(make_warning(
-      "changed-shapes", reshaped[0],
-      say("the shape of {} is not what it is in {}, so the config may not fit", quote_some(reshaped),
-          quote(model.folder->path()), use({Option::config}, "to change that too"))));
+  warnings.push_back(
+      make_warning("changed-shapes", reshaped[0],
+                   say("the shape of {} is not what it is in {}, so the config may not fit",
+                       quote_some(reshaped), quote(model.folder->path()),
+                       use({Option::config}, "to change that too"))));
 }
 
 }  // namespace ckpt

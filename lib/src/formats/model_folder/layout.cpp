@@ -115,8 +115,8 @@ Hints::Hints(const Folder& folder, std::string_view file) {
   const OpenedFiles consulted;  // It is no part of the checkpoint.
   try {
     if (!folder.has_file(file)) return;
-    root_ =
-        parse_json(graph_, read_text(*folder.open(file)), RepeatedKeys::keep_all, NonFinite::accept);
+    root_ = parse_json(graph_, read_text(*folder.open(file)), RepeatedKeys::keep_all,
+                       NonFinite::accept);
   } catch (const Error&) {
     root_ = kAbsent;
   }

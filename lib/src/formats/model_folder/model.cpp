@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "base/error.h"
+#include "base/json_writer.h"
 #include "base/suggestion.h"
 #include "base/text.h"
 #include "codecs/json.h"
@@ -12,7 +13,6 @@
 #include "storage/opened_files.h"
 #include "storage/path.h"
 #include "storage/text_file.h"
-#include "base/json_writer.h"
 
 namespace ckpt {
 namespace {
@@ -43,7 +43,8 @@ std::string json_of_setting(const ModelConfig& config, const std::string& key,
   if (problem.empty()) return text;
   const Graph& graph = config.graph();
   const Value old = config.find(key);
-  const bool may_be_text = old == kAbsent || graph.is(old, Kind::none) || graph.is(old, Kind::string);
+  const bool may_be_text =
+      old == kAbsent || graph.is(old, Kind::none) || graph.is(old, Kind::string);
   const std::string lower = lowercase(text);
   const bool is_pythons = lower == "true" || lower == "false" || lower == "none" || lower == "null";
   const bool is_word = !text.empty() && is_utf8(text) &&
@@ -180,7 +181,8 @@ std::optional<DType> main_dtype(const Graph& graph, const std::vector<Named>& te
     if (loads && !is_quantization_part(each.name)) elements[dtype] += element_count(view.shape);
   }
   if (elements.empty()) return std::nullopt;
-  return std::ranges::max_element(elements, {}, [](const auto& each) { return each.second; })->first;
+  return std::ranges::max_element(elements, {}, [](const auto& each) { return each.second; })
+      ->first;
 }
 
 }  // namespace ckpt

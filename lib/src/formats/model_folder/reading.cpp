@@ -215,19 +215,20 @@ std::optional<Contents> read_model_folder(const Folder& folder, const OpenOption
 }
 
 bool has_variant(const std::string& path, const std::string& variant) {
+  if (variant.empty() || path.empty()) return false;
   const Location location = resolve(path);
-  if (variant.empty() || path.empty() || location.type() != PathType::folder) return false;
+  if (location.type() != PathType::folder) return false;
   const FolderPtr folder = location.as_folder();
-  return std::ranges::count(is_pipeline(*folder) ? pipeline_variants(*folder) : variants_in(*folder),
-                            variant) > 0;
+  return std::ranges::count(
+             is_pipeline(*folder) ? pipeline_variants(*folder) : variants_in(*folder), variant) > 0;
 }
 
 void find_model_folder(Contents& contents, const Location& input, const OpenOptions& options) {
   if (!options.variant.empty() && find_pair(contents.properties, "variant") == nullptr) {
-    fail_at(ErrorKind::usage,
-            say("{} picks among the weights in a model's folder, and this is not one",
-                Option::variant),
-            contents.path);
+    fail_at(
+        ErrorKind::usage,
+        say("{} picks among the weights in a model's folder, and this is not one", Option::variant),
+        contents.path);
   }
   if (!options.companions.empty()) return take_companions_from(contents, options.companions);
   const PathType type = input.type();

@@ -15,12 +15,13 @@ namespace {
 // The companion files that a loader picks up whenever they are there.
 std::vector<std::string> usual_companions() {
   std::vector<std::string> names = quantizer_files();
-  names.insert(names.end(),
-               {"adapter_config.json", "added_tokens.json", "chat_template.jinja",
-                "chat_template.json", "config.json", "generation_config.json", "merges.txt",
-                "model_config.json", "model_index.json", "modules.json", "preprocessor_config.json",
-                "processor_config.json", "special_tokens_map.json", "spiece.model", "tokenizer.json",
-                "tokenizer.model", "tokenizer_config.json", "vocab.json", "vocab.txt"});
+  names.insert(
+      names.end(),
+      {"adapter_config.json", "added_tokens.json", "chat_template.jinja", "chat_template.json",
+       "config.json", "generation_config.json", "merges.txt", "model_config.json",
+       "model_index.json", "modules.json", "preprocessor_config.json", "processor_config.json",
+       "special_tokens_map.json", "spiece.model", "tokenizer.json", "tokenizer.model",
+       "tokenizer_config.json", "vocab.json", "vocab.txt"});
   return names;
 }
 

@@ -27,7 +27,8 @@ bool is_shared_embedding(std::string_view name) {
 template <class Test>
 const Named* only_tensor(const std::vector<Named>& tensors, Test&& test) {
   const auto fits = [&](const Named& each) { return test(each.name); };
-  return std::ranges::count_if(tensors, fits) == 1 ? &*std::ranges::find_if(tensors, fits) : nullptr;
+  return std::ranges::count_if(tensors, fits) == 1 ? &*std::ranges::find_if(tensors, fits)
+                                                   : nullptr;
 }
 
 std::optional<bool> flag_in(const ModelConfig& config, std::string_view key) {
@@ -47,7 +48,9 @@ bool promises_tie(const ModelConfig& config) {
 }
 
 bool follows(std::string_view name, const Named& embedding) {
-  return is_head_name(name) || (is_shared_embedding(embedding.name) && ends_in(name, {"encoder.embed_tokens.weight", "decoder.embed_tokens.weight"}));
+  return is_head_name(name) ||
+         (is_shared_embedding(embedding.name) &&
+          ends_in(name, {"encoder.embed_tokens.weight", "decoder.embed_tokens.weight"}));
 }
 
 bool predicts_tokens(const ModelConfig& config) {
@@ -79,7 +82,8 @@ void warn_of_missing_head(const Model& model, std::vector<Warning>& warnings) {
 }  // namespace
 
 bool is_head_name(std::string_view name) {
-  return ends_in(name, {"lm_head.weight", "lm_head.decoder.weight", "predictions.decoder.weight"}) ||
+  return ends_in(name,
+                 {"lm_head.weight", "lm_head.decoder.weight", "predictions.decoder.weight"}) ||
          name == "vocab_projector.weight" || name == "proj_out.weight" ||
          name == "embed_out.weight" || name == "output_projection.weight" ||
          name == "generator_lm_head.weight";
@@ -88,8 +92,9 @@ bool is_head_name(std::string_view name) {
 const Named* token_embedding(const std::vector<Named>& tensors) {
   if (const Named* shared = only_tensor(tensors, is_shared_embedding)) return shared;
   return only_tensor(tensors, [](std::string_view name) {
-    return ends_in(name, {"embed_tokens.weight", "wte.weight", "word_embeddings.weight",
-                          "tok_embeddings.weight", "embed_in.weight", "backbone.embeddings.weight"});
+    return ends_in(name,
+                   {"embed_tokens.weight", "wte.weight", "word_embeddings.weight",
+                    "tok_embeddings.weight", "embed_in.weight", "backbone.embeddings.weight"});
   });
 }
 
@@ -153,7 +158,8 @@ void settle_tie_flag(Model& model, std::vector<Warning>& warnings) {
       {"untied", head->name, fmt::format("{}, so {} is set to false", differs, kTieFlag)});
 }
 
-std::optional<Contents> with_implied_ties(const Contents& own, const Contents& other) {
+std::optional<Contents> with_implied_ties(const Contents& own, const Contents& other,
+                                          std::vector<Warning>& warnings) {
   if (own.model_folder.empty() || !own.graph.is(own.root, Kind::dict)) return std::nullopt;
   const std::vector<Named> tensors = named_tensors(own.graph, own.root);
   const Named* embedding = token_embedding(tensors);
@@ -176,6 +182,9 @@ std::optional<Contents> with_implied_ties(const Contents& own, const Contents& o
     if (error.kind() == ErrorKind::io) throw;
     return std::nullopt;  // A config that no loader can read implies nothing.
   }
+  warnings.push_back({"tied-head", names[0],
+                      fmt::format("in {}, the config makes the embedding stand for {}",
+                                  quote(own.path), quote_some(names))});
   Contents whole = own;
   for (const std::string& name : names) whole.graph.insert(whole.root, name, embedding->value);
   return whole;

@@ -8,7 +8,8 @@
 #include "model/names.h"
 
 // transformers ties a model's head to its embedding if the config says so, and stores only the
-// embedding. Which tensors those are is in the model's code, so they are known by their usual names.
+// embedding. Which tensors those are is in the model's code, so they are known by their usual
+// names.
 namespace ckpt {
 
 struct Model;
@@ -27,6 +28,7 @@ std::vector<std::string> implied_by_ties(const Model& model);
 void settle_tie_flag(Model& model, std::vector<Warning>& warnings);
 
 /// A copy of `own` with those tensors of `other` that its config implies. Unset if there are none.
-std::optional<Contents> with_implied_ties(const Contents& own, const Contents& other);
+std::optional<Contents> with_implied_ties(const Contents& own, const Contents& other,
+                                          std::vector<Warning>& warnings);
 
 }  // namespace ckpt

@@ -40,7 +40,8 @@ OutputPlan weights_of(const Model& model, const WriteRequest& request) {
   format.model_file = safetensors_file_of(model.library);
   OutputPlan files = write_sharded(flat, format, request);
   if (model.library == Library::peft && files.size() > 1)
-    fail_usage("PEFT loads an adapter only from one file", Remedy{"leave out", {Option::max_shard_size}, ""});
+    fail_usage("PEFT loads an adapter only from one file",
+               Remedy{"leave out", {Option::max_shard_size}, ""});
   return files;
 }
 
@@ -154,7 +155,8 @@ class FolderWriter {
     for (const Named& each : tensors) {
       const std::size_t dot = each.name.find('.');
       const std::string first = each.name.substr(0, dot);
-      if (dot == std::string::npos || std::ranges::count(components, first, &Component::name) == 0) {
+      if (dot == std::string::npos ||
+          std::ranges::count(components, first, &Component::name) == 0) {
         fail_unsupported("{} belongs to no component of the pipeline in {}", quote(each.name),
                          quote(folder_->path()),
                          use({Option::companions}, "with a component's folder to write it alone"),
