@@ -7,6 +7,7 @@
 #include "runtime/rank_group.h"
 #include "sources/elementwise.h"
 #include "transform/edit.h"
+#include "transform/quantized/selection.h"
 #include "transform/steps.h"
 
 namespace ckpt {
@@ -52,12 +53,17 @@ std::vector<std::optional<DType>> targets_of(const Transformation& job,
   }
   std::vector<std::optional<DType>> targets(tensors.size());
   std::vector<bool> used(rules.size());
+  std::vector<bool> is_aimed_at(tensors.size());
   for_each_match(graph, job.contents.root, std::move(globs), [&](std::size_t i, std::size_t rule) {
     const TensorNode& tensor = graph.tensor(tensors[i].value);
+    // Whoever asks for floats means the weights too, even those that are stored as integers.
+    if (!rules[rule].from && is_inexact(rules[rule].to)) is_aimed_at[i] = true;
     if (tensor.layout == Layout::numpy_raw || !applies(rules[rule], tensor.view.dtype)) return;
     targets[i] = rules[rule].to;
     used[rule] = true;
+    is_aimed_at[i] = true;
   });
+  quantized::warn_of_cast(job.contents, tensors, is_aimed_at);
   for (std::size_t rule = 0; rule < rules.size(); ++rule) {
     if (!used[rule]) report_unused(job, rules[rule]);
   }

@@ -11,6 +11,7 @@
 #include "formats/common/rank_pieces.h"
 #include "model/flatten.h"
 #include "transform/edit.h"
+#include "transform/quantized/selection.h"
 #include "transform/steps.h"
 
 namespace ckpt {
@@ -32,12 +33,30 @@ bool is_raw_data(const Graph& graph, Value leaf, bool in_object) {
   return std::any_of(arguments.begin(), arguments.end(), is_data);
 }
 
-void note_left_out(Contents& contents, Value selected) {
+void note_left_out(Contents& contents, Value selected, const quantized::Leaders& leaders) {
   std::unordered_set<std::string> kept;
   for (Named& tensor : named_tensors(contents.graph, selected)) kept.insert(std::move(tensor.name));
   for (Named& tensor : named_tensors(contents.graph, contents.root)) {
-    if (!kept.contains(tensor.name)) contents.left_out.push_back(std::move(tensor.name));
+    if (kept.contains(tensor.name)) continue;
+    const auto own = leaders.find(tensor.name);
+    if (own != leaders.end() && own->second.stored_name == tensor.name &&
+        own->second.plain_name != tensor.name)
+      contents.left_out.push_back(own->second.plain_name);
+    contents.left_out.push_back(std::move(tensor.name));
   }
+}
+
+// The parts of a quantized weight go by its two names. Each name is tried, so that every pattern
+// finds its match.
+bool is_chosen(GlobSet& globs, const std::string& name, const quantized::Leaders& leaders,
+               bool excludes) {
+  const bool by_own_name = globs.matches(name);
+  const auto found = leaders.find(name);
+  if (found == leaders.end()) return by_own_name;
+  const quantized::Leader& leader = found->second;
+  const bool by_stored_name = globs.matches(leader.stored_name);
+  return globs.matches(leader.plain_name) || by_stored_name ||
+         (by_own_name && excludes && leader.is_doubtful);
 }
 
 }  // namespace
@@ -67,15 +86,18 @@ void select_names(Transformation& job) {
   if (!include.empty()) leave_file_traits(job.contents);
   std::vector<std::string> attributes;
   const Graph& graph = job.contents.graph;
+  const quantized::Leaders leaders = job.options.dequantize
+                                         ? quantized::leaders_in(graph, job.contents.root)
+                                         : quantized::Leaders();
   // Below what is excluded, names are only tried so that every pattern finds its match. That must
   // not cost the names of a value which many others share.
   std::uint64_t tries_left = 1'000'000;
   const Value root =
       rewrite(job.contents.graph, job.contents.root,
               [&](const std::string& name, Value value, bool leaf, Marks& marks) {
-                marks.included |= include.matches(name);
-                if (exclude.matches(name) && !std::exchange(marks.excluded, true) &&
-                    marks.inside_kept_object)
+                marks.included |= is_chosen(include, name, leaders, false);
+                if (is_chosen(exclude, name, leaders, true) &&
+                    !std::exchange(marks.excluded, true) && marks.inside_kept_object)
                   attributes.push_back(name);
                 marks.inside_kept_object |= marks.included && graph.is(value, Kind::object);
                 if (marks.excluded && tries_left == 0) return kAbsent;
@@ -94,7 +116,9 @@ void select_names(Transformation& job) {
   job.report_unmatched(Option::exclude, exclude);
   if (root == kAbsent)
     fail_empty_selection(say("{} and {} leave nothing", Option::include, Option::exclude));
-  if (!job.options.adapters.empty()) note_left_out(job.contents, root);
+  if (!job.options.adapters.empty()) note_left_out(job.contents, root, leaders);
+  if (!job.options.casts.empty() && !job.options.dequantize)
+    quantized::warn_of_scales_left_out(job.contents, root);
   job.contents.root = root;
 }
 
