@@ -22,6 +22,8 @@ set_source_files_properties(src/runtime/workers.cpp PROPERTIES
 file(GLOB kernels src/kernels/*.cpp)
 set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -fno-trapping-math
   COMPILE_DEFINITIONS "HWY_IS_DEBUG_BUILD=0")
+set_source_files_properties(src/sources/arithmetic/weighted_sum.cpp PROPERTIES
+  COMPILE_OPTIONS -ffp-contract=off)
 
 # Some builds of xxHash can choose AVX2 or AVX-512 at run time, which doubles its speed.
 include(CheckCXXSymbolExists)

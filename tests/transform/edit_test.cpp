@@ -6,8 +6,8 @@
 #include "ckpt/transform.h"
 #include "ckpt/tree.h"
 #include "formats/common/annotations.h"
+#include "sources/arithmetic/summed.h"
 #include "sources/concat.h"
-#include "sources/summed.h"
 #include "sources/views.h"
 #include "support/helpers.h"
 

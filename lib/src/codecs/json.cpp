@@ -130,13 +130,77 @@ class GraphBuilder {
   std::vector<std::size_t> starts_;
 };
 
+/// Counts the line breaks that the parser passes, since its events have no position.
+class LineCountingIterator {
+ public:
+  using iterator_category = std::input_iterator_tag;
+  using value_type = char;
+  using difference_type = std::ptrdiff_t;
+  using pointer = const char*;
+  using reference = const char&;
+
+  LineCountingIterator(const char* at, std::size_t& line) : at_(at), line_(&line) {}
+
+  reference operator*() const { return *at_; }
+  LineCountingIterator& operator++() {
+    if (*at_++ == '\n') ++*line_;
+    return *this;
+  }
+  bool operator==(const LineCountingIterator&) const = default;
+
+ private:
+  const char* at_;
+  std::size_t* line_;
+};
+
+class LineNotingBuilder : public GraphBuilder {
+ public:
+  LineNotingBuilder(Graph& graph, std::string_view text, const std::size_t& line, JsonLines& lines)
+      : GraphBuilder(graph, RepeatedKeys::keep_all, {}), text_(text), line_(line), lines_(lines) {}
+
+  bool key(const std::string& text) {
+    GraphBuilder::key(text);
+    lines_[result()] = line_;
+    return true;
+  }
+  bool start_object(std::size_t size) {
+    first_lines_.push_back(line_);
+    return GraphBuilder::start_object(size);
+  }
+  bool end_object() {
+    GraphBuilder::end_object();
+    lines_[result()] = first_lines_.back();
+    first_lines_.pop_back();
+    return true;
+  }
+  // The commonest slip, which the library words as an unexpected bracket.
+  bool parse_error(std::size_t position, const std::string& token,
+                   const std::exception& error) const {
+    const std::string_view read = text_.substr(0, position);
+    if ((read.ends_with(']') || read.ends_with('}')) &&
+        trim(read.substr(0, read.size() - 1)).ends_with(','))
+      fail_damaged("not valid JSON: at line {}, a bracket follows a comma after the last item",
+                   line_);
+    return GraphBuilder::parse_error(position, token, error);
+  }
+
+ private:
+  std::string_view text_;
+  const std::size_t& line_;
+  JsonLines& lines_;
+  std::vector<std::size_t> first_lines_;
+};
+
+// The library would take a NUL for the end of the text.
+void refuse_nul(std::string_view text) {
+  if (const std::size_t nul = text.find('\0'); nul != std::string_view::npos)
+    fail_damaged("not valid JSON: there is a NUL character at byte {}", nul);
+}
+
 }  // namespace
 
 Value parse_json(Graph& graph, std::string_view text, RepeatedKeys repeated, NonFinite non_finite) {
-  // The library would take a NUL for the end of the text.
-  if (const std::size_t nul = text.find('\0'); nul != std::string_view::npos) {
-    fail_damaged("not valid JSON: there is a NUL character at byte {}", nul);
-  }
+  refuse_nul(text);
   std::string strict;
   std::deque<StandIn> stand_ins;
   if (non_finite == NonFinite::accept) {
@@ -145,6 +209,17 @@ Value parse_json(Graph& graph, std::string_view text, RepeatedKeys repeated, Non
   }
   GraphBuilder builder(graph, repeated, std::move(stand_ins));
   nlohmann::json::sax_parse(text.data(), text.data() + text.size(), &builder);
+  return builder.result();
+}
+
+Value parse_commented_json(Graph& graph, std::string_view text, JsonLines& lines) {
+  refuse_nul(text);
+  std::size_t line = 1;
+  LineNotingBuilder builder(graph, text, line, lines);
+  nlohmann::json::sax_parse(LineCountingIterator(text.data(), line),
+                            LineCountingIterator(text.data() + text.size(), line), &builder,
+                            nlohmann::json::input_format_t::json, /*strict=*/true,
+                            /*ignore_comments=*/true);
   return builder.result();
 }
 

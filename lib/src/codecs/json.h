@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string_view>
+#include <unordered_map>
 
 #include "model/graph.h"
 
@@ -20,5 +21,11 @@ Value parse_json(Graph& graph, std::string_view text, RepeatedKeys repeated = Re
 inline Value parse_users_json(Graph& graph, std::string_view text) {
   return parse_json(graph, text, RepeatedKeys::refuse, NonFinite::accept);
 }
+
+/// The line, counted from 1, on which each object and each key starts.
+using JsonLines = std::unordered_map<Value, std::size_t>;
+
+/// For a file that people type, and that may have comments. Repeated keys are all kept.
+Value parse_commented_json(Graph& graph, std::string_view text, JsonLines& lines);
 
 }  // namespace ckpt

@@ -7,8 +7,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "model/tensor.h"
+#include "sources/arithmetic/summed.h"
 #include "sources/concat.h"
-#include "sources/summed.h"
 #include "transform/edit.h"
 
 namespace ckpt {
@@ -144,16 +144,14 @@ class Merge {
       return make_tensor(summary.dtype, summary.shape,
                          summed(summary.dtype, std::move(terms), summary.name));
     }
-    const std::size_t axis = summary.spread.axis;
-    std::vector<TensorBox> pieces;
-    Shape offset(summary.shape.size());
-    for (const TensorNode& part : parts) {
-      pieces.push_back({offset, part.view.shape, dense_bytes(part.view)});
-      offset[axis] += part.view.shape[axis];
+    // Each section is the ranks' shares of it in turn.
+    std::vector<Tensor> pieces(summary.spread.sections.size() * parts.size());
+    for (std::size_t rank = 0; rank < parts.size(); ++rank) {
+      std::vector<Tensor> shares = sections_of(parts[rank].view, summary.spread);
+      for (std::size_t section = 0; section < shares.size(); ++section)
+        pieces[section * parts.size() + rank] = std::move(shares[section]);
     }
-    Shape shape = summary.shape;
-    shape[axis] = offset[axis];
-    return concat_boxes(summary.dtype, shape, std::move(pieces));
+    return concatenate(pieces, summary.spread.axis);
   }
 
   const RankShare& own_;

@@ -1,11 +1,14 @@
 #include "distributed/placement.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "model/dtype.h"
 #include "model/glob.h"
 #include "model/value_text.h"
-#include "sources/summed.h"
+#include "sources/arithmetic/summed.h"
+#include "sources/views.h"
 #include "transform/steps.h"
 
 namespace ckpt {
@@ -16,15 +19,19 @@ std::vector<Spread> spreads_of(const Contents& contents, const std::vector<Named
   const std::size_t splits = placement.split.size();
   std::vector<std::string> globs;
   globs.reserve(splits + placement.partial.size());
-  for (const Split& split : placement.split) globs.push_back(split.glob);
+  for (const Split& split : placement.split) {
+    if (std::ranges::any_of(split.sections, [](std::int64_t size) { return size < 1; }))
+      fail_usage("{}: the proportions of sections must be positive", Option::split);
+    globs.push_back(split.glob);
+  }
   globs.insert(globs.end(), placement.partial.begin(), placement.partial.end());
-  std::vector<std::optional<std::int64_t>> axes(tensors.size());
+  std::vector<const Split*> rules(tensors.size());
   std::vector<Spread> spreads(tensors.size());
   std::vector<bool> used(globs.size());
   for_each_match(graph, contents.root, globs, [&](std::size_t i, std::size_t glob) {
     used[glob] = true;
     if (glob < splits) {
-      axes[i] = placement.split[glob].axis;
+      rules[i] = &placement.split[glob];
     } else {
       spreads[i].way = Spread::Way::partial;
     }
@@ -37,10 +44,10 @@ std::vector<Spread> spreads_of(const Contents& contents, const std::vector<Named
 
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const bool partial = spreads[i].way == Spread::Way::partial;
-    if (!axes[i] && !partial) continue;
+    if (rules[i] == nullptr && !partial) continue;
     const std::string name = quote(tensors[i].name);
     const TensorNode& node = graph.tensor(tensors[i].value);
-    if (axes[i] && partial)
+    if (rules[i] != nullptr && partial)
       fail_usage("both {} and {} match {}", Option::split, Option::partial, name);
     if (node.layout != Layout::dense || bit_width(node.view.dtype) < 8 ||
         (partial && !can_sum(node.view.dtype))) {
@@ -49,14 +56,26 @@ std::vector<Spread> spreads_of(const Contents& contents, const std::vector<Named
                        facts.layout, printable(facts.dtype));
     }
     if (partial) continue;
-    const std::int64_t axis = axes[i].value();
+    const std::int64_t axis = rules[i]->axis;
     const auto rank = static_cast<std::int64_t>(node.view.shape.size());
     if (axis < -rank || axis >= rank)
       fail_usage("{}: {} has the shape {}, and so no axis {}", Option::split, name,
                  format_shape(node.view.shape), axis);
-    spreads[i] = {Spread::Way::split, static_cast<std::uint32_t>(axis < 0 ? axis + rank : axis)};
+    spreads[i] = {Spread::Way::split, static_cast<std::uint32_t>(axis < 0 ? axis + rank : axis),
+                  rules[i]->sections.empty() ? Shape{1} : rules[i]->sections};
   }
   return spreads;
+}
+
+std::vector<Tensor> sections_of(const Tensor& tensor, const Spread& spread) {
+  const Shape& sections = spread.sections;
+  if (const auto lengths = in_proportion(tensor.shape[spread.axis], sections))
+    return slices_along(tensor, spread.axis, *lengths);
+  fail_usage("{}: axis {} of {} does not divide into {}", Option::split, spread.axis,
+             format_shape(tensor.shape),
+             std::ranges::count(sections, 1) == std::ssize(sections)
+                 ? fmt::format("{} equal sections", sections.size())
+                 : "sections in the proportions " + format_shape(sections));
 }
 
 }  // namespace ckpt

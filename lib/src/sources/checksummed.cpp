@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <typeinfo>
+#include <unordered_set>
 
 #include "base/crc32.h"
 #include "base/error.h"
@@ -17,12 +18,16 @@ namespace {
 constexpr std::size_t kSmallestNoted = 32 * kKiB;
 constexpr std::uint64_t kGapTask = 4 * kMiB;
 
-void add_records(const Source* source, std::vector<const ChecksummedSource*>& records) {
+// Slices that are joined again lead to one source by many ways.
+void add_records(const Source* source, std::vector<const ChecksummedSource*>& records,
+                 std::unordered_set<const Source*>& seen_joins) {
   const auto* derived = dynamic_cast<const DerivedSource*>(source);
   if (derived == nullptr) return;
   if (typeid(*derived) == typeid(ChecksummedSource))
     return records.push_back(static_cast<const ChecksummedSource*>(derived));
-  for (const Source* input : derived->inputs()) add_records(input, records);
+  const DerivedSource::Inputs inputs = derived->inputs();
+  if (inputs.size() > 1 && !seen_joins.insert(source).second) return;
+  for (const Source* input : inputs) add_records(input, records, seen_joins);
 }
 
 class Copy final : public DerivedSource {
@@ -45,7 +50,8 @@ class Copy final : public DerivedSource {
 
 std::vector<const ChecksummedSource*> records_behind(const Tensor& tensor) {
   std::vector<const ChecksummedSource*> records;
-  add_records(tensor.storage.get(), records);
+  std::unordered_set<const Source*> seen_joins;
+  add_records(tensor.storage.get(), records, seen_joins);
   return records;
 }
 

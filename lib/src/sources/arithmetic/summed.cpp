@@ -1,4 +1,4 @@
-#include "sources/summed.h"
+#include "sources/arithmetic/summed.h"
 
 #include <cmath>
 
