@@ -301,6 +301,7 @@ class Parser {
                       });
     add_input(options);
     add_mpi(options);
+    options.value(Option::to_ranks, "M", "ACTUAL has M ranks, and not N")->needs(actual);
   }
 
   void add_help() {

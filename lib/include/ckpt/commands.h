@@ -39,6 +39,8 @@ struct Reading {
   /// Merge, or cut into, the paths of this many ranks.
   std::optional<unsigned> ranks = {};
   Placement placement = {};
+  /// The output, or the second checkpoint of a comparison, has this many ranks and not `ranks`.
+  std::optional<unsigned> to_ranks = {};
 };
 
 /// What every report has. The warnings of a report's `result` are moved here.
@@ -71,8 +73,6 @@ struct ConvertRequest {
   Reading reading = {};
   SaveOptions options = {};
   bool list_decisions = true;  ///< There may be several for each tensor, so false saves memory.
-  /// Merge `reading.ranks` parts, and cut the result into this many.
-  std::optional<unsigned> to_ranks = {};
 };
 
 struct SaveRequest {
@@ -92,7 +92,7 @@ struct AverageRequest {
   std::vector<double> weights = {};        ///< One for each source. Empty: 1/N each.
   std::string run = {};                    ///< A run folder to take the sources from instead.
   std::optional<std::uint64_t> last = {};  ///< How many of its newest checkpoints.
-  Reading reading = {};  ///< Its selection applies to each source, and the rest to the average.
+  Reading reading = {};                    ///< Selection and `dequantize` apply to each source.
   SaveOptions options = {};
   bool list_decisions = true;  ///< As in `ConvertRequest`.
 };

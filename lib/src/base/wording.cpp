@@ -79,7 +79,7 @@ constexpr OptionNames kOptions[] = {
     {Option::reverse, "reverse", "Transforms::reverse"},
     {Option::weights, "weights", "commands::AverageRequest::weights"},
     {Option::last, "last", "commands::AverageRequest::last"},
-    {Option::to_ranks, "to_ranks", "commands::ConvertRequest::to_ranks"},
+    {Option::to_ranks, "to_ranks", "commands::Reading::to_ranks"},
     {Option::variant, "variant", "OpenOptions::variant"},
     {Option::companions, "companions", "OpenOptions::companions"},
     {Option::config, "config", "SaveOptions::config"},

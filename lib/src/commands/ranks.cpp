@@ -11,7 +11,6 @@
 #include "ckpt/files.h"
 #include "commands/rank_paths.h"
 #include "storage/location.h"
-#include "transform/steps.h"
 
 namespace ckpt::commands {
 namespace {
@@ -26,19 +25,17 @@ bool exists(const std::string& path) {
   return exists_at(path) || exists_at(path.substr(path.find('=') + 1));
 }
 
+}  // namespace
+
 std::vector<Decision> transform_and_warn(Checkpoint& checkpoint, Transforms transforms,
-                                         const std::string& like, bool is_selected,
-                                         Caller& caller) {
-  // First, since they may explain why a transform fails.
+                                         const std::string& like, Stages stages, Caller& caller) {
   const std::size_t from_reading = checkpoint.warnings().size();
-  caller.warn(checkpoint.warnings());
   std::optional<Checkpoint> reference;
   if (!like.empty()) transforms.like = &reference.emplace(open(like));
   const auto pass_on = [&] { caller.warn(std::span(checkpoint.warnings()).subspan(from_reading)); };
   std::vector<Decision> decisions;
   try {
-    decisions = is_selected ? transform(checkpoint, transforms, Stage::changes)
-                            : transform(checkpoint, transforms);
+    decisions = transform(checkpoint, transforms, stages);
   } catch (const Error&) {
     pass_on();
     throw;
@@ -47,8 +44,6 @@ std::vector<Decision> transform_and_warn(Checkpoint& checkpoint, Transforms tran
   return decisions;
 }
 
-}  // namespace
-
 Ranks::Load opening(const std::string& path, const OpenOptions& options) {
   return [&](const auto& own_path) { return open(own_path(path), options); };
 }
@@ -56,6 +51,7 @@ Ranks::Load opening(const std::string& path, const OpenOptions& options) {
 Ranks::Ranks(const Reading& reading, const std::vector<std::string>& inputs, Target target,
              Caller& caller)
     : count_(reading.ranks),
+      output_count_(reading.to_ranks ? reading.to_ranks : count_),
       placement_(reading.placement),
       target_(std::move(target)),
       caller_(caller),
@@ -64,6 +60,7 @@ Ranks::Ranks(const Reading& reading, const std::vector<std::string>& inputs, Tar
       output_has_rank_(has_rank(target_.path) || has_rank(target_.run)),
       has_rules_(!placement_.split.empty() || !placement_.partial.empty()) {
   if (count_ == 0U) fail_usage("{} must be at least 1", Option::ranks);
+  if (reading.to_ranks) check_other_count(inputs);
   if (job_ == nullptr) {
     check_options_without_mpi();
     return;
@@ -72,6 +69,27 @@ Ranks::Ranks(const Reading& reading, const std::vector<std::string>& inputs, Tar
              (!output_has_rank_ &&
               (!source_.empty() || has_rules_ || !target_.run.empty() || target_.path == "-"));
   check_options_with_mpi();
+}
+
+void Ranks::check_other_count(const std::vector<std::string>& inputs) const {
+  if (output_count_ == 0U) fail_usage("{} must be at least 1", Option::to_ranks);
+  if (job_ != nullptr)
+    fail_usage("{} works in one process", Option::to_ranks, Remedy{"leave out", {Option::mpi}, ""});
+  const bool compares_parts = target_.path.empty() && std::ranges::count_if(inputs, has_rank) == 2;
+  if (!compares_parts && (source_.empty() || !output_has_rank_)) {
+    fail_usage("{} needs {{rank}} in both paths", Option::to_ranks,
+               with({{Option::ranks, "N"}}, "alone merges into one checkpoint, or cuts one"));
+  }
+  if (!count_) {
+    fail_usage("{} needs {}, the number of parts to merge", Option::to_ranks,
+               Setting(Option::ranks, "N"));
+  }
+}
+
+Ranks Ranks::of_output() const {
+  Ranks other = *this;
+  other.count_ = output_count_;
+  return other;
 }
 
 void Ranks::check_options_with_mpi() const {
@@ -122,20 +140,20 @@ bool Ranks::is_gathered(const std::string& path) const {
   return gathers_ && (source_.empty() || has_rank(path));
 }
 
-void Ranks::warn_of_next_rank(const std::string& path) const {
-  const unsigned count = count_.value_or(0);
+void Ranks::warn_of_next_rank(const std::string& path, unsigned count) const {
   const std::string next = for_rank(path, count);
   if (!exists(next)) return;
+  const Option option = count == count_ ? Option::ranks : Option::to_ranks;
   caller_.warn(std::array{make_warning("more-ranks", next,
                                        say("'{}' exists too, but {} leaves it out", printable(next),
-                                           Setting(Option::ranks, std::to_string(count))))});
+                                           Setting(option, std::to_string(count))))});
 }
 
 std::optional<Checkpoint> Ranks::merged(const std::string& path, const Load& load,
                                         const Transforms& transforms) const {
   const auto selected = [&](unsigned rank) {
     Checkpoint own = load([&](const std::string& each) { return for_rank(each, rank); });
-    transform(own, transforms, Stage::selection);
+    transform(own, transforms, {.last = Stage::selection});
     return own;
   };
   const Runtime& runtime = caller_.context().runtime;
@@ -144,7 +162,7 @@ std::optional<Checkpoint> Ranks::merged(const std::string& path, const Load& loa
     open_together([&] { own = selected(own_rank()); }, job_->sharing(runtime));
     return job_->gather(own, placement_, runtime);
   }
-  warn_of_next_rank(path);
+  warn_of_next_rank(path, count_.value_or(0));
   std::vector<Checkpoint> all;
   open_together([&] {
     all.clear();
@@ -155,7 +173,7 @@ std::optional<Checkpoint> Ranks::merged(const std::string& path, const Load& loa
 
 std::optional<Checkpoint> Ranks::read(const std::string& path, const Load& load,
                                       const Transforms& transforms, const std::string& like,
-                                      std::vector<Decision>* decisions) const {
+                                      std::vector<Decision>* decisions, Stage last) const {
   const bool merges = job_ != nullptr ? is_gathered(path) : count_ && has_rank(path);
   std::optional<Checkpoint> checkpoint;
   if (merges) {
@@ -169,7 +187,11 @@ std::optional<Checkpoint> Ranks::read(const std::string& path, const Load& load,
     open_together([&] { checkpoint = load(own_path); }, all_read ? job_->sharing({}) : Runtime{});
   }
   if (!checkpoint) return std::nullopt;
-  std::vector<Decision> made = transform_and_warn(*checkpoint, transforms, like, merges, caller_);
+  // First, since they may explain why a transform fails.
+  caller_.warn(checkpoint->warnings());
+  std::vector<Decision> made =
+      transform_and_warn(*checkpoint, transforms, like,
+                         {merges ? Stage::dequantizing : Stage::selection, last}, caller_);
   if (decisions != nullptr) *decisions = std::move(made);
   return checkpoint;
 }
@@ -184,14 +206,14 @@ SaveOptions Ranks::options_for(unsigned rank) const {
 ckpt::SaveReport Ranks::write_every_rank(const Checkpoint& whole) const {
   std::vector<Checkpoint> parts;
   std::vector<Output> outputs;
-  const unsigned count = count_.value_or(1);
+  const unsigned count = output_count_.value_or(1);
   parts.reserve(count);
   for (unsigned rank = 0; rank < count; ++rank) {
     parts.push_back(cut_for_rank(whole, placement_, {rank, count}));
     outputs.push_back({parts.back(), for_rank(target_.path, rank), options_for(rank)});
   }
   caller_.warn(std::span(parts[0].warnings()).subspan(whole.warnings().size()));
-  warn_of_next_rank(target_.path);
+  warn_of_next_rank(target_.path, count);
   std::vector<ckpt::SaveReport> reports = save_together(outputs, runtime());
   ckpt::SaveReport& total = reports[0];
   total.path = target_.path;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "commands/caller.h"
+#include "transform/steps.h"
 
 namespace ckpt::commands {
 
@@ -45,21 +46,26 @@ class Ranks {
   /// rank that has only served its share, and is done.
   std::optional<Checkpoint> read(const std::string& path, const Load& load,
                                  const Transforms& transforms, const std::string& like,
-                                 std::vector<Decision>* decisions = nullptr) const;
+                                 std::vector<Decision>* decisions = nullptr,
+                                 Stage last = Stage::changes) const;
+  /// For reading what a conversion with the same options wrote.
+  Ranks of_output() const;
   ckpt::SaveReport write(const Checkpoint& checkpoint) const;
 
  private:
   void check_options_with_mpi() const;
   void check_options_without_mpi() const;
+  void check_other_count(const std::vector<std::string>& inputs) const;
   unsigned own_rank() const;
 
   std::optional<Checkpoint> merged(const std::string& path, const Load& load,
                                    const Transforms& transforms) const;
   ckpt::SaveReport write_every_rank(const Checkpoint& whole) const;
   SaveOptions options_for(unsigned rank) const;
-  void warn_of_next_rank(const std::string& path) const;
+  void warn_of_next_rank(const std::string& path, unsigned count) const;
 
   std::optional<unsigned> count_;
+  std::optional<unsigned> output_count_;
   const Placement& placement_;
   Target target_;
   Caller& caller_;
@@ -69,6 +75,10 @@ class Ranks {
   bool has_rules_;
   bool gathers_ = false;
 };
+
+/// Runs those stages, and passes on the warnings that they give. `like` is a path, or empty.
+std::vector<Decision> transform_and_warn(Checkpoint& checkpoint, Transforms transforms,
+                                         const std::string& like, Stages stages, Caller& caller);
 
 /// For `Ranks::read`: opens that path. Both arguments must outlive the result.
 Ranks::Load opening(const std::string& path, const OpenOptions& options);

@@ -73,6 +73,7 @@ void write_json(const SaveReport& report, const Spelling& spelling, const TextSi
     json.member("dropped", result.dropped).member("dry_run", report.options.dry_run);
     if (report.options.global_dst_rank) json.member("written", result.written);
     if (!result.pruned.empty()) json.member("pruned", result.pruned);
+    if (!report.sources.empty()) json.member("sources", report.sources);
     json.member("removed", result.removed);
     add_rows(json, "files", result.files, [&](const WrittenFile& file) {
       json.member("path", file.path).member("bytes", file.bytes);

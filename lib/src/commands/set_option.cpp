@@ -62,6 +62,7 @@ bool try_set(Reading& reading, const Setting& setting) {
   switch (setting.option) {
     case Option::like: reading.like = parse_text(setting); break;
     case Option::ranks: reading.ranks = parse_rank_count(setting); break;
+    case Option::to_ranks: reading.to_ranks = parse_rank_count(setting); break;
     case Option::split: reading.placement.split.push_back(parse_split(setting)); break;
     case Option::partial: reading.placement.partial.push_back(setting.value); break;
     case Option::allow_unmatched:
@@ -148,10 +149,7 @@ void set_option(InspectRequest& request, const Setting& setting) {
 }
 
 void set_option(ConvertRequest& request, const Setting& setting) {
-  switch (setting.option) {
-    case Option::to_ranks: request.to_ranks = parse_rank_count(setting); break;
-    default: require_known(try_set(request.reading, request.options, setting), setting);
-  }
+  require_known(try_set(request.reading, request.options, setting), setting);
 }
 
 void set_option(AverageRequest& request, const Setting& setting) {

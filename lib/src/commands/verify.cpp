@@ -75,7 +75,7 @@ class Verification {
     std::optional<Checkpoint> actual = actual_first ? read_actual() : std::nullopt;
     if (actual_first && !actual) return;
     const std::optional<Checkpoint> expected =
-        read(request_.expected, reading_.open, reading_.transforms, reading_.like);
+        read(ranks_, request_.expected, reading_.open, reading_.transforms, reading_.like);
     if (!expected && ranks_.is_gathered(request_.expected)) return;
     if (request_.actual && !actual_first) actual = read_actual();
     if (!expected || (request_.actual && !actual)) return;
@@ -114,15 +114,16 @@ class Verification {
   }
 
   // Damage is what this command looks for, so it is a finding and not trouble.
-  std::optional<Checkpoint> read(const std::string& path, const OpenOptions& options,
-                                 const Transforms& transforms, const std::string& like) {
+  std::optional<Checkpoint> read(const Ranks& ranks, const std::string& path,
+                                 const OpenOptions& options, const Transforms& transforms,
+                                 const std::string& like) {
     const Ranks::Load load = [&](const auto& own_path) {
       Checkpoint checkpoint = other_files_.open(own_path(path), options);
       report_.opened = true;
       return checkpoint;
     };
     try {
-      return ranks_.read(path, load, transforms, like);
+      return ranks.read(path, load, transforms, like);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged || !ranks_.leads()) throw;
       result_.findings.push_back(finding_of(error));
@@ -141,7 +142,7 @@ class Verification {
     // A conversion writes a variant under the plain names, and beside a config of its own.
     if (!has_variant(path, options.variant)) options.variant.clear();
     if (!request_.both) options.companions.clear();
-    return read(path, options, transforms, request_.both ? reading_.like : "");
+    return read(ranks_.of_output(), path, options, transforms, request_.both ? reading_.like : "");
   }
 
   void run_round_trips(const Checkpoint& checkpoint, const RoundTripOptions& options,

@@ -13,13 +13,6 @@
 namespace ckpt {
 namespace {
 
-bool applies(const CastRule& rule, DType from) {
-  if (rule.from) return from == *rule.from;
-  // Counters and masks never become floats by accident, nor weights integers unless they are named.
-  if (is_inexact(rule.to) || rule.glob.empty()) return family(from) == family(rule.to);
-  return can_cast(from, rule.to);
-}
-
 void require_possible(const CastRule& rule) {
   if (can_cast(rule.from.value_or(rule.to), rule.to)) return;
   fail_usage("there is no cast {}to {}",
@@ -58,7 +51,7 @@ std::vector<std::optional<DType>> targets_of(const Transformation& job,
     const TensorNode& tensor = graph.tensor(tensors[i].value);
     // Whoever asks for floats means the weights too, even those that are stored as integers.
     if (!rules[rule].from && is_inexact(rules[rule].to)) is_aimed_at[i] = true;
-    if (tensor.layout == Layout::numpy_raw || !applies(rules[rule], tensor.view.dtype)) return;
+    if (tensor.layout == Layout::numpy_raw || !cast_applies(rules[rule], tensor.view.dtype)) return;
     targets[i] = rules[rule].to;
     used[rule] = true;
     is_aimed_at[i] = true;
@@ -71,6 +64,13 @@ std::vector<std::optional<DType>> targets_of(const Transformation& job,
 }
 
 }  // namespace
+
+bool cast_applies(const CastRule& rule, DType from) {
+  if (rule.from) return from == *rule.from;
+  // Counters and masks never become floats by accident, nor weights integers unless they are named.
+  if (is_inexact(rule.to) || rule.glob.empty()) return family(from) == family(rule.to);
+  return can_cast(from, rule.to);
+}
 
 void apply_casts(Transformation& job) {
   const Graph& graph = job.contents.graph;

@@ -23,7 +23,9 @@ class Editor {
         tensors_(tensors),
         edits_(std::move(edits)),
         step_(step),
-        edit_of_(tensors.size()) {
+        edit_of_(tensors.size()),
+        has_plain_values_(std::ranges::any_of(
+            tensors, [&](const Named& each) { return !graph_.is(each.value, Kind::tensor); })) {
     for (const Edit& edit : edits_) {
       for (const std::size_t position : edit.takes) {
         if (std::exchange(edit_of_.at(position), &edit) != nullptr)
@@ -86,6 +88,7 @@ class Editor {
   bool nodes_come_out_alike() const {
     std::unordered_map<const TensorNode*, const Edit*> first_edits;
     for (std::size_t position = 0; position < tensors_.size(); ++position) {
+      if (!graph_.is(tensors_[position].value, Kind::tensor)) continue;
       const Edit* edit = edit_of_[position];
       const Edit* first = first_edits.try_emplace(&node_at(position), edit).first->second;
       if (first == edit) continue;
@@ -106,7 +109,7 @@ class Editor {
 
   Value add(const Edit& edit, const NewTensor& given) {
     const Value value = graph_.add_copy(tensors_[edit.takes[0]].value);
-    graph_.tensor(value) = node_for(edit, given);
+    if (graph_.is(value, Kind::tensor)) graph_.tensor(value) = node_for(edit, given);
     return value;
   }
 
@@ -114,8 +117,8 @@ class Editor {
   void replace_taken() {
     std::size_t next = 0;
     const Value root =
-        rewrite(graph_, contents_.root, [&](const std::string&, Value value, bool, Marks&) {
-          if (!graph_.is(value, Kind::tensor)) return value;
+        rewrite(graph_, contents_.root, [&](const std::string&, Value value, bool leaf, Marks&) {
+          if (has_plain_values_ ? !leaf : !graph_.is(value, Kind::tensor)) return value;
           const std::size_t position = next++;
           const Edit* edit = edit_of_[position];
           if (edit == nullptr) return value;
@@ -187,7 +190,8 @@ class Editor {
   const std::vector<Named>& tensors_;
   std::vector<Edit> edits_;
   const Message& step_;
-  std::vector<const Edit*> edit_of_;             // For each tensor; null for one that stays.
+  std::vector<const Edit*> edit_of_;  // For each tensor; null for one that stays.
+  bool has_plain_values_;
   std::map<Value, const Edit*> with_new_names_;  // By the tensor that holds their place.
 };
 
@@ -196,6 +200,38 @@ class Editor {
 void apply_edits(Contents& contents, const std::vector<Named>& tensors, std::vector<Edit> edits,
                  const Message& step) {
   if (!edits.empty()) Editor(contents, tensors, std::move(edits), step).run();
+}
+
+bool new_names_fit(const Contents& contents, const std::vector<Named>& leaves,
+                   const std::vector<Edit>& edits) {
+  const Graph& graph = contents.graph;
+  std::vector<const Edit*> edit_of(leaves.size());
+  for (const Edit& edit : edits) edit_of[edit.takes[0]] = &edit;
+  // What the names in each open container start with; unset if it is no dict.
+  std::vector<std::optional<std::string>> prefixes(1);
+  if (graph.is(contents.root, Kind::dict)) prefixes[0] = "";
+  std::size_t position = 0;
+  bool fit = true;
+  const NameVisitor check = [&](const std::string& name, Value value) {
+    const Edit* edit = edit_of[position++];
+    if (edit == nullptr) return;
+    const std::optional<std::string>& prefix = prefixes.back();
+    const bool has_own_key = prefix && name[prefix->size()] != '#' && is_leaf(graph, value);
+    for (const NewTensor& given : edit->gives) {
+      fit &= (given.name.empty() && edit->gives.size() == 1) ||
+             (has_own_key && (given.name.empty() || given.name.starts_with(*prefix)));
+    }
+  };
+  walk(graph, contents.root,
+       {.leaf = check,
+        .enter =
+            [&](const std::string& name, Value container) {
+              prefixes.emplace_back();
+              if (graph.is(container, Kind::dict)) prefixes.back() = name + '.';
+              return true;
+            },
+        .leave = [&] { prefixes.pop_back(); }});
+  return fit;
 }
 
 }  // namespace ckpt

@@ -28,8 +28,13 @@ struct Edit {
 
 /// `tensors` are the checkpoint's `named_tensors`, of which each is taken once at most. A name that
 /// is there already, or that does not fit the dict of the first tensor taken, is a usage error that
-/// blames `step`.
+/// blames `step`. To rename or drop plain values too, pass the `named_leaves` instead.
 void apply_edits(Contents& contents, const std::vector<Named>& tensors, std::vector<Edit> edits,
                  const Message& step);
+
+/// Whether every new name fits the dict that its edit's first value is in. `leaves` are the
+/// checkpoint's `named_leaves`.
+bool new_names_fit(const Contents& contents, const std::vector<Named>& leaves,
+                   const std::vector<Edit>& edits);
 
 }  // namespace ckpt

@@ -49,8 +49,9 @@ std::vector<Rule> rules_of(const Transforms& options) {
   return rules;
 }
 
-// A state dict's `_metadata` is keyed by module prefix, so it has to follow the names.
-void rename_modules(Graph& graph, Value dict, const std::vector<Rule>& rules) {
+}  // namespace
+
+void rename_modules(Graph& graph, Value dict, const std::function<void(std::string&)>& rename) {
   if (!has_only_metadata(graph, dict)) return;
   const Value attributes = graph.add_copy(graph.extras(dict).attributes);
   const Value modules = graph.add_copy(graph.items(attributes)[1]);
@@ -59,12 +60,10 @@ void rename_modules(Graph& graph, Value dict, const std::vector<Rule>& rules) {
   for (std::size_t slot = 0; slot < graph.items(modules).size(); slot += 2) {
     std::string prefix(graph.text(graph.items(modules)[slot]));
     if (!prefix.empty()) prefix += '.';
-    for (const Rule& rule : rules) rule.apply(prefix);
+    rename(prefix);
     graph.set_item(modules, slot, graph.add_text(without_suffix(prefix, ".")));
   }
 }
-
-}  // namespace
 
 void rename_values(Transformation& job) {
   const std::vector<Rule> rules = rules_of(job.options);
@@ -87,7 +86,9 @@ void rename_values(Transformation& job) {
                            i > 0 ? "none of the names that the rules before it left" : "nothing");
   }
   flatten_contents(job.contents, entries, Keeping::every_leaf, "renaming");
-  rename_modules(graph, job.contents.root, rules);
+  rename_modules(graph, job.contents.root, [&](std::string& prefix) {
+    for (const Rule& rule : rules) rule.apply(prefix);
+  });
 }
 
 }  // namespace ckpt

@@ -27,14 +27,21 @@ struct Transformation {
 
 using Step = std::function<void(Transformation&)>;
 
-/// Where several checkpoints become one, each is selected from first, so that what is left out need
-/// not agree. The changes then apply to the whole.
-enum class Stage { selection, changes };
+/// Where several checkpoints become one, the first stages apply to each and the rest to the whole.
+/// So what is left out need not agree.
+enum class Stage { selection, dequantizing, changes };
+
+/// From one stage to another, both included.
+struct Stages {
+  Stage first = Stage::selection;
+  Stage last = Stage::changes;
+};
 
 /// Those that the options ask for, in their order.
-std::vector<Step> steps_for(const Transforms& options, Stage stage);
+std::vector<Step> steps_for(const Transforms& options, Stages stages);
 
-std::vector<Decision> transform(Checkpoint& checkpoint, const Transforms& transforms, Stage stage);
+std::vector<Decision> transform(Checkpoint& checkpoint, const Transforms& transforms,
+                                Stages stages);
 
 void take_root(Transformation& job);
 void take_state_dicts(Transformation& job);
@@ -51,6 +58,13 @@ void port_layers(Transformation& job);
 void apply_casts(Transformation& job);
 void drop_tied_names(Transformation& job);
 void conform_to_reference(Transformation& job);
+
+/// Whether the rule casts a tensor of that dtype, if it matches its name.
+bool cast_applies(const CastRule& rule, DType from);
+
+/// A state dict's `_metadata` is keyed by module, so it has to follow the names. `rename` is given
+/// each module's prefix, with its last dot.
+void rename_modules(Graph& graph, Value dict, const std::function<void(std::string&)>& rename);
 
 /// For a pattern that matched nothing: a usage error, or if `allowed`, a warning.
 void report_unmatched(const Contents& contents, const Setting& pattern, std::string_view what,

@@ -50,7 +50,7 @@ void Transformation::report_unmatched(Option option, const GlobSet& globs) const
   for (const std::string& glob : globs.unmatched()) report_unmatched({option, glob});
 }
 
-std::vector<Step> steps_for(const Transforms& options, Stage stage) {
+std::vector<Step> steps_for(const Transforms& options, Stages stages) {
   const bool selects = !options.include.empty() || !options.exclude.empty();
   const bool renames =
       !options.strip_prefix.empty() || !options.add_prefix.empty() || !options.rename.empty();
@@ -65,8 +65,8 @@ std::vector<Step> steps_for(const Transforms& options, Stage stage) {
       // Parts are summed in the dtype that they really have.
       {true, view_dtypes},
   };
+  const Table dequantizing = {{options.dequantize.has_value(), dequantize_weights}};
   const Table changes = {
-      {options.dequantize.has_value(), dequantize_weights},
       {!options.adapters.empty(), merge_adapters},
       {!options.recipes.empty() || options.reverse, run_recipes},
       {renames, rename_values},
@@ -77,25 +77,28 @@ std::vector<Step> steps_for(const Transforms& options, Stage stage) {
       {options.like != nullptr, conform_to_reference},
   };
   std::vector<Step> steps;
-  for (const auto& [is_wanted, step] : stage == Stage::selection ? selection : changes) {
-    if (is_wanted) steps.push_back(step);
-  }
+  const auto add = [&](Stage stage, const Table& table) {
+    for (const auto& [is_wanted, step] : table) {
+      if (is_wanted && stages.first <= stage && stage <= stages.last) steps.push_back(step);
+    }
+  };
+  add(Stage::selection, selection);
+  add(Stage::dequantizing, dequantizing);
+  add(Stage::changes, changes);
   return steps;
 }
 
-std::vector<Decision> transform(Checkpoint& checkpoint, const Transforms& transforms, Stage stage) {
+std::vector<Decision> transform(Checkpoint& checkpoint, const Transforms& transforms,
+                                Stages stages) {
   Transformation job{contents_of(checkpoint), transforms};
   in_file(job.contents.path, [&] {
-    for (const Step& step : steps_for(transforms, stage)) step(job);
+    for (const Step& step : steps_for(transforms, stages)) step(job);
   });
   return std::move(job.decisions);
 }
 
 std::vector<Decision> transform(Checkpoint& checkpoint, const Transforms& transforms) {
-  std::vector<Decision> decisions = transform(checkpoint, transforms, Stage::selection);
-  std::ranges::move(transform(checkpoint, transforms, Stage::changes),
-                    std::back_inserter(decisions));
-  return decisions;
+  return transform(checkpoint, transforms, {});
 }
 
 }  // namespace ckpt
