@@ -56,10 +56,11 @@ def make_what_the_manual_assumes(ckpt, fixtures):
     ckpt("save", "whole.pt", "fc.weight=random:f32:9x4")
     shutil.copy(fixtures / "torch/lightning.ckpt", "last.ckpt")
     shutil.copytree(fixtures / "torch/dcp", "dcp")
+    shutil.copy(ROOT / "docs/examples/split-qkv.json", ".")
 
 
 @pytest.mark.parametrize(
-    "page", ["commands", "formats", "guarantees", "ranks", "recipes", "training"]
+    "page", ["commands", "formats", "guarantees", "ranks", "recipe-files", "recipes", "training"]
 )
 def test_every_command_of_a_page_does_what_the_page_shows(ckpt, fixtures, page):
     make_what_the_manual_assumes(ckpt, fixtures)
@@ -82,7 +83,7 @@ def test_the_readme_shows_the_real_output_of_its_large_example():
 
 def test_every_link_in_the_manual_leads_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for path, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text()):
+        for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
             target = (page.parent / path if path else page).read_text()
             headings = re.findall(r"^#+ (.*)", target, re.MULTILINE)
             anchors = {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}

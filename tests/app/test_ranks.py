@@ -163,3 +163,50 @@ def test_a_distributed_folder_names_what_it_lacks(ckpt, fixtures, framework):
 
 def test_one_ranks_file_is_not_taken_for_the_checkpoint(ckpt, fixtures):
     assert "name the folder" in ckpt.error("inspect", fixtures / "torch/dcp/__0_0.distcp")
+
+
+def counting(ckpt, path, count):
+    Path("w.raw").write_bytes(struct.pack(f"<{count}i", *range(count)))
+    ckpt("save", path, f"w=w.raw:i32:1x{count}")
+
+
+@pytest.mark.parametrize(
+    ("rule", "parts"),
+    [
+        ("w=1:3", [[0, 1, 4, 5, 8, 9], [2, 3, 6, 7, 10, 11]]),
+        ("w=-1:8,2,2", [[0, 1, 2, 3, 8, 10], [4, 5, 6, 7, 9, 11]]),
+        ("w=1:4", [[0, 1, 3, 4, 6, 7, 9, 10], [2, 5, 8, 11]]),
+    ],
+)
+def test_each_rank_has_its_share_of_every_section(ckpt, rule, parts):
+    counting(ckpt, "a.pt", 12)
+    ckpt("convert", "a.pt", "{rank}.pt", "--ranks", 2, "--split", rule)
+    assert [shown(ckpt, f"{rank}.pt", "w")[0] for rank in range(2)] == parts
+    ckpt("verify", "a.pt", "{rank}.pt", "--ranks", 2, "--split", rule)
+
+
+def test_parts_are_cut_again_for_another_number_of_ranks(ckpt):
+    counting(ckpt, "a.pt", 24)
+    rule = ["--split", "w=1:4,1,1"]
+    ckpt("convert", "a.pt", "four-{rank}.pt", "--ranks", 4, *rule)
+    recut = ["four-{rank}.pt", "two-{rank}.pt", "--ranks", 4, "--to-ranks", 2, *rule]
+    assert len(ckpt.json("convert", *recut)["files"]) == 2
+    assert shown(ckpt, "two-1.pt", "w") == [[*range(8, 16), 18, 19, 22, 23]]
+    ckpt("verify", *recut)
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "message"),
+    [
+        ("a.pt", ["--ranks", 2, "--split", "w=1:5"], "does not divide into 5 equal sections"),
+        ("a.pt", ["--ranks", 4, "--split", "w=1:8,2,2"], "do not divide evenly among 4 ranks"),
+        ("a.pt", ["--ranks", 2, "--split", "w=1:0"], "does not end in a count"),
+        ("a.pt", ["--ranks", 2, "--split", "w=1:"], "does not end in a count"),
+        ("a.pt", ["--ranks", 2, "--to-ranks", 4], "needs {rank} in both paths"),
+        ("a{rank}.pt", ["--to-ranks", 4], "needs --ranks N"),
+    ],
+)
+def test_sections_and_counts_that_do_not_fit_are_refused(ckpt, source, flags, message):
+    counting(ckpt, "a.pt", 12)
+    assert message in ckpt.error("convert", source, "{rank}.pt", *flags)
+    assert not Path("0.pt").exists()

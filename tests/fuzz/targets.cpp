@@ -277,6 +277,29 @@ std::string select_by_glob(const std::string& folder, const std::string& file) {
   });
 }
 
+// A recipe may ask for a tensor of any size, so only the start of each is read.
+std::string run_recipe(const std::string& folder, const std::string& file) {
+  std::string objection;
+  for (const bool reverse : {true, false}) {
+    Transforms transforms;
+    transforms.recipes = {file};
+    transforms.reverse = reverse;
+    objection = error_of([&] {
+      Checkpoint checkpoint = open(folder);
+      transform(checkpoint, transforms);
+      std::byte start[256];
+      const std::vector<TensorInfo> tensors = summarize(checkpoint).tensors;
+      for (const TensorInfo& each : std::span(tensors).first(std::min(tensors.size(), 8UL))) {
+        if (each.bytes > 0 && each.bytes < 1U << 20) {
+          dense_bytes(checkpoint.tensor(each.name))
+              ->read(0, {start, std::min(sizeof start, each.bytes)});
+        }
+      }
+    });
+  }
+  return objection;
+}
+
 constexpr FuzzTarget kTargets[] = {
     {"pickle", "input.pkl", "", read_alone, "numpy/protocol2.pkl"},
     {"zip", "input.pt", "", read_alone, "torch/views.pt"},
@@ -306,6 +329,7 @@ constexpr FuzzTarget kTargets[] = {
     {"spec", "spec.json", "", read_with_spec, "fuzz/spec/seed"},
     {"items", "items.json", "oneflow/variables", assemble_items, "fuzz/items/seed"},
     {"assignment", "assignment.txt", "ckpt-v1/shards", apply_assignment, "fuzz/assignment/seed"},
+    {"recipe", "recipe.json", "ckpt-v1/shards", run_recipe, "fuzz/recipe/seed"},
     {"glob", "glob.txt", "ckpt-v1/shards", select_by_glob, "fuzz/glob/seed"},
 };
 
