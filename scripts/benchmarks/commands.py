@@ -22,7 +22,7 @@ from timing import (
     warm,
     warm_with_free_memory,
 )
-from workloads import shapes_of
+from workloads import FP8_CONFIG, LORA_CONFIG, fp8_items, lora_items, random_items, shapes_of
 
 BUILD, ROUNDS = Path(sys.argv[1]), int(sys.argv[2])
 CKPT = BUILD / "ckpt"
@@ -35,17 +35,17 @@ SUFFIXES = {"pickle": ".pkl", "folder": "/", "torch": ".pt", "safetensors": ".sa
 RING = list(zip(SUFFIXES, [*list(SUFFIXES)[1:], "pickle"]))
 
 
+def saved(path: str, items: dict[str, str], *flags: object) -> None:
+    Path("items.json").write_text(json.dumps(items))
+    run([CKPT, "save", path, "--items", "items.json", "--no-sync", *flags])
+    os.sync()
+
+
 def made(workload: str, form: str = "safetensors", *flags: object, stem: str = "") -> str:
     """The workload in that format, flushed and in the cache."""
     path = f"{stem or workload}{SUFFIXES[form]}"
     if not Path(path).exists():
-        items = {
-            name: f"random:f32:{'x'.join(map(str, shape))}"
-            for name, shape in shapes_of(workload).items()
-        }
-        Path("items.json").write_text(json.dumps(items))
-        run([CKPT, "save", path, "--items", "items.json", "--no-sync", *flags])
-        os.sync()
+        saved(path, random_items(shapes_of(workload)), *flags)
     return path
 
 
@@ -175,6 +175,34 @@ def transforms() -> None:
             [plain],
             ROUNDS,
         )
+
+
+def race_plain_convert(job: str, source: str, flags: Command, plain: str, target: float) -> None:
+    own = convert(source, "safetensors", *flags)
+    own.check = [CKPT, "verify", source, own.output, *flags]
+    peer = convert(plain, "safetensors", name="the plain convert", target=target)
+    race(job, own, [peer], ROUNDS)
+
+
+def surgery() -> None:
+    source = made("M")
+    step = {"split": "{p}.attn.weight", "to": ["{p}.q", "{p}.k", "{p}.v"], "axis": 1}
+    Path("split.json").write_text(json.dumps({"ckpt_recipe": 1, "steps": [step]}))
+    race_plain_convert("M, split attention", source, ["--recipe", "split.json"], source, 1.15)
+
+    sources = [source, made("M", stem="second"), made("M", stem="third")]
+    average = Contender("ckpt", [[CKPT, "average", "out.safetensors", *sources]], "out.safetensors")
+    peer = convert(source, "safetensors", name="the plain convert", target=1.3)
+    race("M, average of three", average, [peer], ROUNDS)
+
+    saved("adapter/adapter_model.safetensors", lora_items(rank=16))
+    Path("adapter/adapter_config.json").write_text(json.dumps(LORA_CONFIG))
+    race_plain_convert("M, --lora of rank 16", source, ["--lora", "adapter"], source, 1.5)
+
+    saved("fp8/model.safetensors", fp8_items())
+    Path("fp8/config.json").write_text(json.dumps(FP8_CONFIG))
+    narrow = made("M", "safetensors", "--cast", "bf16", stem="narrow")
+    race_plain_convert("M, FP8 to bfloat16", "fp8", ["--dequantize", "bf16"], narrow, 1.3)
 
 
 def small() -> None:
@@ -316,6 +344,7 @@ GROUPS = [
     unflushed,
     verified,
     transforms,
+    surgery,
     small,
     protocol2,
     inspect,

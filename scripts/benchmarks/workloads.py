@@ -32,3 +32,41 @@ def shapes_of(workload: str) -> Shapes:
         }
     single: dict[str, Shapes] = {"L": {"w": (10, 1 << 26)}, "E": {"w": (128256, 4096)}}
     return single.get(workload) or gpt2_medium()
+
+
+def random_items(shapes: Shapes, dtype: str = "f32") -> dict[str, str]:
+    """As `ckpt save --items` takes them."""
+    return {name: f"random:{dtype}:{'x'.join(map(str, shape))}" for name, shape in shapes.items()}
+
+
+def layer_matrices() -> Shapes:
+    """Those of M, by their modules."""
+    return {
+        name.removesuffix(".weight"): shape
+        for name, shape in gpt2_medium().items()
+        if name.startswith("h.") and len(shape) == 2
+    }
+
+
+LORA_CONFIG = {"peft_type": "LORA", "r": 16, "lora_alpha": 32, "fan_in_fan_out": True}
+
+
+def lora_items(rank: int) -> dict[str, str]:
+    """An adapter for every matrix in the layers of M."""
+    shapes: Shapes = {}
+    for module, (inputs, outputs) in layer_matrices().items():
+        shapes[f"base_model.model.{module}.lora_A.weight"] = (rank, inputs)
+        shapes[f"base_model.model.{module}.lora_B.weight"] = (outputs, rank)
+    return random_items(shapes)
+
+
+FP8_CONFIG = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+
+
+def fp8_items() -> dict[str, str]:
+    """M in bfloat16, with the matrices in its layers as blocks of FP8."""
+    items = random_items(gpt2_medium(), "bf16")
+    for module, (rows, columns) in layer_matrices().items():
+        items |= random_items({f"{module}.weight": (rows, columns)}, "float8_e4m3fn")
+        items |= random_items({f"{module}.weight_scale_inv": (rows // 128, columns // 128)})
+    return items
