@@ -1,9 +1,11 @@
 """A preset ports each layer that it recognises, or says that it has not."""
 
+import os
 import pickle
 from pathlib import Path
 
 import pytest
+from test_manual import commands_of, run_in_shell
 
 TO_PADDLE = ["--preset", "torch-to-paddle"]
 TO_TORCH = ["--preset", "paddle-to-torch"]
@@ -14,10 +16,14 @@ def save(ckpt, path, tensors, internal=None):
     items = [each.replace(":", "=random:f32:") for each in tensors.split()]
     ckpt("save", path, *items, "--protocol", 2)
     if internal:
-        # Appends an entry to the dict, in place of the STOP opcode.
-        table = pickle.dumps({"StructuredToParameterName@@": internal}, 2)
-        entry = table[len(pickle.dumps({}, 2)) - 1 :]
-        Path(path).write_bytes(Path(path).read_bytes()[:-1] + entry)
+        add_name_table(path, internal)
+
+
+def add_name_table(path, internal):
+    # Appends an entry to the dict, in place of the STOP opcode.
+    table = pickle.dumps({"StructuredToParameterName@@": internal}, 2)
+    entry = table[len(pickle.dumps({}, 2)) - 1 :]
+    Path(path).write_bytes(Path(path).read_bytes()[:-1] + entry)
 
 
 def shapes(ckpt, path):
@@ -42,6 +48,9 @@ def linears(layer, *names):
     [
         ("a.pt", "attn.in_proj_weight:12x4 attn.in_proj_bias:12"),
         ("a.pt", "attn.bias_k:1x1x4"),
+        ("a.pt", "instance_norm.running_mean:3 instance_norm.running_var:3"),
+        ("a.pt", "optimizer.state.0.exp_avg:3"),
+        ("a.pdparams", "linear_0.b_0_moment1_0:3"),
         ("a.pt", "act.weight:1"),
         ("a.pt", "norm.weight:2x3 norm.bias:2x3"),
         ("a.pt", "instance_norm.weight:3 instance_norm.bias:3"),
@@ -158,3 +167,131 @@ def test_like_chooses_between_paddles_two_names(ckpt):
     for name, internal in table.items():
         assert elements(ckpt, "b.pdparams", name) == elements(ckpt, "a.pdparams", internal)
     ckpt("verify", "b.pdparams", "a.pdparams", "--like", "a.pdparams")
+
+
+def test_the_manual_shows_what_the_commands_do(ckpt, monkeypatch):
+    Path("ckpt").symlink_to(ckpt.binary)
+    monkeypatch.setenv("PATH", os.getcwd(), prepend=os.pathsep)
+    commands = list(commands_of("docs/porting.md"))
+    assert len(commands) > 5
+    for line, shown in commands:
+        output = run_in_shell(line, 2 if "error:" in (shown or "") else 0)
+        assert shown in (None, output), f"{line}\n{output}"
+
+
+def packed(layer):
+    return f"{layer}.in_proj_weight:12x4 {layer}.in_proj_bias:12 " + linears(layer, "out_proj")
+
+
+def decoder_layer():
+    others = linears("d", "linear1", "linear2") + " d.norm1.bias:4 d.norm2.bias:4 d.norm3.bias:4"
+    return f"{packed('d.self_attn')} {packed('d.multihead_attn')} {others}"
+
+
+def test_a_decoder_layer_is_ported_there_and_back_without_a_reference(ckpt):
+    save(ckpt, "a.pt", decoder_layer())
+    there = ckpt.json("convert", "a.pt", "b.pdparams", *TO_PADDLE, "--verify")
+    assert there["warnings"] == []
+    keys = elements(ckpt, "a.pt", "d.multihead_attn.in_proj_weight")[4:8]
+    ported = elements(ckpt, "b.pdparams", "d.cross_attn.k_proj.weight")
+    assert ported == [list(column) for column in zip(*keys)]
+    assert ckpt.json("convert", "b.pdparams", "c.pt", *TO_TORCH)["warnings"] == []
+    ckpt("verify", "a.pt", "c.pt")
+
+
+def test_a_dry_run_accounts_for_every_name_that_comes_or_goes(ckpt):
+    save(ckpt, "a.pt", decoder_layer() + " r.weight_ih_l0:8x3 r.weight_hh_l0:8x2")
+    plan = ckpt("convert", "a.pt", "b.pdparams", *TO_PADDLE, "--dry-run").stdout
+    ckpt("convert", "a.pt", "b.pdparams", *TO_PADDLE)
+    changed = ckpt.tensors("a.pt").keys() ^ ckpt.tensors("b.pdparams").keys()
+    assert len(changed) > 20
+    assert changed <= set(plan.replace(",", " ").split())
+
+
+def test_an_attention_that_is_merely_called_multihead_attn_keeps_that_name(ckpt):
+    save(ckpt, "a.pt", packed("multihead_attn"))
+    assert ckpt.json("convert", "a.pt", "b.pdparams", *TO_PADDLE)["warnings"] == []
+    assert all(name.startswith("multihead_attn.") for name in ckpt.tensors("b.pdparams"))
+
+
+def test_an_attention_that_is_not_to_be_transposed_stays_packed(ckpt):
+    save(ckpt, "a.pt", packed("attn"))
+    ckpt("convert", "a.pt", "b.pdparams", *TO_PADDLE, "--no-transpose", "attn.*")
+    ckpt("verify", "a.pt", "b.pdparams")
+
+
+def test_a_reference_with_three_linears_keeps_them_apart(ckpt):
+    tensors = linears("attn", "q_proj", "k_proj", "v_proj", "out_proj")
+    save(ckpt, "a.pdparams", tensors)
+    save(ckpt, "like.pt", tensors)
+    document = ckpt.json("convert", "a.pdparams", "b.pt", *TO_TORCH, "--like", "like.pt")
+    assert document["warnings"] == []
+    ckpt("verify", "a.pdparams", "b.pt", "--transpose", "*.weight")
+
+
+@pytest.mark.parametrize(
+    ("internal", "transposed", "doubted"),
+    [
+        ({"attn.in_proj_weight": "multihead_attention_0.w_0"}, [], []),
+        ({"attn.in_proj_weight": "my_attention_0.w_0"}, ["--transpose", "*out_proj*"], []),
+        ({}, ["--transpose", "*out_proj*"], ["attn.out_proj.weight"]),
+    ],
+)
+def test_paddles_packed_attention_is_told_by_its_class(ckpt, internal, transposed, doubted):
+    save(ckpt, "a.pdparams", packed("attn"), {"attn.out_proj.weight": "linear_0.w_0", **internal})
+    assert unported(ckpt.json("convert", "a.pdparams", "b.pt", *TO_TORCH)) == doubted
+    ckpt("verify", "a.pdparams", "b.pt", *transposed)
+
+
+FC = ["fc.bias=ones:f32:2"]
+FRESH_NORM = ["norm.scale=ones:f32:3", "norm.bias=zeros:f32:3"]
+GATES = ["r.weight_ih_l0=ones:f32:2x3", "r.weight_hh_l0=ones:f32:2x2"]
+
+
+@pytest.mark.parametrize(
+    ("paddle", "torch", "message"),
+    [
+        ([FRESH_NORM[0], "norm.bias=ones:f32:3"], [], "'norm.bias' is not all zeros"),
+        (["norm.scale=random:f32:3", FRESH_NORM[1]], [], "affine=True"),
+        (FRESH_NORM, ["norm.running_mean=zeros:f32:3"], "track_running_stats=False"),
+        ([*GATES, "r.0.cell.bias_ih=ones:f32:2"], GATES, "bias=True"),
+    ],
+)
+def test_values_that_the_torch_model_has_no_place_for_stop_the_port(ckpt, paddle, torch, message):
+    ckpt("save", "a.pdparams", *FC, *paddle)
+    ckpt("save", "like.pt", *FC, *torch)
+    assert message in ckpt.error("convert", "a.pdparams", "b.pt", *TO_TORCH, "--like", "like.pt")
+    assert not Path("b.pt").exists()
+
+
+def test_another_layers_scale_is_not_made_up(ckpt):
+    ckpt("save", "a.pt", *FC)
+    save(ckpt, "like.pdparams", "fc.bias:2 n.scale:3 n.bias:3", {"n.scale": "affine_0.w_0"})
+    error = ckpt.error("convert", "a.pt", "b.pdparams", *TO_PADDLE, "--like", "like.pdparams")
+    assert "'n.scale': expected, but not there" in error
+
+
+def test_a_name_that_the_reference_ties_is_added(ckpt):
+    tied = ["embed.weight=zeros:f32:9x4", "head.weight=zeros:f32:9x4"]
+    ckpt("save", "two.pdparams", *tied, "--protocol", 2)
+    add_name_table(
+        "two.pdparams", dict.fromkeys(["embed.weight", "head.weight"], "embedding_0.w_0")
+    )
+    save(ckpt, "a.pt", "embed.weight:9x4")
+    ckpt("convert", "a.pt", "b.pdparams", *TO_PADDLE, "--like", "two.pdparams")
+    assert elements(ckpt, "b.pdparams", "head.weight") == elements(ckpt, "a.pt", "embed.weight")
+
+
+def test_weights_under_a_prefix_get_the_flag_that_helps(ckpt):
+    save(ckpt, "a.pt", "module.fc.weight:2x3")
+    save(ckpt, "like.pdparams", "fc.weight:3x2")
+    port = ["convert", "a.pt", "b.pdparams", *TO_PADDLE, "--like", "like.pdparams"]
+    assert "--strip-prefix 'module.'" in ckpt.error(*port)
+    ckpt(*port, "--strip-prefix", "module.")
+
+
+def test_attention_is_split_and_joined_within_the_memory_bound(ckpt):
+    weights = ["in_proj_weight=random:f32:9216x3072", "out_proj.weight=zeros:f32:3072x3072"]
+    ckpt("save", "a.pt", *weights)
+    ckpt.bounded("convert", "a.pt", "b.pdparams", *TO_PADDLE, tensors=4)
+    ckpt.bounded("verify", "b.pdparams", "a.pt", *TO_TORCH, "--like", "a.pt", tensors=4)

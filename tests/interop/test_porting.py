@@ -20,6 +20,7 @@ NEW = nn.utils.parametrizations
 SAVE_IN_PADDLE = """
 import paddle, twin_layers
 from paddle import nn
+paddle.seed(0)
 twin_layers.Models(paddle).save_all(".pdparams")
 
 def save(name, **layers):
@@ -27,6 +28,9 @@ def save(name, **layers):
 
 save("default_dim", fc=nn.utils.weight_norm(nn.Linear(4, 4)))
 save("mixed", wide=paddle.compat.nn.Linear(4, 2), square=nn.Linear(4, 4))
+save("squares", compat=paddle.compat.nn.Linear(8, 8), plain=nn.Linear(8, 8))
+norm = nn.Sequential(nn.InstanceNorm1D(3), nn.MultiHeadAttention(4, 2))
+paddle.save({"epoch": 0, "state_dict": norm.state_dict()}, "nested.pdparams")
 embed, head = nn.Embedding(4, 4), nn.Layer()
 head.weight = embed.weight
 save("tied", embed=embed, head=head)
@@ -152,6 +156,24 @@ def test_another_parametrization_is_named(port):
 def test_a_square_linear_beside_one_in_torchs_layout_stops_the_port(port):
     model = nn.ModuleDict({"wide": nn.Linear(4, 2), "square": nn.Linear(4, 4)})
     assert "'square.weight'" in port(model, "--like", "mixed.pdparams", code=2)["error"]["message"]
+
+
+def test_a_fresh_square_linear_in_torchs_layout_is_named(port):
+    model = nn.ModuleDict({"compat": nn.Linear(8, 8), "plain": nn.Linear(8, 8)})
+    [warning] = port(model, "--like", "squares.pdparams")["warnings"]
+    assert warning["message"].startswith("'compat.weight': ")
+    assert port(model, "--like", "squares.pdparams", "--no-transpose", "compat.*")["warnings"] == []
+
+
+def test_a_nested_checkpoint_stays_nested(ckpt, port, tmp_path):
+    model = nn.Sequential(nn.InstanceNorm1d(3), nn.MultiheadAttention(4, 2))
+    state = {"epoch": 7, "state_dict": model.state_dict()}
+    error = port(state, "--like", "attention.pdparams", code=2)["error"]
+    assert "--root state_dict" in error["message"]
+    port(state, "--like", "nested.pdparams")
+    back = [tmp_path / "b.pdparams", tmp_path / "c.pt", *TO_TORCH, "--like", tmp_path / "a.pt"]
+    ckpt("convert", *back)
+    torch.testing.assert_close(torch.load(tmp_path / "c.pt"), state, rtol=0, atol=0)
 
 
 def test_tied_weights_stay_equal(ckpt, port, tmp_path):

@@ -7,7 +7,9 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "checkpoint/descriptions.h"
+#include "checkpoint/findings.h"
 #include "formats/common/annotations.h"
+#include "formats/common/losses.h"
 #include "formats/paddle/names.h"
 #include "model/flatten.h"
 #include "transform/edit.h"
@@ -19,10 +21,20 @@ namespace {
 
 using Positions = std::unordered_map<std::string, std::size_t>;
 
+// A comparison's hints change the expected side. Here it is the other one that options change.
+void turn_hints_round(std::vector<Finding>& findings) {
+  for (Finding& finding : findings) {
+    if (finding.kind == "missing" || finding.kind == "unexpected")
+      finding.kind = finding.kind == "missing" ? "unexpected" : "missing";
+  }
+  hint_at_prefixes(findings);
+}
+
 void require_same_tensors(const Contents& reference, const Contents& contents) {
-  const std::vector<Finding> findings =
+  std::vector<Finding> findings =
       compare_descriptions(describe_tensors(reference), describe_tensors(contents));
   if (findings.empty()) return;
+  turn_hints_round(findings);
   constexpr std::size_t kMostShown = 20;
   Message message = say("the result is not like {}:", quote(reference.path));
   for (const Finding& finding : std::span(findings).first(std::min(findings.size(), kMostShown))) {
@@ -31,6 +43,8 @@ void require_same_tensors(const Contents& reference, const Contents& contents) {
   }
   if (findings.size() > kMostShown)
     message.add_item(say("and {} more", findings.size() - kMostShown));
+  if (const auto suggestion = root_suggestion(contents); suggestion && !root_suggestion(reference))
+    message.add_line(say("Note that {}", *suggestion));
   fail_usage("{}", message);
 }
 

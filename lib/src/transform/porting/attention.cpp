@@ -191,7 +191,8 @@ class AttentionPlanner {
       }
     } else if (Fate* output = own("out_proj.weight");
                packed && weight.internal_name.empty() && output && !output->chosen) {
-      output->doubt = {"if this is paddle.compat.nn.MultiheadAttention, it must not be transposed"};
+      output->doubt = {"if this is paddle.compat.nn.MultiheadAttention, it must not be transposed",
+                       Doubt::Settled::by_keeping};
     }
   }
 

@@ -236,6 +236,8 @@ void warn_of_doubts(const PortPlan& plan) {
       remedy.any_of.emplace_back(Option::rename);
     if (doubt.settled == Settled::by_leaving_out)
       remedy = with({{Option::root, "NAME"}, {Option::exclude, "GLOB"}}, "leaves it behind");
+    if (doubt.settled == Settled::by_keeping)
+      remedy = with({{Option::no_transpose, "GLOB"}, {Option::transpose, "GLOB"}}, "settles it");
     if (doubt.settled != Settled::by_hand) message += remedy;
     plan.job.contents.warn("not-ported", names[0], message);
   }

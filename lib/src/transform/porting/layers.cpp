@@ -1,7 +1,11 @@
 #include "transform/porting/layers.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "base/text.h"
 #include "formats/paddle/names.h"
+#include "kernels/cast.h"
 #include "sources/generated.h"
 
 namespace ckpt {
@@ -46,6 +50,27 @@ bool is_all_zeros(const TensorNode& tensor) {
 bool is_all_ones(const TensorNode& tensor) {
   return holds_floats(tensor) &&
          have_same_data(tensor.view, ones_tensor(tensor.view.dtype, tensor.view.shape));
+}
+
+Norms norms_of(const Tensor& tensor) {
+  constexpr std::uint64_t kAtOnce = 4096;
+  const SourcePtr bytes = dense_bytes(tensor);
+  const std::uint64_t count = element_count(tensor.shape);
+  const std::size_t size = item_size(tensor.dtype);
+  std::vector<std::byte> raw(kAtOnce * size);
+  std::vector<double> values(kAtOnce);
+  double squares = 0;
+  double largest = 0;
+  for (std::uint64_t first = 0; first < count; first += kAtOnce) {
+    const std::size_t now = std::min(kAtOnce, count - first);
+    bytes->read(first * size, std::span(raw).first(now * size));
+    widen_to_double(tensor.dtype, raw.data(), values.data(), now);
+    for (const double value : std::span(values).first(now)) {
+      squares += value * value;
+      largest = std::max(largest, std::abs(value));
+    }
+  }
+  return {std::sqrt(squares), largest};
 }
 
 TensorsByName::TensorsByName(const Contents& contents) {

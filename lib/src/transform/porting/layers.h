@@ -33,6 +33,13 @@ bool holds_floats(const TensorNode& tensor);
 bool is_all_zeros(const TensorNode& tensor);
 bool is_all_ones(const TensorNode& tensor);
 
+struct Norms {
+  double euclidean = 0;
+  double largest = 0;  ///< The largest magnitude.
+};
+/// Reads a tensor of floats.
+Norms norms_of(const Tensor& tensor);
+
 class TensorsByName {
  public:
   explicit TensorsByName(const Contents& contents);

@@ -1,9 +1,13 @@
 #include "transform/porting/linear_evidence.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/common/annotations.h"
 #include "model/glob.h"
+#include "sources/views.h"
 
 namespace ckpt {
 namespace {
@@ -53,6 +57,20 @@ bool may_be_weight(std::string_view field) {
     if (glob_matches(glob, lowercase(field))) return true;
   }
   return false;
+}
+
+// A fresh `paddle.nn.Linear` has a bias of zeros, and square weights of up to sqrt(3 / n). That of
+// `paddle.compat.nn` starts as torch's does, with both up to sqrt(1 / n).
+bool starts_as_torchs_linear(const TensorNode& weight, const TensorNode* bias) {
+  constexpr std::int64_t kFewestRows = 4;
+  constexpr std::int64_t kMostRows = 16;
+  const Shape& shape = weight.view.shape;
+  if (!holds_floats(weight) || shape.size() != 2 || shape[0] < kFewestRows ||
+      (bias != nullptr && is_all_zeros(*bias)))
+    return false;
+  const Tensor rows = slice_along(weight.view, 0, 0, std::min(shape[0], kMostRows));
+  const double share = norms_of(rows).largest * std::sqrt(static_cast<double>(shape[0]));
+  return share > 0.6 && share < 1.01;
 }
 
 }  // namespace
@@ -164,6 +182,22 @@ TransposeDecision LinearEvidence::judge(const Fate& matrix) const {
   if (is_recurrent_weight(field)) return {false, "recurrent weights lie the same way in both"};
   if (!may_be_weight(field)) return {false, "it is not named like a weight"};
   return judge_by_bias(matrix);
+}
+
+Doubt LinearEvidence::doubt_about(const Fate& matrix) const {
+  if (!matrix.is_transposed() || matrix.shape()[0] != matrix.shape()[1]) return {};
+  if (plan_.has_compat_attention) {
+    return {"transposed, but the model uses paddle.compat.nn, whose Linear has torch's layout",
+            Doubt::Settled::by_keeping};
+  }
+  const TensorNode* fresh = plan_.to_paddle ? plan_.reference.find(matrix.target) : nullptr;
+  if (fresh == nullptr || layer_type(fresh->internal_name) != "linear" ||
+      !starts_as_torchs_linear(*fresh, plan_.reference.find(layer_of(matrix.target) + "bias")))
+    return {};
+  return {
+      "transposed, but the reference's values look like those of a fresh paddle.compat.nn.Linear, "
+      "which has torch's layout",
+      Doubt::Settled::by_keeping};
 }
 
 }  // namespace ckpt

@@ -19,6 +19,8 @@ class LinearEvidence {
 
   /// For a 2-D tensor.
   TransposeDecision judge(const Fate& matrix) const;
+  /// What speaks against transposing a square one, although it was so decided.
+  Doubt doubt_about(const Fate& matrix) const;
 
  private:
   const std::string& paddles_name(const Fate& matrix) const {

@@ -100,11 +100,7 @@ void plan_orientations(PortPlan& plan) {
     if (fate.chosen) fate.orientation = {fate.chosen, ""};
     if (fate.orientation) continue;
     fate.orientation = evidence.judge(fate);
-    if (plan.has_compat_attention && fate.is_transposed() && fate.shape()[0] == fate.shape()[1]) {
-      fate.doubt = {
-          "transposed, but the model uses paddle.compat.nn; a Linear from there must not be, and a "
-          "square one looks the same"};
-    }
+    if (fate.doubt.text.empty()) fate.doubt = evidence.doubt_about(fate);
   }
 }
 

@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "kernels/cast.h"
 #include "model/dtype.h"
 #include "sources/views.h"
 #include "transform/porting/plan.h"
@@ -64,31 +63,14 @@ void respell(PortPlan& plan, const Fate& first, std::span<const TwoSpellings> se
   for (auto& [fate, name] : renames) fate->target = std::move(name);
 }
 
-double euclidean_norm(const Tensor& tensor) {
-  constexpr std::uint64_t kAtOnce = 4096;
-  const SourcePtr bytes = dense_bytes(tensor);
-  const std::uint64_t count = element_count(tensor.shape);
-  const std::size_t size = item_size(tensor.dtype);
-  std::vector<std::byte> raw(kAtOnce * size);
-  std::vector<double> values(kAtOnce);
-  double squares = 0;
-  for (std::uint64_t first = 0; first < count; first += kAtOnce) {
-    const std::size_t now = std::min(kAtOnce, count - first);
-    bytes->read(first * size, std::span(raw).first(now * size));
-    widen_to_double(tensor.dtype, raw.data(), values.data(), now);
-    for (const double value : std::span(values).first(now)) squares += value * value;
-  }
-  return std::sqrt(squares);
-}
-
 // Paddle's gain is a vector, so its shape does not tell two axes of one length apart. But until it
 // is trained, it holds the direction's norms along its axis.
 bool starts_as_norms(const Tensor& gain, const Tensor& direction, std::size_t axis) {
   constexpr std::int64_t kMostCompared = 32;
   const double tolerance = item_size(gain.dtype) > 2 ? 1e-4 : 1e-2;
   for (std::int64_t i = 0; i < std::min(kMostCompared, gain.shape[0]); ++i) {
-    const double norm = euclidean_norm(slice_along(direction, axis, i, 1));
-    if (!(std::abs(euclidean_norm(slice_along(gain, 0, i, 1)) - norm) < tolerance * norm))
+    const double norm = norms_of(slice_along(direction, axis, i, 1)).euclidean;
+    if (!(std::abs(norms_of(slice_along(gain, 0, i, 1)).largest - norm) < tolerance * norm))
       return false;
   }
   return true;
@@ -125,9 +107,9 @@ class GainPlanner {
         torchs == nullptr ? std::nullopt : axis_in_paddle(torchs->view.shape);
     if (needed && !axes.empty() && std::ranges::find(axes, *needed) == axes.end()) {
       fail_usage(
-          "{}: Paddle's weight_norm has dim={} here, which computes something else than "
-          "torch's with dim={}",
+          "{}: Paddle's weight_norm with dim={} does not compute what torch's does with dim={}{}",
           quote(gain_.name), axes[0], across(*needed),
+          direction_.is_transposed() ? ", since the weight is transposed" : "",
           advice(fmt::format("build the Paddle model with dim={}, or the torch model with "
                              "dim={}",
                              *needed, across(axes[0]))));

@@ -20,7 +20,7 @@ struct TransposeDecision {
 
 /// Why a tensor may not be ported.
 struct Doubt {
-  enum class Settled { by_hand, by_reference, by_reference_or_rename, by_leaving_out };
+  enum class Settled { by_hand, by_reference, by_reference_or_rename, by_leaving_out, by_keeping };
 
   std::string_view text;  ///< A literal. Empty if there is no doubt.
   Settled settled = Settled::by_hand;
