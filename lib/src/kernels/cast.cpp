@@ -39,10 +39,12 @@ void decode_all(const std::byte* HWY_RESTRICT in, std::byte* HWY_RESTRICT out, s
 template <class Small>
 bool encode_all(const std::byte* HWY_RESTRICT in, std::byte* HWY_RESTRICT out, std::size_t count) {
   unsigned overflowed = 0;
+  // As one loop, GCC 12 merges the tests of bfloat16 into a branch, and then does not vectorise it.
+  for (std::size_t i = 0; i < count; ++i)
+    overflowed |= Small::overflows(load<float>(in + i * sizeof(float))) ? 1U : 0U;
   for (std::size_t i = 0; i < count; ++i) {
-    const auto number = load<float>(in + i * sizeof(float));
-    overflowed |= Small::overflows(number) ? 1U : 0U;
-    store(out + i * sizeof(typename Small::Stored), Small::encode(number));
+    store(out + i * sizeof(typename Small::Stored),
+          Small::encode(load<float>(in + i * sizeof(float))));
   }
   return overflowed == 0;
 }
