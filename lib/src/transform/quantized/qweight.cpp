@@ -45,9 +45,14 @@ Plain plain_of_gptq(const Stored& stored) {
     return is_indexed ? static_cast<std::int64_t>(element_count(stored.get(Role::groups).shape))
                       : words.shape[0] * 32 / bits;
   };
+  // Only the config could say that a last word is not full.
+  const auto fill = [&](std::int64_t fields, unsigned bits, std::int64_t count) {
+    return words_for(fields, bits) == count &&
+           (fields * bits % 32 == 0 || !stored.settings.bits.empty());
+  };
   const unsigned bits = stored.bits({2, 3, 4, 8}, [&](unsigned each) {
-    return words_for(scales.shape[1], each) == zero_words.shape[1] &&
-           words_for(inputs_for(each), each) == words.shape[0];
+    return fill(scales.shape[1], each, zero_words.shape[1]) &&
+           fill(inputs_for(each), each, words.shape[0]);
   });
   const Tensor values = unpack_columns(words, inputs_for(bits), bits, 0);
   const Tensor zeros =

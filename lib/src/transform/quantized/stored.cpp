@@ -111,7 +111,7 @@ void Stored::fail_misfit(Role role, std::string_view expected) const {
 
 void Stored::fail_unsettled(std::string_view question) const {
   fail_usage("the tensors do not tell {}, and {}", question,
-             settings.path.empty() ? "there is no config.json beside them"
+             settings.path.empty() ? "no config.json goes with them"
                                    : "neither does " + printable(settings.path),
              use({Option::companions}, "to name a folder with the quantized model's config"));
 }
