@@ -29,6 +29,18 @@ const Checkpoint& new_checkpoint() {
   return checkpoint;
 }
 
+// The config and the other files that go along with a model's weights.
+const std::string& model_files() {
+  static const Scratch scratch;
+  static const std::string folder = [] {
+    make_folder_and_parents(scratch / "model/templates");
+    write_file(scratch / "model/config.json", R"({"model_type": "made-up"})");
+    write_file(scratch / "model/templates/chat.jinja", "{{ text }}");
+    return scratch / "model";
+  }();
+  return folder;
+}
+
 /// One way of committing, with an old checkpoint in place and a new one to replace it.
 struct Scene {
   std::string format;
@@ -50,6 +62,7 @@ struct Scene {
     if (format == "oneflow-graph")
       contents_of(weights).set_companion(
           {std::string(kProgram), format, "model.mlir", memory_source("module {}")});
+    if (format == "hf") contents_of(weights).model_folder = model_files();
     if (format != "pytext") return weights;
     Checkpoint snapshot =
         checkpoint_of(R"({"data_state": null, "config_json": {"a": 1}, "tensorizers": null,
@@ -64,11 +77,9 @@ struct Scene {
 };
 
 std::vector<Scene> scenes() {
-  std::vector<Scene> all = {{"oneflow-dir", true},
-                            {"safetensors", false, 20},
-                            {"safetensors", true, 20},
-                            {"torch", true, 20},
-                            {"paddle", false, 20}};
+  std::vector<Scene> all = {{"oneflow-dir", true},     {"safetensors", false, 20},
+                            {"safetensors", true, 20}, {"torch", true, 20},
+                            {"hf", true, 20},          {"paddle", false, 20}};
   for (const FormatInfo& format : formats()) {
     if (format.writable) all.push_back({format.name});
     if (format.name == "made-up") all.push_back({format.name, true});
@@ -103,7 +114,7 @@ void for_each_step(
       SaveOptions quick = scene.options();
       quick.sync = false;
       save(scene.checkpoint(false), target, quick);
-      if (scene.beside_other_file) write_file(target + "/config.json", "mine");
+      if (scene.beside_other_file) write_file(target + "/notes.txt", "mine");
 
       disturbed = disturbed_save(scene, target, step);
       REQUIRE((scene.is_in(target, false) || scene.is_in(target, true)));
@@ -114,7 +125,7 @@ void for_each_step(
       }
       REQUIRE(scene.is_in(target, true));
       REQUIRE_FALSE((has_leftovers(scratch.path()) || has_leftovers(target)));
-      if (scene.beside_other_file) REQUIRE(read_file(target + "/config.json") == "mine");
+      if (scene.beside_other_file) REQUIRE(read_file(target + "/notes.txt") == "mine");
     }
     CHECK(step > 8);
   }
