@@ -1,5 +1,6 @@
 # Only the headers of these are used. For Highway, kernels/dispatch.h says why.
 find_package(nlohmann_json REQUIRED)
+pkg_check_modules(Eigen REQUIRED eigen3)
 pkg_check_modules(Highway REQUIRED libhwy)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
@@ -24,6 +25,11 @@ set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -fno-trapping-
   COMPILE_DEFINITIONS "HWY_IS_DEBUG_BUILD=0")
 set_source_files_properties(src/sources/arithmetic/weighted_sum.cpp PROPERTIES
   COMPILE_OPTIONS -ffp-contract=off)
+
+# One file sees Eigen, without its LGPL parts and its threads.
+list(TRANSFORM Eigen_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE eigen_headers)
+set_source_files_properties(src/sources/low_rank/matrix_product.cpp PROPERTIES
+  COMPILE_OPTIONS "${eigen_headers}" COMPILE_DEFINITIONS "EIGEN_MPL2_ONLY;EIGEN_DONT_PARALLELIZE")
 
 # Some builds of xxHash can choose AVX2 or AVX-512 at run time, which doubles its speed.
 include(CheckCXXSymbolExists)

@@ -10,6 +10,7 @@ dependencies:
   - ccache
   - pkg-config
   - cli11
+  - eigen
   - fmt
   - isa-l
   - libhwy

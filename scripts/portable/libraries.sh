@@ -6,8 +6,8 @@
 
 # To link another library, add its source package and its licence here, and a `build_` function.
 source_packages=(
-  cli11:LICENSE fmtlib:LICENSE.rst highway:LICENSE icu:LICENSE libisal:LICENSE libzstd:LICENSE
-  nlohmann-json3:LICENSE.MIT protobuf:LICENSE re2:LICENSE xxhash:LICENSE zlib:LICENSE
+  cli11:LICENSE eigen3:COPYING.MPL2 fmtlib:LICENSE.rst highway:LICENSE icu:LICENSE libisal:LICENSE
+  libzstd:LICENSE nlohmann-json3:LICENSE.MIT protobuf:LICENSE re2:LICENSE xxhash:LICENSE zlib:LICENSE
 )
 cuda_wheels=(nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88)
 
@@ -45,6 +45,13 @@ cmake_install() {
 build_cli11() { cmake_install -DCLI11_BUILD_{TESTS,EXAMPLES,DOCS}=OFF; }
 build_fmtlib() { cmake_install -DFMT_{TEST,DOC}=OFF; }
 build_nlohmann-json3() { cmake_install -DJSON_BuildTests=OFF; }
+
+# Its licence asks that we say where its source is.
+build_eigen3() {
+  cp -r Eigen "$prefix/include"
+  describe eigen3
+  printf '\nEigen is used unchanged. Its source is at https://eigen.tuxfamily.org.\n' >>"$prefix/$notices"
+}
 
 build_highway() {
   cp -r hwy "$prefix/include"
