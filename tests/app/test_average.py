@@ -95,6 +95,15 @@ def test_what_cannot_be_averaged_is_refused(ckpt, arguments, message):
     assert not Path("avg.pt").exists()
 
 
+def test_quantized_weights_are_averaged_only_by_their_real_values(ckpt):
+    for path, scale in (("a.pt", 2), ("b.pt", 4)):
+        Path("s.raw").write_bytes(struct.pack("<f", scale))
+        ckpt("save", path, "fc.weight=ones:float8_e4m3fn:1x2", "fc.weight_scale=s.raw:f32:1")
+    assert "use --dequantize" in ckpt.error("average", "avg.pt", "a.pt", "b.pt")
+    ckpt("average", "avg.pt", "a.pt", "b.pt", "--dequantize", "f32")
+    assert shown(ckpt, "avg.pt", "fc.weight") == [[3, 3]]
+
+
 def test_damage_in_an_earlier_source_stops_it(ckpt):
     for path in ("a.pt", "b.pt"):
         ckpt("save", path, "w=random:f32:256x256")

@@ -248,6 +248,12 @@ def test_what_could_not_be_noticed_later_is_warned_of(ckpt, model):
     assert kinds_of_warnings(ckpt.json("inspect", "a.pt", *flags)) == ["uneven-stacks"]
 
 
+def test_a_cast_of_a_weight_that_has_scales_is_warned_of(ckpt):
+    ckpt("save", "a.pt", "fc.weight=ones:float8_e4m3fn:2x2", "fc.weight_scale=ones:f32:1")
+    flags = recipe({"cast": "{x}", "dtype": "bf16"})
+    assert "--dequantize" in ckpt("convert", "a.pt", "b.pt", *flags).stderr
+
+
 @pytest.mark.parametrize(("dtype", "by"), [("f16", 1e6), ("f64", 1.7e308), ("i8", 200)])
 def test_an_overflow_stops_a_scale(ckpt, dtype, by):
     ckpt("save", "a.pt", f"w=ones:{dtype}:4")

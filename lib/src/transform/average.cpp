@@ -14,6 +14,7 @@
 #include "sources/arithmetic/weighted_sum.h"
 #include "sources/basic.h"
 #include "transform/edit.h"
+#include "transform/quantized/weights.h"
 
 namespace ckpt {
 namespace {
@@ -31,7 +32,14 @@ bool is_taken_from_last(const TensorNode& tensor) {
 
 void require_averageable(const Contents& source) {
   require_finished_and_typed(source);
-  for (const Named& each : named_tensors(source.graph, source.root)) {
+  const std::vector<Named> tensors = named_tensors(source.graph, source.root);
+  // The mean of the values times the mean of the scales is not the mean of the weights.
+  if (const auto weights = quantized::find_weights(source.graph, tensors); !weights.empty()) {
+    fail_unsupported("{} is quantized, and cannot be averaged as it is stored",
+                     quote(tensors[weights[0].values()].name),
+                     use({{Option::dequantize, "DTYPE"}}));
+  }
+  for (const Named& each : tensors) {
     const TensorNode& tensor = source.graph.tensor(each.value);
     in_tensor(each.name, [&] { require_readable(tensor); });
     if (is_averaged(tensor) || is_taken_from_last(tensor)) continue;
@@ -40,8 +48,7 @@ void require_averageable(const Contents& source) {
     const TensorFacts facts = facts_of(source.graph, each.value);
     fail_unsupported("{} is a {} {} tensor, which cannot be averaged", quote(each.name),
                      facts.layout, printable(facts.dtype),
-                     tensor.layout == Layout::quantized ? use({{Option::dequantize, "DTYPE"}})
-                                                        : with({Option::exclude}, "leaves it out"));
+                     with({Option::exclude}, "leaves it out"));
   }
 }
 

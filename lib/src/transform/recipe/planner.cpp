@@ -72,6 +72,7 @@ std::vector<RecipeValue> StepPlanner::results_of(const RecipeStep& step, StepMat
     results.push_back(model);
   }
   model.is_rearranged |= rearranges(step.kind);
+  model.is_cast |= step.kind == StepKind::cast;
   const bool computes = touches_elements(step.kind);
   if (computes && ++model.layers > kMostLayers) {
     fail(ErrorKind::limit, "{} goes through more than {} steps that change its elements",

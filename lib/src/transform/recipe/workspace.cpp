@@ -11,6 +11,7 @@
 #include "formats/common/annotations.h"
 #include "model/outsized.h"
 #include "transform/edit.h"
+#include "transform/quantized/selection.h"
 #include "transform/steps.h"
 
 namespace ckpt {
@@ -121,7 +122,24 @@ void Workspace::replace(std::vector<Replacement> replacements) {
   if (values_.empty()) fail_usage("it leaves nothing of the checkpoint");
 }
 
+void Workspace::warn_of_quantized_casts() {
+  if (std::ranges::none_of(values_, &RecipeValue::is_cast)) return;
+  std::vector<bool> leaf_is_cast(leaves_.size());
+  for (const RecipeValue& value : values_) {
+    if (value.is_cast) leaf_is_cast[value.origin] = true;
+  }
+  std::vector<Named> tensors;
+  std::vector<bool> is_cast;
+  for (std::size_t i = 0; i < leaves_.size(); ++i) {
+    if (!contents_.graph.is(leaves_[i].value, Kind::tensor)) continue;
+    tensors.push_back(leaves_[i]);
+    is_cast.push_back(leaf_is_cast[i]);
+  }
+  quantized::warn_of_cast(contents_, tensors, is_cast);
+}
+
 void Workspace::finish() {
+  warn_of_quantized_casts();
   Graph& graph = contents_.graph;
   std::vector<Edit> edits;
   std::vector<std::pair<std::string, std::string>> renamed_modules;

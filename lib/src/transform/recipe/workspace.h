@@ -17,7 +17,8 @@ struct RecipeValue {
   bool is_tensor = false;
   bool is_tied = false;
   bool is_rearranged = false;  ///< It is a part of its origin, or made from several tensors.
-  unsigned layers = 0;         ///< Of sources that the steps have put around its data.
+  bool is_cast = false;
+  unsigned layers = 0;  ///< Of sources that the steps have put around its data.
 
   /// "'fc.weight' (float32 [3, 4])"
   std::string described() const;
@@ -47,6 +48,7 @@ class Workspace {
   void finish();
 
  private:
+  void warn_of_quantized_casts();
   void follow_with_modules(const std::vector<std::pair<std::string, std::string>>& renamed);
 
   Contents& contents_;
