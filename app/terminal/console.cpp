@@ -55,7 +55,7 @@ void Console::flush_notes() {
   std::map<std::string_view, std::size_t> left_out;
   const auto print = [&](std::string_view kind, std::string_view message) {
     const bool note = kind == "orientation" || kind == "flattened" || kind == "internal-names" ||
-                      kind == "left-behind" || kind == "tied-head" || kind == "not-averaged";
+                      kind == "left-behind" || kind == "stored-form" || kind == "not-averaged";
     if (note && quiet_) return;
     err_.line(fmt::format(
         "{} {}", note ? err_.styled("note:", Style::bold) : err_.styled("warning:", Style::yellow),

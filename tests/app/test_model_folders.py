@@ -191,6 +191,35 @@ def test_the_parts_of_paddlenlp_ranks_are_no_model_until_they_are_merged(ckpt):
     assert (listing["metadata"], listing["tensors"][0]["shape"]) == ({"format": "np"}, [4, 2])
 
 
+def test_paddlenlp_gets_bfloat16_as_uint16(ckpt):
+    write("m/config.json", {"model_type": "bert", "dtype": "float32"})
+    weights(ckpt, "m/model_state.pdparams", "w")
+    assert "uint16" in said(to_hf(ckpt, "--cast", "bf16"), "stored-form")
+    assert ckpt.tensors("out") == {"w": ("uint16", [2, 2])}
+    assert read("out/config.json") == {**PADDLENLP, "dtype": "bfloat16"}
+    ckpt("verify", "m", "out", "--cast", "bf16")
+    ckpt("verify", "m", "out", "--cast", "f16", code=1)
+
+
+def test_a_mixture_of_dtypes_loads_as_it_did_or_as_it_was_dequantized(ckpt):
+    model(ckpt, "mixed", "big.weight=ones:bf16:99x99")
+    to_hf(ckpt, source="mixed")
+    assert read("out/config.json") == LLAMA
+    layer = ["k.weight=ones:float8_e4m3fn:2x2", "k.weight_scale_inv=ones:f32:1x1"]
+    scheme = {"quant_method": "fp8", "weight_block_size": [2, 2]}
+    model(ckpt, "m", *layer, quantization_config=scheme)
+    assert to_hf(ckpt, "--dequantize", "bf16", "--force")["warnings"] == []
+    assert read("out/config.json") == {**LLAMA, "dtype": "bfloat16"}
+
+
+def test_memory_stays_bounded_for_many_tensors(ckpt):
+    items = {f"model.layers.{number}.weight": "ones:f32:1" for number in range(30_000)}
+    write("items.json", items)
+    model(ckpt, "m", "lm_head.weight=ones:f32:9x4", "--items", "items.json")
+    flags = ["--to", "hf", "--max-shard-size", "50KB", "--verify", "--no-sync"]
+    ckpt.bounded("convert", "m", "out", *flags, tensors=len(items))
+
+
 def test_weights_of_the_other_framework_need_a_preset(ckpt):
     model(ckpt, transformers_version="5.0.0")
     ckpt("convert", "m", "a.pdparams")
@@ -372,7 +401,7 @@ def test_config_sets_entries_and_has_the_last_word(ckpt):
 
 def test_a_tied_head_is_left_out_and_still_compared(ckpt):
     model(ckpt, "m", "lm_head.weight=ones:f32:9x4", file="pytorch_model.bin")
-    assert "lm_head.weight" in said(to_hf(ckpt, "--cast", "f16"), "tied-head")
+    assert "lm_head.weight" in said(to_hf(ckpt, "--cast", "f16"), "stored-form")
     assert "lm_head.weight" not in ckpt.tensors("out")
     assert ckpt.json("verify", "m", "out", "--cast", "f16")["compared"] == 3
     model(ckpt, "other", "lm_head.weight=zeros:f32:9x4")

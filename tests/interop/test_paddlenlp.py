@@ -63,7 +63,8 @@ def test_a_converted_folder_gives_the_same_outputs(ckpt, bert, saving, flags):
 def test_a_cast_folder_loads_in_its_new_dtype(ckpt, bert, dtype):
     model = new_model(bert)
     model.save_pretrained("m")
-    ckpt("convert", "m", "out", "--to", "hf", "--cast", dtype)
+    ckpt("convert", "m", "out", "--to", "hf", "--cast", dtype, "--verify")
+    ckpt("verify", "m", "out", "--cast", dtype)
     loaded = bert.BertModel.from_pretrained("out").state_dict()
     assert loaded["pooler.dense.weight"].dtype == getattr(paddle, dtype)
     for name, weight in model.state_dict().items():

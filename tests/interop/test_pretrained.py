@@ -69,7 +69,7 @@ def test_a_torch_folder_becomes_shards_that_load_in_the_new_dtype(ckpt, make):
     model = make()
     save_with_torch(model, "m")
     kinds = convert(ckpt, "m", "--cast", "bf16", writing=["--max-shard-size", "2KB"])
-    assert kinds <= {"tied-head"}
+    assert kinds <= {"stored-form"}
     loaded = load(type(model), "out")
     assert loaded.dtype == torch.bfloat16
     assert torch.equal(logits(loaded), logits(load(type(model), "m", dtype=torch.bfloat16)))

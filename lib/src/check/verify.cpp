@@ -9,7 +9,7 @@
 #include "check/manifest.h"
 #include "checkpoint/findings.h"
 #include "checkpoint/integrity.h"
-#include "formats/model_folder/ties.h"
+#include "formats/model_folder/stored_form.h"
 #include "model/outsized.h"
 #include "runtime/rank_group.h"
 #include "sources/queued.h"
@@ -170,9 +170,8 @@ VerifyReport verify(const Checkpoint& expected, const Checkpoint& actual,
   const OrderedReads actual_ordered(contents_of(actual));
   VerifyReport report;
   DataChecks checks(contents_of(actual), options, report, runtime);
-  const auto wanted =
-      with_implied_ties(contents_of(expected), contents_of(actual), report.warnings);
-  const auto found = with_implied_ties(contents_of(actual), contents_of(expected), report.warnings);
+  const auto wanted = as_loaded(contents_of(expected), contents_of(actual), report.warnings);
+  const auto found = as_loaded(contents_of(actual), contents_of(expected), report.warnings);
   VerifyReport comparison =
       compare(wanted ? *wanted : contents_of(expected), found ? *found : contents_of(actual),
               options.tolerance, runtime);

@@ -33,34 +33,54 @@ std::vector<std::string> places_of(const ModelConfig& config,
   return found;
 }
 
+std::optional<DType> most_used(const DTypeCounts& counts) {
+  const auto most = std::ranges::max_element(counts, {}, &DTypeCounts::value_type::second);
+  return most == counts.end() || most->second == 0 ? std::nullopt : std::optional(most->first);
+}
+
+std::optional<DType> dtype_to_load_in(const Model& model, const OriginalWeights& original) {
+  const DTypeCounts counts = count_dtypes(model.contents.graph, model.tensors, model.library);
+  // For a mixture that the conversion leaves as it was, the config's choice stands.
+  for (const auto& [dtype, count] : counts) {
+    const auto states = [&, name = to_string(dtype)](std::string_view key) {
+      return model.config.graph().is_string(model.config.find(key), name);
+    };
+    if (counts == original.dtypes && (states("dtype") || states("torch_dtype"))) return dtype;
+  }
+  if (!original.is_quantized || has_quantized_tensors(model)) return most_used(counts);
+  // The dequantized weights have the dtype that was asked for, whatever the embedding has.
+  DTypeCounts gained = counts;
+  for (const auto& [dtype, count] : original.dtypes)
+    gained[dtype] -= std::min(gained[dtype], count);
+  return most_used(most_used(gained) ? gained : counts);
+}
+
 void update_dtypes(Model& model, const OriginalWeights& original) {
   ModelConfig& config = model.config;
   const Graph& graph = config.graph();
-  const std::optional<DType> dtype = main_dtype(model.contents.graph, model.tensors, model.library);
+  const std::optional<DType> dtype = dtype_to_load_in(model, original);
   std::string wanted = dtype ? fmt::format("\"{}\"", to_string(*dtype)) : "";
-  // Loaders differ in which of the two they prefer, so the user's choice goes into both.
+  bool is_stated = false;
   for (const std::string_view key : {"torch_dtype", "dtype"}) {
+    // Loaders differ in which of the two they prefer, so the user's choice goes into both.
     if (model.is_set(key)) wanted = to_json(graph, config.find(key));
+    is_stated |= model.is_set(key) || graph.is(config.find(key), Kind::string);
   }
   if (wanted.empty()) return;
-  bool is_stated = false;
   for (const std::string& place : places_of(config, {"dtype", "torch_dtype"})) {
     const Value old = config.find(place);
-    const bool names_floats =
-        graph.is(old, Kind::string) && graph.text(old).find("float") != std::string_view::npos;
-    const bool is_top = place.find('.') == std::string::npos;
-    if (is_top && graph.is(old, Kind::string)) is_stated = true;
-    if (!model.is_set(place) && (names_floats || (is_top && graph.is(old, Kind::string))))
+    if (model.is_set(place) || !graph.is(old, Kind::string)) continue;
+    // Further down, such a key can also be about something else.
+    if (place.find('.') == std::string::npos ||
+        graph.text(old).find("float") != std::string_view::npos)
       config.set(place, wanted);
   }
   // Without the key, transformers takes the dtype of whichever tensor comes first, and PaddleNLP
   // float32. diffusers reads no such key.
   const DType before = model.library == Library::paddlenlp
                            ? DType::float32
-                           : original.dtype.value_or(DType::float32);
-  if (is_stated || model.library == Library::diffusers || dtype == before ||
-      model.is_set("dtype") || model.is_set("torch_dtype"))
-    return;
+                           : most_used(original.dtypes).value_or(DType::float32);
+  if (is_stated || model.library == Library::diffusers || dtype == before) return;
   if (config.find("torch_dtype") != kAbsent) config.set("torch_dtype", wanted);
   if (config.find("torch_dtype") == kAbsent || config.find("dtype") != kAbsent)
     config.set("dtype", wanted);
@@ -173,6 +193,9 @@ void update_config(Model& model, const OriginalWeights& original, std::vector<Wa
                Setting(Option::config, std::string(kNamedWeights)));
   model.config.erase(kNamedWeights);
   // The key marks a folder as PaddleNLP's.
+  if (model.library == Library::paddlenlp && model.config_file == kModelConfig &&
+      model.config.find("paddlenlp_version") == kAbsent)
+    model.config.set("paddlenlp_version", "null");
   if (model.library == Library::transformers && model.contents.ported_to == Framework::torch)
     model.config.erase("paddlenlp_version");
   update_dtypes(model, original);

@@ -127,8 +127,7 @@ void warn_of_misfits(const Model& model, const OriginalWeights& original,
     return;
   const LoadedNames names(model, original);
   // Dequantizing and porting change names and shapes, so little can be told after them.
-  const bool was_quantized = std::ranges::any_of(
-      original.shapes, [](const auto& each) { return is_quantization_part(each.first); });
+  const bool was_quantized = original.is_quantized;
   const bool is_ported = model.contents.ported_to != Framework::none &&
                          find_pair(model.contents.properties, "companions") == nullptr;
   if (is_ported) return;

@@ -147,7 +147,9 @@ OriginalWeights original_weights(const Model& model) {
     const std::vector<Named> tensors = named_tensors(contents->graph, contents->root);
     for (const Named& each : tensors)
       original.shapes.emplace(each.name, contents->graph.tensor(each.value).view.shape);
-    original.dtype = main_dtype(contents->graph, tensors, model.library);
+    original.dtypes = count_dtypes(contents->graph, tensors, model.library);
+    original.is_quantized = std::ranges::any_of(
+        tensors, [](const Named& each) { return is_quantization_part(each.name); });
     // Another set's index may have been opened too, just to tell its shards apart.
     for (const std::string& path : opened.paths()) {
       std::string name = base_name(path);
@@ -168,9 +170,8 @@ bool is_quantization_part(std::string_view name) {
          last == "v_scale" || last == "_scale";
 }
 
-std::optional<DType> main_dtype(const Graph& graph, const std::vector<Named>& tensors,
-                                Library library) {
-  std::map<DType, std::uint64_t> elements;
+DTypeCounts count_dtypes(const Graph& graph, const std::vector<Named>& tensors, Library library) {
+  DTypeCounts elements;
   for (const Named& each : tensors) {
     const Tensor& view = graph.tensor(each.value).view;
     // NumPy, through which PaddleNLP saves, has no bfloat16.
@@ -180,9 +181,7 @@ std::optional<DType> main_dtype(const Graph& graph, const std::vector<Named>& te
                        dtype == DType::float32 || dtype == DType::float64;
     if (loads && !is_quantization_part(each.name)) elements[dtype] += element_count(view.shape);
   }
-  if (elements.empty()) return std::nullopt;
-  return std::ranges::max_element(elements, {}, [](const auto& each) { return each.second; })
-      ->first;
+  return elements;
 }
 
 }  // namespace ckpt

@@ -38,10 +38,15 @@ void apply_settings(ModelConfig& config, const TextPairs& settings, std::vector<
 /// The folder of its config. Throws if it has none.
 FolderPtr require_model_folder(const Contents& contents);
 
+/// The number of elements in each of the dtypes that a model can be loaded in.
+using DTypeCounts = std::map<DType, std::uint64_t>;
+DTypeCounts count_dtypes(const Graph& graph, const std::vector<Named>& tensors, Library library);
+
 /// The weights that lie beside a config, and so show what its loader expects.
 struct OriginalWeights {
   std::map<std::string, Shape> shapes;  ///< Empty if there are none that can be read.
-  std::optional<DType> dtype;
+  DTypeCounts dtypes;
+  bool is_quantized = false;
   std::vector<std::string> files;  ///< That they were read from.
 };
 
@@ -49,8 +54,5 @@ OriginalWeights original_weights(const Model& model);
 
 /// Whether the name is that of a scale or another part of a quantized weight.
 bool is_quantization_part(std::string_view name);
-/// The dtype of most of the weights, among those that a model can be loaded in.
-std::optional<DType> main_dtype(const Graph& graph, const std::vector<Named>& tensors,
-                                Library library);
 
 }  // namespace ckpt

@@ -158,12 +158,11 @@ void settle_tie_flag(Model& model, std::vector<Warning>& warnings) {
       {"untied", head->name, fmt::format("{}, so {} is set to false", differs, kTieFlag)});
 }
 
-std::optional<Contents> with_implied_ties(const Contents& own, const Contents& other,
-                                          std::vector<Warning>& warnings) {
-  if (own.model_folder.empty() || !own.graph.is(own.root, Kind::dict)) return std::nullopt;
+std::vector<std::string> names_tied_away(const Contents& own, const Contents& other) {
+  if (own.model_folder.empty() || !own.graph.is(own.root, Kind::dict)) return {};
   const std::vector<Named> tensors = named_tensors(own.graph, own.root);
   const Named* embedding = token_embedding(tensors);
-  if (embedding == nullptr) return std::nullopt;
+  if (embedding == nullptr) return {};
   const bool has_head =
       std::ranges::any_of(tensors, [](const Named& each) { return is_head_name(each.name); });
   const std::vector<Named> theirs = named_tensors(other.graph, other.root);
@@ -174,20 +173,15 @@ std::optional<Contents> with_implied_ties(const Contents& own, const Contents& o
         find_named(own.graph, own.root, each.name) == kAbsent)
       names.push_back(each.name);
   }
-  if (names.empty()) return std::nullopt;
+  if (names.empty()) return {};
   try {
     const std::optional<ModelConfig> config = ModelConfig::of(own);
-    if (!config || !promises_tie(*config)) return std::nullopt;
+    if (!config || !promises_tie(*config)) return {};
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::io) throw;
-    return std::nullopt;  // A config that no loader can read implies nothing.
+    return {};  // A config that no loader can read implies nothing.
   }
-  warnings.push_back({"tied-head", names[0],
-                      fmt::format("in {}, the config makes the embedding stand for {}",
-                                  quote(own.path), quote_some(names))});
-  Contents whole = own;
-  for (const std::string& name : names) whole.graph.insert(whole.root, name, embedding->value);
-  return whole;
+  return names;
 }
 
 }  // namespace ckpt

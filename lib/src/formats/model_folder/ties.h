@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,8 +26,8 @@ std::vector<std::string> implied_by_ties(const Model& model);
 /// is missing.
 void settle_tie_flag(Model& model, std::vector<Warning>& warnings);
 
-/// A copy of `own` with those tensors of `other` that its config implies. Unset if there are none.
-std::optional<Contents> with_implied_ties(const Contents& own, const Contents& other,
-                                          std::vector<Warning>& warnings);
+/// The names of those tensors of `other` that `own` lacks, and that its config ties to its
+/// embedding.
+std::vector<std::string> names_tied_away(const Contents& own, const Contents& other);
 
 }  // namespace ckpt
