@@ -79,6 +79,7 @@ class Parser {
                 "completion"
               : "name one of list, latest, final and prune");
     if (arguments_.command == Command::save) settle_destination();
+    if (arguments_.command == Command::verify) settle_paths();
     if (arguments_.command == Command::help) arguments_.help = help_on_topic();
     for (const Options& options : declared_) options.set_in_order();
     return std::move(arguments_);
@@ -103,6 +104,19 @@ class Parser {
     if (save.commit.id.empty() && !final_snapshot_) fail_bad_line("--run needs --id or --final");
     std::vector<std::string>& items = save.items.items;
     if (!save.destination.empty()) items.insert(items.begin(), std::exchange(save.destination, {}));
+  }
+
+  // With `--each`, no positional is compared with another.
+  void settle_paths() {
+    commands::VerifyRequest& verify = arguments_.verify;
+    if (!each_) {
+      if (more_paths_.empty()) return;
+      fail_bad_line("verify takes one checkpoint or compares two; --each checks any number");
+    }
+    verify.each = {std::exchange(verify.expected, {})};
+    if (verify.actual) verify.each.push_back(*verify.actual);
+    verify.actual.reset();
+    verify.each.insert(verify.each.end(), more_paths_.begin(), more_paths_.end());
   }
 
   std::string help_on_topic() const {
@@ -275,6 +289,8 @@ class Parser {
                               .add_option_function<std::string>(
                                   "ACTUAL", take_actual, "The checkpoint that should equal it")
                               ->type_name("");
+    verify.add_option("PATH", more_paths_, "With --each, there may be more files and folders")
+        ->type_name("");
     Options& options = begin_options(verify, request);
     options.begin_group("Comparing two");
     options.real(Option::atol, "Absolute tolerance for floating values")->needs(actual);
@@ -284,6 +300,11 @@ class Parser {
     options.value(Option::tied, "copy|once", "once: expect only the first name of tied tensors");
 
     options.begin_group("Checking");
+    options.own_flag("--each", each_, "Check every checkpoint in or under the paths on its own");
+    CLI::Option* safe =
+        options.flag(Option::safe, "Loading it in Python can only construct tensors and data");
+    options.repeated(Option::allow, "GLOB", "Trust these too, such as argparse.Namespace")
+        ->needs(safe);
     options.flag(Option::finite, "No NaN or infinity");
     options.repeated(Option::nonzero, "GLOB", "These tensors are not all zeros");
     options.value(Option::manifest, "FILE", "Check the digests recorded there");
@@ -322,6 +343,8 @@ class Parser {
   CLI::App app_;
   Arguments arguments_;
   bool final_snapshot_ = false;
+  bool each_ = false;
+  std::vector<std::string> more_paths_;
   std::vector<std::string> help_topic_;
   std::deque<Options> declared_;
 };

@@ -55,11 +55,14 @@ Examples:
 constexpr const char* kVerify =
     R"(Transforms apply to EXPECTED, so the flags of a conversion verify its output.
 Given one folder, it checks every checkpoint in it, and names the files it did not.
-Exits with 1 on any difference, damage or unfinished save.
+--safe judges every global of every pickle at the paths, whatever is selected.
+Exits with 1 on any difference, damage, unfinished save or unsafe file.
 
 Examples:
   ckpt verify model.pt
   ckpt verify model.pdparams model/
+  ckpt verify last.ckpt --safe --allow argparse.Namespace
+  ckpt verify --each runs/ downloads/ --finite --junit report.xml
   ckpt verify ref/ new.pt --rtol 1e-5 --finite --junit report.xml
   ckpt verify model.safetensors --manifest model.manifest.json
   ckpt verify model.pdparams --roundtrip all --nonzero '*.w_0')";

@@ -26,22 +26,22 @@ void print_paths(std::string_view label, const std::vector<File>& files, const T
 }  // namespace
 
 void print_findings(const std::vector<Finding>& findings, const Terminal& out) {
-  std::set<std::string> prefix_hints;
+  std::set<std::string> shared_hints;
   for (const Finding& finding : findings) {
     const std::string name =
         finding.name.empty() ? "" : out.styled(printable(finding.name), Style::bold) + ": ";
     out.line(fmt::format("{} {}{}", out.styled(fmt::format("{:<10}", finding.kind), Style::red),
                          name, printable(with_flags(finding.message, finding.wording))));
     const std::string hint = with_flags(finding.hint, finding.hint_wording);
-    // One prefix tends to explain every name, and is said once, at the end.
-    if (finding.kind == "missing" || finding.kind == "unexpected") {
-      prefix_hints.insert(hint);
+    // One prefix tends to explain every name, so it is said once, at the end. So is how to allow.
+    if (finding.kind == "missing" || finding.kind == "unexpected" || finding.kind == "unsafe") {
+      shared_hints.insert(hint);
     } else if (!hint.empty()) {
       out.line(
           fmt::format("{:<10} {} {}", "", out.styled("hint:", Style::yellow), printable(hint)));
     }
   }
-  for (const std::string& hint : prefix_hints) {
+  for (const std::string& hint : shared_hints) {
     if (!hint.empty())
       out.line(fmt::format("{} {}", out.styled("hint:", Style::yellow), printable(hint)));
   }

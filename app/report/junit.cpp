@@ -44,6 +44,12 @@ std::string_view root_element(std::string_view text) {
   }
 }
 
+std::string message_of(const Finding& finding) {
+  std::string message = with_flags(finding.message, finding.wording);
+  if (!finding.hint.empty()) message += "; " + with_flags(finding.hint, finding.hint_wording);
+  return message;
+}
+
 class Suite {
  public:
   void pass(std::string_view name) { add(name, ""); }
@@ -55,6 +61,20 @@ class Suite {
     ++failures_;
     add(name,
         fmt::format(R"(<failure type="{0}" message="{1}">{1}</failure>)", kind, xml_text(message)));
+  }
+  /// One failure that lists them all, since most readers show only a case's first.
+  void fail(std::string_view name, const std::vector<Finding>& findings) {
+    ++failures_;
+    const auto line = [](const Finding& finding) {
+      return xml_text(fmt::format("{}: {}{}{}", finding.kind, finding.name,
+                                  finding.name.empty() ? "" : ": ", message_of(finding)));
+    };
+    std::string lines;
+    for (const Finding& finding : findings) lines.append(line(finding)).push_back('\n');
+    const std::size_t more = findings.size() - 1;
+    add(name,
+        fmt::format(R"(<failure type="{}" message="{}{}">{}</failure>)", findings[0].kind,
+                    line(findings[0]), more > 0 ? fmt::format(" (and {} more)", more) : "", lines));
   }
   void abort(std::string_view message) {
     ++errors_;
@@ -85,6 +105,35 @@ class Suite {
   std::size_t skipped_ = 0;
 };
 
+void add_checkpoints(const std::vector<commands::CheckpointVerdict>& verdicts, Suite& suite) {
+  for (const commands::CheckpointVerdict& each : verdicts)
+    each.findings.empty() ? suite.pass(each.path) : suite.fail(each.path, each.findings);
+}
+
+void add_names(const commands::VerifyRequest& request, const commands::VerifyReport& report,
+               Suite& suite) {
+  std::set<std::string_view> failed;
+  bool safe = request.options.safe && request.each.empty();
+  for (const Finding& finding : report.result.findings) {
+    failed.insert(finding.name);
+    safe = safe && finding.kind != "unsafe";
+    suite.fail(finding.name.empty() ? "(checkpoint)" : finding.name, finding.kind,
+               message_of(finding));
+  }
+  if (report.error) return;
+  if (safe) suite.pass("(safe to load)");
+  for (const std::string& name : report.tensors) {
+    if (!failed.contains(name)) suite.pass(name);
+  }
+}
+
+std::string command_of(const commands::VerifyRequest& request) {
+  std::string command = "ckpt verify " + (request.each.empty() ? request.expected : "--each");
+  if (request.actual) command += " " + *request.actual;
+  for (const std::string& path : request.each) command.append(" ").append(path);
+  return command;
+}
+
 }  // namespace
 
 void require_junit_target(const std::string& path) {
@@ -111,18 +160,13 @@ void require_junit_target(const std::string& path) {
   }
 }
 
-std::vector<Warning> write_junit(const std::string& path, const std::string& suite_name,
+std::vector<Warning> write_junit(const std::string& path, const commands::VerifyRequest& request,
                                  const commands::VerifyReport& report) {
   Suite suite;
-  std::set<std::string_view> failed;
-  for (const Finding& finding : report.result.findings) {
-    failed.insert(finding.name);
-    std::string message = with_flags(finding.message, finding.wording);
-    if (!finding.hint.empty()) message += "; " + with_flags(finding.hint, finding.hint_wording);
-    suite.fail(finding.name.empty() ? "(checkpoint)" : finding.name, finding.kind, message);
-  }
-  for (const std::string& name : report.tensors) {
-    if (!report.error && !failed.contains(name)) suite.pass(name);
+  if (report.checkpoints && !report.checkpoints->empty()) {
+    add_checkpoints(*report.checkpoints, suite);
+  } else {
+    add_names(request, report, suite);
   }
   for (const RoundTrip& trip : report.round_trips.value_or(std::vector<RoundTrip>())) {
     const std::string name = "roundtrip " + trip.format;
@@ -135,7 +179,7 @@ std::vector<Warning> write_junit(const std::string& path, const std::string& sui
 
   // Something else may have been put there by now, which for /dev/stderr is no surprise.
   if (!path.starts_with("/dev/")) require_junit_target(path);
-  return save_text(path, suite.xml(suite_name));
+  return save_text(path, suite.xml(command_of(request)));
 }
 
 }  // namespace ckpt::app

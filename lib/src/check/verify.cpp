@@ -7,6 +7,8 @@
 #include "base/text.h"
 #include "check/compare.h"
 #include "check/manifest.h"
+#include "check/opening.h"
+#include "check/safety/safety.h"
 #include "checkpoint/findings.h"
 #include "checkpoint/integrity.h"
 #include "formats/model_folder/stored_form.h"
@@ -134,10 +136,8 @@ class DataChecks {
   std::unordered_set<std::string> nonzero_;
 };
 
-}  // namespace
-
-VerifyReport verify(const Checkpoint& checkpoint, const VerifyOptions& options,
-                    const Runtime& runtime) {
+VerifyReport verify_one(const Checkpoint& checkpoint, const VerifyOptions& options,
+                        const Runtime& runtime) {
   const Contents& contents = contents_of(checkpoint);
   const OrderedReads ordered(contents);
   VerifyReport report;
@@ -158,8 +158,8 @@ VerifyReport verify(const Checkpoint& checkpoint, const VerifyOptions& options,
   return report;
 }
 
-VerifyReport verify(const Checkpoint& expected, const Checkpoint& actual,
-                    const VerifyOptions& options, const Runtime& runtime) {
+VerifyReport verify_two(const Checkpoint& expected, const Checkpoint& actual,
+                        const VerifyOptions& options, const Runtime& runtime) {
   if (const auto& tolerance = options.tolerance) {
     for (const double bound : {tolerance->absolute, tolerance->relative}) {
       if (!std::isfinite(bound) || bound < 0)
@@ -195,6 +195,39 @@ VerifyReport verify(const Checkpoint& expected, const Checkpoint& actual,
   }
   checks.finish();
   return report;
+}
+
+// One that was built, or read from a pipe, has none. The path of a prefix is not that of a file.
+std::vector<std::string> paths_to_judge(std::initializer_list<const Checkpoint*> checkpoints,
+                                        const VerifyOptions& options) {
+  if (!options.safe) return {};
+  std::vector<std::string> paths;
+  for (const Checkpoint* checkpoint : checkpoints) {
+    const std::string& path = contents_of(*checkpoint).path;
+    if (!path.empty() && (exists_at(path) || Opening(path, {}).checkpoint)) {
+      paths.push_back(path);
+    } else {
+      fail_usage("{} judges the files that a checkpoint was opened from, and this one has none",
+                 Option::safe);
+    }
+  }
+  return paths;
+}
+
+}  // namespace
+
+VerifyReport verify(const Checkpoint& checkpoint, const VerifyOptions& options,
+                    const Runtime& runtime) {
+  return with_safety_check(
+      paths_to_judge({&checkpoint}, options), {}, options, runtime,
+      [&](const VerifyOptions& others) { return verify_one(checkpoint, others, runtime); });
+}
+
+VerifyReport verify(const Checkpoint& expected, const Checkpoint& actual,
+                    const VerifyOptions& options, const Runtime& runtime) {
+  return with_safety_check(
+      paths_to_judge({&expected, &actual}, options), {}, options, runtime,
+      [&](const VerifyOptions& others) { return verify_two(expected, actual, others, runtime); });
 }
 
 }  // namespace ckpt

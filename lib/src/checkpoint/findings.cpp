@@ -11,9 +11,9 @@ namespace ckpt {
 namespace {
 
 std::pair<std::size_t, double> rank_of(const Finding& finding) {
-  constexpr std::string_view kKinds[] = {"damaged",    "unfinished", "checksum", "missing",
-                                         "unexpected", "shape",      "dtype",    "value",
-                                         "non-finite", "all-zero"};
+  constexpr std::string_view kKinds[] = {"unsafe",   "damaged", "unreadable", "unfinished",
+                                         "checksum", "missing", "unexpected", "shape",
+                                         "dtype",    "value",   "non-finite", "all-zero"};
   const double error = finding.max_abs.value_or(0);
   return {std::find(std::begin(kKinds), std::end(kKinds), finding.kind) - std::begin(kKinds),
           std::isnan(error) ? -HUGE_VAL : -error};

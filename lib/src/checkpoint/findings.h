@@ -17,7 +17,8 @@ void name_file(Finding& finding, const std::string& path);
 /// Gives a hint to each missing name that an unexpected one differs from by a prefix.
 void hint_at_prefixes(std::vector<Finding>& findings);
 
-/// Damage first, then what is absent or misshapen, then values by the size of their error.
+/// What is unsafe or damaged first, then what is absent or misshapen, then values by the size of
+/// their error.
 void sort_worst_first(std::vector<Finding>& findings);
 
 void append_findings(std::vector<Finding>& findings, std::vector<Finding> more);

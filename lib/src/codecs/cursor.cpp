@@ -44,6 +44,17 @@ std::string Cursor::line() {
   return text;
 }
 
+std::uint64_t Cursor::skip_line() {
+  const std::uint64_t start = position();
+  while (true) {
+    if (at_ == buffer_.size()) refill(1);
+    at_ = std::min(buffer_.find('\n', at_), buffer_.size());
+    if (at_ < buffer_.size()) break;
+  }
+  ++at_;
+  return position() - 1 - start;
+}
+
 SourcePtr Cursor::skip(std::uint64_t count) {
   SourcePtr skipped = slice(source_, position(), count);
   if (count <= buffer_.size() - at_) {

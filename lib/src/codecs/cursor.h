@@ -31,6 +31,8 @@ class Cursor {
 
   /// Up to the next line feed, which is consumed too.
   std::string line();
+  /// Likewise without holding it, and returns its length.
+  std::uint64_t skip_line();
   /// Steps over `count` bytes without reading them.
   SourcePtr skip(std::uint64_t count);
 

@@ -52,18 +52,6 @@ class Memo {
   std::uint64_t count_ = 0;
 };
 
-// Python translates these only in old protocols, and we may write them in a new one.
-void modernize(std::string& module, std::string& name) {
-  if (module == "__builtin__" || module == "exceptions") {
-    module = "builtins";
-    if (name == "unicode") name = "str";
-    if (name == "long") name = "int";
-    if (name == "xrange") name = "range";
-  } else if (module == "copy_reg") {
-    module = "copyreg";
-  }
-}
-
 class Machine {
  public:
   Machine(Graph& graph, const SourcePtr& source, std::uint64_t offset, CallShortcut shortcut)
@@ -290,7 +278,7 @@ class Machine {
           "save it with pickle or NumPy");
     }
     if (!is_utf8(module) || !is_utf8(name)) fail_damaged("a class name is not UTF-8");
-    modernize(module, name);
+    modernize_global(module, name);
     return graph_.add_symbol(module, name);
   }
 

@@ -68,6 +68,18 @@ std::string unescape_raw_unicode(std::string_view text) {
   return utf8;
 }
 
+// Python translates these only in old protocols, and we may write them in a new one.
+void modernize_global(std::string& module, std::string& name) {
+  if (module == "__builtin__" || module == "exceptions") {
+    module = "builtins";
+    if (name == "unicode") name = "str";
+    if (name == "long") name = "int";
+    if (name == "xrange") name = "range";
+  } else if (module == "copy_reg") {
+    module = "copyreg";
+  }
+}
+
 double parse_python_float(std::string_view text) {
   text = trim(text);
   double number = 0;

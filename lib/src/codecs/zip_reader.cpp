@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "codecs/cursor.h"
 #include "codecs/zip_format.h"
+#include "codecs/zip_listing.h"
 #include "model/tensor.h"
 #include "sources/basic.h"
 
@@ -18,6 +19,8 @@ struct Directory {
   std::uint64_t size = 0;
   std::uint64_t offset = 0;
   std::uint64_t closing_size = 0;  ///< Of the records that follow it.
+  std::uint64_t end = 0;           ///< Of the last of those.
+  bool zip64_record_apart = false;
 };
 
 /// A part of the file that the directory accounts for.
@@ -49,15 +52,22 @@ Directory find_directory(const Source& file) {
   if (end == std::string::npos) {
     fail_truncated("the zip file ends at byte {} without its directory", file.size());
   }
+  const std::uint64_t last = file.size() - tail_size + end + kEndSize;
   if (end < kLocatorSize || tail.compare(end - kLocatorSize, 4, zip::kEnd64Locator) != 0) {
     return {load<std::uint16_t>(&tail[end + 10]), load<std::uint32_t>(&tail[end + 12]),
-            load<std::uint32_t>(&tail[end + 16]), kEndSize};
+            load<std::uint32_t>(&tail[end + 16]), kEndSize, last};
   }
-  const std::string record = read_string(file, load<std::uint64_t>(&tail[end - 12]), 56);
+  const auto record_offset = load<std::uint64_t>(&tail[end - 12]);
+  const std::string record = read_string(file, record_offset, 56);
   if (!record.starts_with(zip::kEnd64))
     fail_damaged("the zip64 directory is not where it should be");
-  return {load<std::uint64_t>(&record[32]), load<std::uint64_t>(&record[40]),
-          load<std::uint64_t>(&record[48]), record.size() + kLocatorSize + kEndSize};
+  const std::uint64_t closing_size = record.size() + kLocatorSize + kEndSize;
+  return {load<std::uint64_t>(&record[32]),
+          load<std::uint64_t>(&record[40]),
+          load<std::uint64_t>(&record[48]),
+          closing_size,
+          last,
+          record_offset + closing_size != last};
 }
 
 void apply_zip64_extra(std::string_view extras, Entry& entry) {
@@ -146,7 +156,8 @@ bool ZipArchive::starts_like_zip(std::string_view head) {
   return head.starts_with(zip::kLocalHeader) || head.starts_with(zip::kEnd);
 }
 
-ZipArchive::ZipArchive(const SourcePtr& file, const std::string& path) {
+ZipListing list_zip(const SourcePtr& file, const std::string& path) {
+  ZipListing listing;
   const auto shared_path = path.empty() ? nullptr : std::make_shared<const std::string>(path);
   const Directory directory = find_directory(*file);
   const auto spool = std::make_shared<InflationSpool>();
@@ -165,13 +176,22 @@ ZipArchive::ZipArchive(const SourcePtr& file, const std::string& path) {
       member.data = member.checksum =
           std::make_shared<ChecksummedSource>(member.data, entry.crc, entry.name, shared_path);
     }
-    members_.push_back(std::move(member));
+    listing.members.push_back(std::move(member));
   }
   // Some writers let the 16-bit count wrap around.
   if (count % 0x10000 != directory.count % 0x10000 && directory.count != 0xFFFF) {
     fail_damaged("the zip directory lists {} members where it promises {}", count, directory.count);
   }
-  unread_bytes_ = bytes_outside(std::move(extents), file->size());
+  listing.end = directory.end;
+  listing.unambiguous = extents[0].end == directory.end && !directory.zip64_record_apart;
+  listing.unread_bytes = bytes_outside(std::move(extents), file->size());
+  return listing;
+}
+
+ZipArchive::ZipArchive(const SourcePtr& file, const std::string& path) {
+  ZipListing listing = list_zip(file, path);
+  members_ = std::move(listing.members);
+  unread_bytes_ = listing.unread_bytes;
   index_names();
 }
 

@@ -190,6 +190,7 @@ void set_option(VerifyRequest& request, const Setting& setting) {
     case Option::tied:
       request.reading.transforms.drop_tied = parse_tied(setting) == Tied::once;
       break;
+    case Option::each: request.each.push_back(parse_text(setting)); break;
     case Option::safe: checks.safe = true; break;
     case Option::allow: checks.allow.push_back(parse_text(setting)); break;
     case Option::finite: checks.finite = true; break;

@@ -2,11 +2,14 @@
 #include <utility>
 
 #include "base/error.h"
+#include "check/safety/safety.h"
 #include "checkpoint/findings.h"
 #include "commands/rank_paths.h"
 #include "commands/ranks.h"
 #include "commands/report_json.h"
+#include "commands/verify_each.h"
 #include "formats/model_folder/reading.h"
+#include "storage/kept_pipes.h"
 #include "storage/location.h"
 
 namespace ckpt::commands {
@@ -19,14 +22,8 @@ bool selects(const Transforms& transforms) {
 
 // Whether the request asks for nothing that needs one checkpoint to work on.
 bool suits_many_checkpoints(const VerifyRequest& request) {
-  const Transforms& steps = request.reading.transforms;
-  const bool transforms =
-      selects(steps) || !steps.strip_prefix.empty() || !steps.add_prefix.empty() ||
-      !steps.rename.empty() || steps.preset != Preset::unset || !steps.transpose.empty() ||
-      !steps.no_transpose.empty() || !steps.casts.empty() || !steps.view_dtypes.empty() ||
-      steps.dequantize || !steps.adapters.empty() || !steps.recipes.empty() ||
-      steps.like != nullptr;
-  return !transforms && request.reading.like.empty() && !request.actual && !request.round_trip;
+  return options_for_one_checkpoint(request.reading).empty() && !request.actual &&
+         !request.round_trip;
 }
 
 void require_work_that_ranks_can_share(const VerifyRequest& request, const Ranks& ranks) {
@@ -52,6 +49,46 @@ class Verification {
   }
 
   void run() {
+    if (request_.expected == "-" && request_.actual == "-")
+      fail_usage("only one of the two checkpoints can come from standard input");
+    // Judging its safety and reading it each need the bytes of a pipe.
+    std::optional<KeptPipes> pipes;
+    if (request_.options.safe) pipes.emplace();
+    VerifyOptions options = request_.options;
+    // A rank that only serves its share has no verdict.
+    if (ranks_.gathers() && !ranks_.leads() && options.safe) {
+      options.safe = false;
+      options.allow.clear();
+    }
+    result_ =
+        with_safety_check(options.safe ? input_paths() : std::vector<std::string>(), reading_.open,
+                          options, caller_.context().runtime, [&](const VerifyOptions& others) {
+                            options_ = others;
+                            check_everything();
+                            return result_;
+                          });
+    pass_on_warnings();
+  }
+
+ private:
+  void add_paths(const std::string& path, std::optional<unsigned> count,
+                 std::vector<std::string>& paths) const {
+    if (const MpiJob* job = caller_.context().job) count = job->world().size;
+    if (!has_rank(path)) return paths.push_back(path);
+    if (!count) return paths.push_back(for_rank(path, launcher_world().value_or(World{}).rank));
+    for (unsigned rank = 0; rank < *count; ++rank) paths.push_back(for_rank(path, rank));
+  }
+
+  // Of both sides, and of every rank.
+  std::vector<std::string> input_paths() const {
+    std::vector<std::string> paths;
+    add_paths(request_.expected, reading_.ranks, paths);
+    if (request_.actual)
+      add_paths(*request_.actual, reading_.to_ranks ? reading_.to_ranks : reading_.ranks, paths);
+    return paths;
+  }
+
+  void check_everything() {
     try {
       check_what_was_named();
     } catch (const Error& error) {
@@ -63,13 +100,10 @@ class Verification {
     check_other_files();
   }
 
- private:
   void pass_on_warnings() { caller_.warn(std::exchange(result_.warnings, {})); }
 
   void check_what_was_named() {
     const Runtime runtime = ranks_.runtime();
-    if (request_.expected == "-" && request_.actual == "-")
-      fail_usage("only one of the two checkpoints can come from standard input");
     // A rank that serves its share is done after that, and may not have the other path at all.
     const bool actual_first = request_.actual && ranks_.is_gathered(*request_.actual);
     std::optional<Checkpoint> actual = actual_first ? read_actual() : std::nullopt;
@@ -85,8 +119,8 @@ class Verification {
         report_.tensors.push_back(std::move(tensor.name));
     }
     caller_.begin_cancellable_work();
-    result_ = actual ? ckpt::verify(*expected, *actual, request_.options, runtime)
-                     : ckpt::verify(*expected, request_.options, runtime);
+    result_ = actual ? ckpt::verify(*expected, *actual, options_, runtime)
+                     : ckpt::verify(*expected, options_, runtime);
     pass_on_warnings();
     if (request_.round_trip) run_round_trips(*expected, *request_.round_trip, runtime);
   }
@@ -95,8 +129,7 @@ class Verification {
   void check_each_in_folder() {
     if (!ranks_.leads()) return;
     caller_.begin_cancellable_work();
-    result_ = verify_folder(request_.expected, reading_.open, request_.options,
-                            caller_.context().runtime);
+    result_ = verify_folder(request_.expected, reading_.open, options_, caller_.context().runtime);
     pass_on_warnings();
   }
 
@@ -172,6 +205,7 @@ class Verification {
 
   const VerifyRequest& request_;
   const Reading& reading_;
+  VerifyOptions options_;  // Without the check of safety.
   VerifyReport& report_;
   ckpt::VerifyReport& result_;
   Caller caller_;
@@ -184,9 +218,11 @@ class Verification {
 VerifyReport verify(const VerifyRequest& request, const Context& context, VerifyReport* partial) {
   VerifyReport report;
   if (request.round_trip) report.round_trips.emplace();
-  Verification verification(request, context, report);
+  Caller caller(context, report);
+  std::optional<Verification> verification;
+  if (request.each.empty()) verification.emplace(request, context, report);
   try {
-    verification.run();
+    verification ? verification->run() : run_verify_each(request, caller, report);
   } catch (const Error& error) {
     report.ok = false;
     report.error = error;
@@ -204,6 +240,14 @@ void write_json(const VerifyReport& report, const Spelling& spelling, const Text
     json.member("compared", result.compared).member("total_bytes", result.total_bytes);
     json.member("checksummed", result.checksummed);
     add_findings(json, result.findings, spelling);
+    if (report.checkpoints) {
+      add_rows(json, "checkpoints", *report.checkpoints, [&](const CheckpointVerdict& verdict) {
+        json.member("path", verdict.path);
+        if (!verdict.format.empty()) json.member("format", verdict.format);
+        json.member("ok", verdict.findings.empty());
+        add_findings(json, verdict.findings, spelling);
+      });
+    }
     add_rows(json, "checked", result.checked, [&](const CheckedFile& file) {
       json.member("path", file.path).member("format", file.format);
       json.member("checksummed", file.checksummed).member("whole", file.whole);

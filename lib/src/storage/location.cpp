@@ -3,6 +3,8 @@
 #include <atomic>
 
 #include "ckpt/files.h"
+#include "storage/interrupted.h"
+#include "storage/kept_pipes.h"
 #include "storage/local/commit/in_place.h"
 #include "storage/local/commit/write_path.h"
 #include "storage/local/entries.h"
@@ -32,11 +34,24 @@ PathType Location::type() const {
 }
 
 SourcePtr Location::open() const {
-  return is_standard_input() ? open_standard_input() : folder->open(name);
+  const auto anew = [&] {
+    return is_standard_input() ? open_standard_input() : folder->open(name);
+  };
+  KeptPipes* pipes = KeptPipes::current();
+  return pipes != nullptr && type() == PathType::other ? pipes->open(path, anew) : anew();
 }
 
 FolderPtr Location::as_folder() const {
   return name.empty() ? folder : folder->child(name);
+}
+
+bool awaits_commit(const Location& location) {
+  const auto awaits = [](const FolderPtr& folder, std::string_view name) {
+    const auto* local = dynamic_cast<const LocalFolder*>(folder.get());
+    return local != nullptr && local->awaits_commit_of(name);
+  };
+  return awaits(location.folder, location.name) ||
+         (location.type() == PathType::folder && awaits(location.as_folder(), ""));
 }
 
 std::string plain_path(const std::string& text) {

@@ -79,6 +79,13 @@ std::string LocalFolder::real_path_of(std::string_view relative) const {
   return join_path(real_path_, relative);
 }
 
+bool LocalFolder::awaits_commit_of(std::string_view name) const {
+  return std::ranges::any_of(pending_, [&](const auto& pending) {
+    if (name.empty()) return !pending->installs.empty() || !pending->removals.empty();
+    return pending->installs.contains(name) || pending->removals.contains(name);
+  });
+}
+
 void LocalFolder::require_whole(std::string_view prefix) const {
   for (const auto& pending : pending_) {
     if (pending->installs_any(prefix) && pending->journal.progress_in(pending->home).has_lost_files)

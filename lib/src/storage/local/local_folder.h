@@ -17,6 +17,8 @@ class LocalFolder final : public Folder {
 
   /// Where an entry, or a path below one, really is.
   std::string real_path_of(std::string_view relative) const;
+  /// Whether a journal has that entry, or any if `name` is empty.
+  bool awaits_commit_of(std::string_view name) const;
 
   std::vector<std::string> names_in(std::string_view relative) const override;
   PathType type(std::string_view relative) const override;

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+// What a file's name and first bytes tell a Python loader about it.
+namespace ckpt {
+
+/// How many of the first bytes the functions below need.
+constexpr std::size_t kSignatureBytes = 512;
+
+/// Named like a file that is one pickle, or several.
+bool is_pickle_name(std::string_view name);
+/// Named like something that Python can import.
+bool is_code_name(std::string_view name);
+
+/// What kind of archive it is, if it is one that may hide a pickle; otherwise empty.
+std::string_view opaque_archive_kind(std::string_view name, std::string_view head);
+
+}  // namespace ckpt
