@@ -15,9 +15,9 @@ void require_state_dicts(const Graph& graph, Value root) {
   std::vector<bool> in_object = {graph.is(root, Kind::object)};
   const NameVisitor check = [&](const std::string& name, Value value) {
     if (!graph.is(value, Kind::tensor)) return;
-    if (name.find("_all_weight_values.") != std::string::npos) {
+    if (const std::size_t mark = name.find("_all_weight_values."); mark != std::string::npos) {
       fail_unsupported("{} does not support torch's quantized recurrent layers, such as {}",
-                       Option::dequantize, quote(name.substr(0, name.find("_all_weight_values."))),
+                       Option::dequantize, quote(without_suffix(name.substr(0, mark), ".")),
                        with({Option::exclude}, "leaves them out"));
     }
     if (!in_object.back() || graph.tensor(value).layout != Layout::quantized) return;

@@ -11,7 +11,19 @@ namespace {
 
 constexpr std::string_view kStateMark = ".quant_state.bitsandbytes__";
 
+// compressed-tensors keeps the matrices that it rotated a layer with below that layer.
+bool is_rotation(std::string_view name) {
+  return name.ends_with("_input.weight") || name.ends_with("_output.weight");
+}
+
+// `name` is what follows the name of a layer.
+bool is_of_another_layer(std::string_view name) {
+  return name.find('.') != std::string_view::npos && !name.starts_with("weight.") &&
+         !is_rotation(name);
+}
+
 bool suggests_quantization(std::string_view name) {
+  if (is_rotation(name)) return true;
   constexpr std::string_view kWords[] = {"scale",  "zero",   "quant",   "smooth",
                                          "offset", "biases", "weight_", "weight."};
   return std::ranges::any_of(
@@ -146,8 +158,7 @@ class Finder {
     const std::string prefix = has_module ? module_of(weight.name) : weight.name + "_";
     for (const std::size_t position : starting_with(prefix)) {
       const std::string_view rest = std::string_view(tensors_[position].name).substr(prefix.size());
-      const bool is_below = rest.find('.') != std::string_view::npos;
-      if (is_taken_[position] || (is_below && !rest.starts_with("weight."))) continue;
+      if (is_taken_[position] || is_of_another_layer(rest)) continue;
       if (is_torch ? rest == "scale" || rest == "zero_point" : names_activation_scale(rest)) {
         weight.activations.push_back(position);
       } else if (!is_torch && suggests_quantization(rest)) {
