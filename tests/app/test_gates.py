@@ -313,6 +313,7 @@ def test_all_that_lies_in_a_folder_counts(ckpt, name, data, finding):
     ckpt("verify", "m", "--safe")
     write(f"m/{name}", data)
     assert unsafe(ckpt, "m") == {finding}
+    os.chdir("m")
     assert {"unsafe"} <= set().union(*verdicts(ckpt, ".", "--safe", code=1).values())
 
 

@@ -6,6 +6,7 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "check/safety/safety.h"
 #include "ckpt/inspect.h"
 #include "ckpt/items.h"
 #include "ckpt/run.h"
@@ -337,6 +338,8 @@ constexpr FuzzTarget kTargets[] = {
 
 std::string exercise(const std::string& path, const OpenOptions& options) {
   const std::string spare = path.substr(0, path.find_last_not_of('/') + 1) + ".copy";
+  // The check of safety has a parser of its own. A valid seed may name foreign classes.
+  error_of([&] { SafetyCheck({}, kOneThread).judge(path, options); });
   return objection_of([&] { return put_to_use(open(path, options), spare); });
 }
 
