@@ -326,6 +326,12 @@ def test_a_square_weight_is_never_guessed(ckpt, others, flag, model_type, transp
         assert read()["attn.c_proj.weight"] == merged(numbers(3, 3), transposed=transposed)
 
 
+def test_a_selection_does_not_hide_the_doubt(ckpt):
+    make_base(BLOCK)
+    make_adapter({**pair("attn.c_proj", 3, 3), **pair("attn.c_attn", 9, 3)})
+    assert "'attn.c_proj.weight' is square" in refusal(ckpt, "--include", "*c_proj*")
+
+
 def test_the_selection_takes_an_adapters_tensors_along(ckpt):
     make_base({"a.weight": numbers(3, 4), "b.weight": numbers(3, 4), "b.bias": numbers(3)})
     saved = {"b.base_layer.bias": numbers(3, seed=1), "score.weight": numbers(2, 3)}
@@ -394,7 +400,7 @@ def test_many_layers_of_a_high_rank_stay_inside_the_memory_bound(ckpt):
 @pytest.mark.parametrize("dora_by_columns", [False, True])
 @pytest.mark.usefixtures("large_disk")
 def test_one_large_weight_stays_inside_the_memory_bound(ckpt, dora_by_columns):
-    wide = int(os.environ.get("WIDE", 1 << 26))
+    wide = 1 << 26
     ckpt("save", "base.pt", f"w.weight=ones:f32:10x{wide}", "--no-sync")
     make_config(r=1, lora_alpha=2, use_dora=dora_by_columns)
     outputs, inputs = (wide, 10) if dora_by_columns else (10, wide)
@@ -413,7 +419,13 @@ def test_the_commands_of_the_manual(ckpt):
     make_adapter(pair("lm_head", 5, 4), "head-adapter")
     shutil.copytree("adapter", "pissa-adapter")
     make_config("pissa-adapter", init_lora_weights="pissa")
-    shutil.copytree("base", "base-nf4")
+    scaled = [
+        "model.proj.weight=ones:float8_e4m3fn:3x4",
+        "model.proj.weight_scale_inv=ones:f32:1x1",
+    ]
+    ckpt("save", "base-fp8/model.safetensors", *scaled)
+    config = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+    Path("base-fp8/config.json").write_text(json.dumps({**TIED, "quantization_config": config}))
     commands = list(commands_of("docs/adapters.md"))
     assert len(commands) > 2
     for line, shown in commands:

@@ -141,6 +141,7 @@ def tiny(kind, **more):
     name, own = {
         "gpt2": ("GPT2LMHeadModel", {"bos_token_id": 0, "eos_token_id": 0}),
         "llama": ("LlamaForCausalLM", {"intermediate_size": 12}),
+        "neox": ("GPTNeoXForCausalLM", {"intermediate_size": 12}),
         "bert": ("BertForMaskedLM", {"intermediate_size": 12}),
         "roberta": ("RobertaForMaskedLM", {"intermediate_size": 12}),
         "bart": (
@@ -159,6 +160,7 @@ def tiny(kind, **more):
 
 def merge_and_load(ckpt, architecture, *flags, base="base"):
     ckpt("convert", base, "merged", "--to", "hf", "--lora", "adapter", *flags)
+    ckpt("verify", base, "merged", "--lora", "adapter", *flags)
     model, loading = architecture.from_pretrained("merged", output_loading_info=True)
     assert not loading["missing_keys"]
     assert not loading["mismatched_keys"]
@@ -183,6 +185,7 @@ def merged_config():
         ("gpt2", {"target_modules": "all-linear"}),
         ("gpt2", {"target_modules": ["attn.c_proj"], "use_dora": True}),
         ("llama", {"target_modules": ["q_proj", "up_proj", "embed_tokens", "lm_head"]}),
+        ("neox", {"target_modules": r".*(dense|lm_head|embed_out)"}),
         ("bert", {"target_modules": ["query", "dense"], "bias": "all"}),
     ],
 )
@@ -210,6 +213,7 @@ def test_a_model_folder_equals_the_merge_of_peft(ckpt, kind, settings):
         ("bert", {"target_modules": ["word_embeddings"]}, False),
         ("bert", {"target_modules": ["query"], "modules_to_save": ["decoder"]}, False),
         ("roberta", {"target_modules": ["word_embeddings"]}, False),
+        ("neox", {"target_modules": ["embed_in"]}, False),
         ("t5", {"target_modules": ["q", "lm_head"]}, True),
         ("bart", {"target_modules": ["lm_head"]}, False),
         ("bart", {"target_modules": ["decoder.embed_tokens"]}, False),
@@ -277,13 +281,34 @@ def test_an_adapter_without_the_base_prefix(ckpt):
     torch.testing.assert_close(merged(WORDS)[0], adapted(WORDS)[0])
 
 
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_a_language_model_that_has_other_names_on_disk(ckpt, is_tied):
+    sizes = {"hidden_size": 8, "intermediate_size": 12, "num_hidden_layers": 1}
+    config = transformers.LlavaConfig(
+        text_config={
+            "vocab_size": 20,
+            "num_attention_heads": 2,
+            "tie_word_embeddings": is_tied,
+            **sizes,
+        },
+        vision_config={"num_attention_heads": 2, "image_size": 4, "patch_size": 2, **sizes},
+        tie_word_embeddings=is_tied,
+    )
+    model = transformers.LlavaForConditionalGeneration(config)
+    model.save_pretrained("base")
+    assert "language_model.model.embed_tokens.weight" in ckpt.tensors("base")
+    adapted = train(model, target_modules=r".*language_model.*(q|up)_proj|lm_head")
+    assert_same_outputs(merge_and_load(ckpt, type(model)), adapted)
+
+
 def test_an_adapter_that_was_trained_on_nf4_weights(ckpt):
     pytest.importorskip("bitsandbytes")
-    architecture = type(tiny("llama", head_dim=32, intermediate_size=64))
+    architecture = type(tiny("llama", hidden_size=64, intermediate_size=128))
     nf4 = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
     model = architecture.from_pretrained("base", quantization_config=nf4, device_map="cpu")
     model.save_pretrained("nf4")
-    adapted = train(model, target_modules="all-linear")
+    # In evaluation, bitsandbytes computes in bfloat16 on some processors.
+    adapted = train(model, target_modules="all-linear").train()
     assert "--dequantize" in ckpt.error(
         "convert", "nf4", "merged", "--to", "hf", "--lora", "adapter"
     )
@@ -301,6 +326,6 @@ def test_the_published_distilgpt2(ckpt):
         pytest.skip(f"distilgpt2 cannot be downloaded: {error}")
     model = transformers.GPT2LMHeadModel.from_pretrained("base")
     adapted = train(model, target_modules="all-linear", task_type="CAUSAL_LM", r=8)
-    merged = merge_and_load(ckpt, type(model), "--no-sync")
+    merged = merge_and_load(ckpt, type(model))
     assert_same_outputs(merged, adapted, atol=1e-3, rtol=1e-4)
     torch.testing.assert_close(merged.state_dict(), adapted.merge_and_unload().state_dict())

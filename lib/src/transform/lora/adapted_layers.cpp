@@ -103,10 +103,10 @@ void place_layers(Merge& merge) {
   for (const AdaptedLayer& layer : layers) {
     std::string name = find_weight(merge.base, layer);
     if (layer.bias) update_bias(merge, name, layer, *layer.bias);
-    if (merge.is_left_out(name)) continue;
-    const Shape& shape = open_change(merge, name).start.shape;
-    require_fit(name, shape, layer);
+    const Shape* shape = merge.is_left_out(name) ? nullptr : &open_change(merge, name).start.shape;
     if (!layer.is_embedding) orientations.note(name, shape, layer);
+    if (shape == nullptr) continue;
+    require_fit(name, *shape, layer);
     placed.emplace_back(std::move(name), &layer);
   }
   for (const auto& [name, layer] : placed) {

@@ -18,11 +18,12 @@ struct MovedModule {
   std::string_view on_disk;
 };
 
-// Models of text and images keep an older layout in their files.
+// Some models, most of them of text and images, keep an older layout in their files.
 constexpr MovedModule kMovedModules[] = {
     {"model.language_model", "language_model.model"},
     {"model.language_model", "model"},
     {"lm_head", "language_model.lm_head"},
+    {"lm_head", "embed_out"},
 };
 
 // What follows `start` in `path`, with its dot; unset unless `path` is that module or inside it.
@@ -179,6 +180,12 @@ Value BaseModel::setting(std::string_view key) const {
 bool BaseModel::is_of_type(std::string_view types) const {
   return std::ranges::any_of(types_,
                              [&](const std::string& type) { return is_among(type, types); });
+}
+
+std::string_view BaseModel::own_type() const {
+  if (!config) return {};
+  const Value type = config->find("model_type");
+  return config->graph().is(type, Kind::string) ? config->graph().text(type) : "";
 }
 
 bool BaseModel::has_row_per_word(const Tensor& tensor) const {

@@ -57,6 +57,8 @@ class BaseModel {
   Value setting(std::string_view key) const;
   /// Whether the config, or one inside it, has one of these as its `model_type`.
   bool is_of_type(std::string_view types) const;
+  /// That of the config itself; may be empty.
+  std::string_view own_type() const;
   bool has_type() const { return !types_.empty(); }
   /// Whether the first axis of a tensor is as long as the config's vocabulary.
   bool has_row_per_word(const Tensor& tensor) const;

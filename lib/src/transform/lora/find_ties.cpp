@@ -26,6 +26,19 @@ constexpr HeadWithBias kHeadsWithBias[] = {
     {"decoder.bias", "decoder"},
 };
 
+struct HeadOfTypes {
+  std::string_view types;
+  std::string_view head;
+};
+
+// Where it is not `lm_head`.
+constexpr HeadOfTypes kHeadsByType[] = {
+    {"whisper moonshine", "proj_out"},     {"gpt_neox gpt_neox_japanese", "embed_out"},
+    {"biogpt trocr", "output_projection"}, {"git", "output"},
+    {"modernbert-decoder", "decoder"},     {"rwkv", "head"},
+    {"kosmos-2", "text_model.lm_head"},
+};
+
 class TieFinder {
  public:
   explicit TieFinder(Merge& merge) : base_(merge.base), adapter_(merge.adapter) {
@@ -74,9 +87,10 @@ class TieFinder {
       group.names.push_back(other);
   }
 
+  // By the last part of its module, which spares most merges a comparison of data.
   bool is_touched(const std::string& name) const {
     return std::ranges::any_of(wanted_, [&](const std::string& each) {
-      return last_part(parent_of(each)) == last_part(parent_of(name));
+      return last_part(parent_of(each)) == last_part(parent_of(name)) || each == "lm_head.weight";
     });
   }
 
@@ -122,49 +136,58 @@ class TieFinder {
     return names.size() == 1 ? names[0] : "";
   }
 
-  bool architecture_has(std::string_view word) const {
+  bool architecture_has(std::string_view words) const {
     const Graph& graph = base_.config.value().graph();
-    return std::ranges::any_of(graph.items(base_.config->find("architectures")), [&](Value name) {
-      return graph.is(name, Kind::string) && graph.text(name).find(word) != word.npos;
-    });
+    for (const Value name : graph.items(base_.config->find("architectures"))) {
+      for (const std::string_view word : split(words, ' ')) {
+        if (graph.is(name, Kind::string) && graph.text(name).find(word) != word.npos) return true;
+      }
+    }
+    return false;
   }
 
   // The weight's name, whether it is stored or not. Empty if the model has no such head.
   std::string find_head(const std::string& embedding) {
+    const TensorNode* table = base_.find(embedding)->node;
     for (const std::string& name : weights_of(kWordHeads)) {
-      if (!is_nested_in_layers(name)) return name;
+      const TensorNode* node = base_.find(name)->node;
+      if (node == nullptr || table == nullptr ? name.ends_with("lm_head.weight")
+                                              : node->view.shape == table->view.shape)
+        return name;
     }
+    const bool is_moved = embedding.starts_with("language_model.");
     for (const std::string& name : wanted_) {
-      if (!is_weight_of(name, kWordHeads) || is_nested_in_layers(name)) continue;
-      return embedding.starts_with("language_model.") && name == "lm_head.weight"
-                 ? path_below("language_model", name)
-                 : name;
+      if (is_weight_of(name, kWordHeads) && !base_.module_on_disk(std::string(parent_of(name))))
+        return is_moved && name == "lm_head.weight" ? path_below("language_model", name) : name;
     }
-    if (adapter_.config.lacks_word_head()) return {};
+    const auto is_head = [](const std::string& name) {
+      return !is_weight_of(name, kWordEmbeddings);
+    };
+    if (table != nullptr &&
+        std::ranges::any_of(std::span(group_of(embedding).names).subspan(1), is_head))
+      return {};
+    return adapter_.config.lacks_word_head() ? "" : unnamed_head(is_moved);
+  }
+
+  // The head that neither the base nor the adapter names.
+  std::string unnamed_head(bool is_moved) {
     for (const auto& [bias, head] : kHeadsWithBias) {
       if (base_.find(bias) != nullptr) return path_below(head, "weight");
     }
     if (base_.has_module("lm_head.dense")) return "lm_head.decoder.weight";
-    const bool says_architecture =
-        !base_.config.value().graph().items(base_.config->find("architectures")).empty();
-    if (architecture_has("MaskedLM") || architecture_has("PreTraining")) {
+    if (architecture_has("MaskedLM PreTraining")) {
       ties_.has_unknown_names = true;
       return {};
     }
-    if (says_architecture && !adapter_.config.predicts_words() && !architecture_has("LMHead") &&
-        !architecture_has("CausalLM") && !architecture_has("Generation") &&
-        !architecture_has("Heads"))
-      return {};
-    if (base_.is_of_type("whisper moonshine")) return "proj_out.weight";
-    if (base_.is_of_type("gpt_neox gpt_neox_japanese")) return "embed_out.weight";
-    if (base_.is_of_type("biogpt trocr")) return "output_projection.weight";
-    return embedding.starts_with("language_model.") ? "language_model.lm_head.weight"
-                                                    : "lm_head.weight";
-  }
-
-  static bool is_nested_in_layers(std::string_view name) {
-    return std::ranges::any_of(
-        split(name, '.'), [](std::string_view level) { return parse_integer(level).has_value(); });
+    const bool says_architecture =
+        !base_.config.value().graph().items(base_.config->find("architectures")).empty();
+    const bool has_head = says_architecture ? architecture_has("LMHead CausalLM Generation Heads")
+                                            : setting_is("tie_word_embeddings", true);
+    if (!has_head && !adapter_.config.predicts_words()) return {};
+    for (const auto& [types, head] : kHeadsByType) {
+      if (is_among(base_.own_type(), types)) return path_below(head, "weight");
+    }
+    return is_moved ? "language_model.lm_head.weight" : "lm_head.weight";
   }
 
   void tie_words() {
@@ -175,7 +198,8 @@ class TieFinder {
         const std::string module = path_below(parent_of(parent_of(embedding)), half);
         if (base_.has_module(module)) tie(embedding, module + ".embed_tokens.weight");
       }
-    } else if (setting_is("is_encoder_decoder", true) && !base_.is_of_type("whisper moonshine")) {
+    } else if (setting_is("is_encoder_decoder", true) &&
+               !is_among(base_.own_type(), "whisper moonshine")) {
       ties_.has_unknown_names = true;
     }
     const std::string head = config_ties() ? find_head(embedding) : "";
@@ -198,7 +222,7 @@ class TieFinder {
       group.follows_config = base_.find(group.names[0])->node->view.shape.size() == 2;
     if (!ties_.groups.empty()) return;
     for (const std::string& head : weights_of(kWordHeads)) {
-      if (base_.find(head)->node == nullptr || is_nested_in_layers(head)) continue;
+      if (base_.find(head)->node == nullptr || !head.ends_with("lm_head.weight")) continue;
       group_of(head).follows_config = true;
       ties_.has_unknown_names = true;
     }

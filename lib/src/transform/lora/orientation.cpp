@@ -9,13 +9,14 @@ namespace ckpt::lora {
 Orientations::Orientations(const BaseModel& base, bool fan_in_fan_out)
     : base_(base), flag_(fan_in_fan_out) {}
 
-void Orientations::note(const std::string& weight, const Shape& shape, const AdaptedLayer& layer) {
+void Orientations::note(const std::string& weight, const Shape* shape, const AdaptedLayer& layer) {
   const bool has_conv1d_name = is_weight_of(weight, kConv1dLayers);
   adapted_.insert(weight);
   kinds_.emplace(last_part(layer.module));
   has_conv1d_names_ |= has_conv1d_name;
-  if (shape.size() != 2 || shape[0] == shape[1]) return;
-  const bool transposed = shape[0] != layer.b.shape[0];
+  has_unseen_ |= shape == nullptr;
+  if (shape == nullptr || shape->size() != 2 || shape->front() == shape->back()) return;
+  const bool transposed = shape->front() != layer.b.shape[0];
   has_other_transposed_ |= transposed && !has_conv1d_name;
   is_confirmed_ |= transposed == flag_;
   if (transposed != flag_ && contradicting_.empty()) contradicting_ = weight;
@@ -55,6 +56,8 @@ bool Orientations::is_transposed(const std::string& weight) const {
   std::string doubt;
   if (!against.empty()) {
     doubt = fmt::format("which is wrong for {}", quote(against));
+  } else if (!flag_ && has_conv1d_name && has_unseen_ && kinds_.size() > 1 && !base_.has_type()) {
+    doubt = "which may hold only for a layer that is not selected";
   } else if (flag_ && !has_conv1d_name && has_conv1d_names_) {
     doubt = "which may hold only for the layers with GPT-2's names";
   } else if (flag_ && !has_conv1d_name && base_.has_type() && !is_conv1d_model && !is_confirmed_) {

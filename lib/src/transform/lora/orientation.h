@@ -17,7 +17,8 @@ class Orientations {
   Orientations(const BaseModel& base, bool fan_in_fan_out);
 
   /// Call it for each adapted linear layer, before asking about any.
-  void note(const std::string& weight, const Shape& shape, const AdaptedLayer& layer);
+  /// The shape is null for a weight that the selection left out.
+  void note(const std::string& weight, const Shape* shape, const AdaptedLayer& layer);
   /// For a square weight. Throws if the evidence leaves a doubt.
   bool is_transposed(const std::string& weight) const;
 
@@ -31,6 +32,7 @@ class Orientations {
   std::set<std::string, std::less<>> kinds_;  // The last parts of the modules' names.
   std::string contradicting_;                 // A weight whose shape is against the flag.
   bool is_confirmed_ = false;                 // One is for it.
+  bool has_unseen_ = false;                   // One is left out, and might be against it.
   bool has_conv1d_names_ = false;
   bool has_other_transposed_ = false;  // One is transposed without having such a name.
 };
