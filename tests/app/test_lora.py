@@ -254,7 +254,7 @@ def test_a_result_that_is_not_finite_stops_the_merge(ckpt):
     assert "gives a NaN" in refusal(ckpt)
     make_adapter(pair("fc", 3, 4), lora_alpha=1e6)
     ckpt("convert", "base/model.safetensors", "base/model.safetensors", "--cast", "f16", "--force")
-    assert "overflows float16" in refusal(ckpt)
+    assert "overflows the weight's dtype" in refusal(ckpt)
     ckpt(*MERGE, "--allow-overflow")
 
 

@@ -47,7 +47,8 @@ ProductGrid<T>::ProductGrid(Tensor left, Tensor right, double scale)
     width_ = std::min(columns(), kRoom / 32);
     patch_height_ = std::min<std::uint64_t>(std::bit_floor(kRoom / width_), 256);
     // Taller tiles multiply faster, but a small read wastes more of them.
-    tile_height_ = std::clamp<std::uint64_t>(std::bit_floor(kRoom / columns()), 8, patch_height_);
+    tile_height_ =
+        std::clamp<std::uint64_t>(std::bit_floor(2 * kRoom / columns()), 8, patch_height_);
   }
   // Eigen cuts a far deeper product by the size of the processor's cache, which would change bits.
   constexpr std::uint64_t kDeepest = 64;
@@ -62,8 +63,13 @@ void ProductGrid<T>::visit(Positions rows, Positions columns,
   const std::uint64_t bottom = std::min(round_up(rows.end, tile_height_), this->rows());
   const std::uint64_t height = std::min(patch_height_, bottom - top);
   const auto sums = std::make_unique_for_overwrite<T[]>(height * width_);
-  const auto left = std::make_unique_for_overwrite<T[]>(height * depth_);
+  // With the usual ranks, each piece of a factor is read just once.
+  const bool keeps_right = rank == depth_;
+  const bool keeps_left = keeps_right && (bottom - top) * rank * sizeof(T) <= kScratchBytes;
+  const auto left =
+      std::make_unique_for_overwrite<T[]>((keeps_left ? bottom - top : height) * depth_);
   const auto right = std::make_unique_for_overwrite<T[]>(depth_ * width_);
+  if (keeps_left) read_matrix_block(left_, {top, bottom}, {0, rank}, left.get());
 
   for (std::uint64_t column = columns.begin / width_ * width_; column < columns.end;
        column += width_) {
@@ -73,15 +79,16 @@ void ProductGrid<T>::visit(Positions rows, Positions columns,
                            sums.get()};
       const std::uint64_t width = patch.columns.size();
       const std::span<T> elements(patch.elements, patch.size());
+      const T* left_rows = left.get() + (keeps_left ? (row - top) * rank : 0);
       std::ranges::fill(elements, T{0});
       for (std::uint64_t done = 0; done < rank; done += depth_) {
         const Positions inner{done, std::min(done + depth_, rank)};
-        read_matrix_block(left_, patch.rows, inner, left.get());
-        if (row == top || rank > depth_)
+        if (!keeps_left) read_matrix_block(left_, patch.rows, inner, left.get());
+        if (!keeps_right || row == top)
           read_matrix_block(right_, inner, patch.columns, right.get());
         for (std::uint64_t at = 0; at < patch.rows.size(); at += tile_height_) {
           add_product({std::min(tile_height_, patch.rows.size() - at), inner.size(), width},
-                      left.get() + at * inner.size(), right.get(), patch.elements + at * width);
+                      left_rows + at * inner.size(), right.get(), patch.elements + at * width);
         }
       }
       std::ranges::transform(elements, elements.begin(), [by = scale_](T sum) { return sum * by; });

@@ -17,6 +17,8 @@
 namespace ckpt {
 namespace {
 
+constexpr std::string_view kNotFinite = "a NaN or an infinity";
+
 template <class T>
 constexpr DType kWorkingDType = std::is_same_v<T, float> ? DType::float32 : DType::float64;
 
@@ -25,13 +27,31 @@ Tensor as_working_dtype(const Tensor& tensor) {
   return cast_tensor(tensor, kWorkingDType<T>, {.name = {}, .allow_overflow = true});
 }
 
-// It has no branch, so that it becomes vector code.
+// A number, so that loops need no branch and become vector code.
 template <class T>
-bool are_finite(std::span<const T> numbers) {
-  int others = 0;
-  for (const T number : numbers)
-    others |= std::abs(number) <= std::numeric_limits<T>::max() ? 0 : 1;
-  return others == 0;
+int finite_flag(T number) {
+  return std::abs(number) <= std::numeric_limits<T>::max() ? 1 : 0;
+}
+
+// Whether all that were finite still are.
+template <class T>
+bool stay_finite(const T* old, std::span<const T> sums) {
+  int lost = 0;
+  for (std::size_t i = 0; i < sums.size(); ++i) lost |= finite_flag(old[i]) & ~finite_flag(sums[i]);
+  return lost == 0;
+}
+
+// Returns the same. It spares a weight that needs no cast three passes over its elements.
+template <class T>
+bool add_in_place(std::byte* elements, std::span<const T> terms) {
+  int lost = 0;
+  for (std::size_t i = 0; i < terms.size(); ++i) {
+    const T old = load<T>(elements + i * sizeof(T));
+    const T sum = old + terms[i];
+    store(elements + i * sizeof(T), sum);
+    lost |= finite_flag(old) & ~finite_flag(sum);
+  }
+  return lost == 0;
 }
 
 template <class T>
@@ -113,12 +133,19 @@ class Updated final : public ElementSource {
         const std::uint64_t index = done + (at - start);
         const std::span<T> sums(patch.elements + index, std::min(kStep, end - at));
         std::byte* elements = data + (at - range.begin) * element_size();
+        if (dtype_ == kWorkingDType<T> && !factors_) {
+          require(add_in_place<T>(elements, sums), kNotFinite);
+          continue;
+        }
         T old[kStep];
         cast_elements(dtype_, elements, kWorkingDType<T>, reinterpret_cast<std::byte*>(old),
                       sums.size());
         std::transform(sums.begin(), sums.end(), old, sums.begin(), std::plus());
         if (factors_) rescale(sums, index, patch.columns.size(), factors);
-        round_into(elements, sums, old);
+        require(stay_finite<T>(old, sums), kNotFinite);
+        require(cast_elements(kWorkingDType<T>, std::as_bytes(sums).data(), dtype_, elements,
+                              sums.size()),
+                "a value that overflows the weight's dtype");
       }
     }
   }
@@ -140,19 +167,8 @@ class Updated final : public ElementSource {
     }
   }
 
-  void round_into(std::byte* out, std::span<const T> sums, const T* old) const {
-    const bool fits =
-        cast_elements(kWorkingDType<T>, std::as_bytes(sums).data(), dtype_, out, sums.size());
-    if (options_.allow_overflow) return;
-    if (!fits) fail_result(fmt::format("a value that overflows {}", to_string(dtype_)));
-    if (are_finite(sums)) return;
-    for (std::size_t i = 0; i < sums.size(); ++i) {
-      if (std::isfinite(old[i]) && !std::isfinite(sums[i]))
-        fail_result(std::isnan(sums[i]) ? "a NaN" : "an infinity");
-    }
-  }
-
-  [[noreturn]] void fail_result(const std::string& what) const {
+  void require(bool is_sound, std::string_view what) const {
+    if (is_sound || options_.allow_overflow) return;
     fail_at(ErrorKind::unsupported,
             say("merging the adapter gives {}, so its training may have diverged", what,
                 with({Option::allow_overflow}, "lets that pass")),
