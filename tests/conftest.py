@@ -108,6 +108,24 @@ def run_in():
 
 
 @pytest.fixture
+def published():
+    """Downloads the config and weights of a model, and any more files, and gives their folder."""
+    hub = pytest.importorskip("huggingface_hub")
+
+    def download(name, *more):
+        try:
+            files = ("config.json", "model.safetensors", *more)
+            paths = [hub.hf_hub_download(name, file) for file in files]
+        except OSError as error:
+            if os.environ.get("CI"):
+                raise
+            pytest.skip(f"{name} cannot be downloaded: {error}")
+        return os.path.dirname(paths[0])
+
+    return download
+
+
+@pytest.fixture
 def torch():
     return pytest.importorskip("torch")
 

@@ -74,6 +74,22 @@ def repeated_private_names() -> Iterator[str]:
                 yield f"{path}: has a private function `{name}`, and so has {first.name}"
 
 
+# The linker would take the code of one for the other, without a word.
+def repeated_type_names() -> Iterator[str]:
+    owners: dict[tuple[str, str], Path] = {}
+    for path in sources_in(LIBRARY) + sources_in(Path("lib/include")):
+        text = re.sub(
+            r"^namespace \{$.*?^\}  // namespace$", "", path.read_text(), flags=re.M | re.S
+        )
+        space = ""
+        for opened, name in re.findall(
+            r"^(?:namespace (\S+) \{|(?:struct|class) (\w+) [^;]*?\{)", text, re.M
+        ):
+            space = opened or space
+            if name and (first := owners.setdefault((space, name), path)) != path:
+                yield f"{path}: defines `{name}`, and so does {first}"
+
+
 def lines_that_match(pattern: str, paths: list[Path]) -> Iterator[str]:
     for path in paths:
         for number, line in enumerate(path.read_text().splitlines(), 1):
@@ -127,6 +143,7 @@ def main() -> str | None:
         includes_of_private_headers,
         crowded_folders,
         repeated_private_names,
+        repeated_type_names,
         flags_in_messages,
         searches_of_messages,
         ways_around_storage,

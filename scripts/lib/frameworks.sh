@@ -19,12 +19,23 @@ make_torch_environment() {
   echo "conda ${packages[*]}" >"$cache/torch/.recipe"
 }
 
+# The packers of GPTQ and AWQ, in a folder where transformers and PEFT do not find them. Only their
+# Python files are used, so wheels for another Python will do.
+install_packers() {
+  local packages=(auto-gptq==0.7.1 autoawq==0.2.7.post3)
+  environment_is_current torch/packers "${packages[*]}" && return
+  "$cache/torch/bin/python" -m pip install -q --root-user-action=ignore --no-deps --no-compile \
+    --only-binary :all: --python-version 3.11 --upgrade --target "$cache/torch/packers" "${packages[@]}"
+  echo "${packages[*]}" >"$cache/torch/packers/.recipe"
+}
+
 make_framework_environments() {
   python_environment paddle "$(find_python 3.11)" pytest setuptools 'paddlepaddle==3.3.*'
   # OneFlow's only build links cuDNN and cuBLAS without declaring them, and runs on the CPU too.
   python_environment oneflow "$(find_python 3.10)" pytest oneflow==0.9.0 'numpy<1.24' \
     nvidia-cudnn-cu11==8.5.0.96 nvidia-cublas-cu11
   make_torch_environment
+  install_packers
   export CKPT_PYTHON_PADDLE=$cache/paddle/bin/python
   export CKPT_PYTHON_ONEFLOW=$cache/oneflow/bin/python
   export CKPT_PYTHON_TORCH=$cache/torch/bin/python

@@ -12,7 +12,7 @@ import pytest
 from conftest import BINARY
 
 REFERENCE = Path(BINARY).with_name("reference")
-COMMANDS = ["inspect", "convert", "save", "verify", "formats", "help", "completion"]
+COMMANDS = ["inspect", "convert", "save", "average", "verify", "formats", "help", "completion"]
 COMMANDS += ["run prune", "run latest"]
 INSTALLED_SCRIPTS = {"bash": "ckpt", "zsh": "_ckpt", "fish": "ckpt.fish"}
 

@@ -110,8 +110,8 @@ def test_a_flag_of_another_command_names_that_command(ckpt):
         "did you mean '--write-manifest'?"
     )
     assert ckpt.error("--force", "convert", "a.pt", "b.pt") == (
-        "usage: '--force' is not a flag of 'ckpt', but of 'ckpt convert' and 'ckpt save'; "
-        "see 'ckpt --help'"
+        "usage: '--force' is not a flag of 'ckpt', but of 'ckpt convert', 'ckpt save' and "
+        "'ckpt average'; see 'ckpt --help'"
     )
 
 

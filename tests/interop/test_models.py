@@ -53,16 +53,10 @@ paddle.save(net.state_dict(), "a.pdparams")
     np.testing.assert_allclose(run(), np.load("output.npy"), atol=1e-6)
 
 
-def test_distilgpt2_gives_the_same_logits_after_a_tour_of_formats(ckpt):
+def test_distilgpt2_gives_the_same_logits_after_a_tour_of_formats(ckpt, published):
     transformers = pytest.importorskip("transformers")
-    hub = pytest.importorskip("huggingface_hub")
-    try:
-        weights = hub.hf_hub_download("distilbert/distilgpt2", "model.safetensors")
-        config = hub.hf_hub_download("distilbert/distilgpt2", "config.json")
-    except OSError as error:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(f"distilgpt2 cannot be downloaded: {error}")
+    source = published("distilbert/distilgpt2")
+    weights, config = f"{source}/model.safetensors", f"{source}/config.json"
 
     def logits(folder):
         load = transformers.AutoModelForCausalLM.from_pretrained

@@ -316,14 +316,8 @@ def test_an_adapter_that_was_trained_on_nf4_weights(ckpt):
     assert_same_outputs(merged, adapted, atol=1e-3, rtol=1e-3)
 
 
-def test_the_published_distilgpt2(ckpt):
-    hub = pytest.importorskip("huggingface_hub")
-    Path("base").mkdir()
-    try:
-        for name in ("model.safetensors", "config.json"):
-            Path("base", name).symlink_to(hub.hf_hub_download("distilbert/distilgpt2", name))
-    except Exception as error:
-        pytest.skip(f"distilgpt2 cannot be downloaded: {error}")
+def test_the_published_distilgpt2(ckpt, published):
+    Path("base").symlink_to(published("distilbert/distilgpt2"))
     model = transformers.GPT2LMHeadModel.from_pretrained("base")
     adapted = train(model, target_modules="all-linear", task_type="CAUSAL_LM", r=8)
     merged = merge_and_load(ckpt, type(model))

@@ -175,15 +175,10 @@ def test_a_converted_pipeline_draws_the_same_picture(ckpt):
         ("distilbert/distilbert-base-uncased", "AutoModelForMaskedLM"),
     ],
 )
-def test_a_published_model_in_the_hub_cache_converts_with_its_tokenizer(ckpt, name, kind):
-    hub = pytest.importorskip("huggingface_hub")
-    try:
-        for file in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
-            source = os.path.dirname(hub.hf_hub_download(name, file))
-    except OSError as error:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(f"{name} cannot be downloaded: {error}")
+def test_a_published_model_in_the_hub_cache_converts_with_its_tokenizer(
+    ckpt, published, name, kind
+):
+    source = published(name, "tokenizer.json", "tokenizer_config.json")
 
     def answer(folder, **options):
         words = transformers.AutoTokenizer.from_pretrained(folder)("A fox", return_tensors="pt")

@@ -79,14 +79,8 @@ def test_mixtrals_experts_are_stacked_as_transformers_stacks_them(ckpt):
     ckpt("verify", "stacked.pt", "mixtral", *flags, "--reverse")
 
 
-def test_distilgpt2_gets_a_larger_vocabulary(ckpt):
-    hub = pytest.importorskip("huggingface_hub")
-    try:
-        folder = hub.snapshot_download(
-            "distilbert/distilgpt2", allow_patterns=["config.json", "model.safetensors"]
-        )
-    except (OSError, hub.errors.HfHubHTTPError) as error:
-        pytest.skip(f"the model hub cannot be reached: {error}")
+def test_distilgpt2_gets_a_larger_vocabulary(ckpt, published):
+    folder = published("distilbert/distilgpt2")
     flags = ["--recipe", EXAMPLES / "grow-vocabulary.json", "--config", "vocab_size=50304"]
     ckpt("convert", folder, "grown", "--to", "hf", "--no-sync", *flags)
     models = [transformers.GPT2LMHeadModel.from_pretrained(each) for each in (folder, "grown")]

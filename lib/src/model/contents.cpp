@@ -73,6 +73,7 @@ Value Contents::absorb(const Contents& part) {
   if (model_folder.empty()) {
     model_folder = part.model_folder;
     edited_config = part.edited_config;
+    changed_config_keys = part.changed_config_keys;
   }
   if (part.check_remote_parts) check_remote_parts = part.check_remote_parts;
   dropped += part.dropped;

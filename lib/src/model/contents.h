@@ -60,6 +60,8 @@ struct Contents {
   /// Where the model's config and tokenizer would be; may be empty. See `ModelConfig`.
   std::string model_folder;
   std::string edited_config;  ///< The config's text, once a step has changed it.
+  /// The keys in it without whose change the model would load wrongly.
+  std::vector<std::string> changed_config_keys;
   /// The names of the tensors that the selection left out, if a later step has to know them.
   std::vector<std::string> left_out;
   /// Every record of the files that has a CRC, used by a tensor or not.

@@ -84,6 +84,11 @@ bool same_bytes(const Source& first, const Source& second) {
   return true;
 }
 
+bool have_same_data(const Tensor& a, const Tensor& b) {
+  return a.dtype == b.dtype && a.shape == b.shape &&
+         (view_key(a) == view_key(b) || same_bytes(*dense_bytes(a), *dense_bytes(b)));
+}
+
 SourcePtr joined(std::vector<SourcePtr> parts) {
   return std::make_shared<Joined>(std::move(parts));
 }

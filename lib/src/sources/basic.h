@@ -16,5 +16,7 @@ SourcePtr slice(SourcePtr whole, std::uint64_t offset, std::uint64_t size);
 SourcePtr joined(std::vector<SourcePtr> parts);
 
 bool same_bytes(const Source& first, const Source& second);
+/// The same dtype, shape and bits. It reads them unless the two are tied.
+bool have_same_data(const Tensor& a, const Tensor& b);
 
 }  // namespace ckpt

@@ -97,6 +97,12 @@ void warn_of_losses(const Contents& contents, const Format& format,
   if (const Companion* program = contents.program();
       program != nullptr && program->format != format.name)
     warn("program-left-behind", fmt::format("the program {} is left behind", quote(program->path)));
+  if (!contents.changed_config_keys.empty() && !format.takes(Option::config)) {
+    warn("config-not-written",
+         say("the model's config.json has to change too, in {}, and {} has no config",
+             quote_some(contents.changed_config_keys), format.name,
+             with({{Option::to, "hf"}}, "writes it")));
+  }
   const bool has_metadata = std::any_of(contents.metadata.begin(), contents.metadata.end(),
                                         [](const auto& pair) { return pair.first != "format"; });
   if (has_metadata && !format.takes(Option::metadata)) {

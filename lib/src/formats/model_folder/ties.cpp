@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/model_folder/model.h"
-#include "formats/paddle/names.h"
+#include "sources/basic.h"
 
 namespace ckpt {
 namespace {

@@ -26,11 +26,6 @@ bool any_has_other_name(const Contents& contents, bool internal) {
 
 }  // namespace
 
-bool have_same_data(const Tensor& a, const Tensor& b) {
-  return a.dtype == b.dtype && a.shape == b.shape &&
-         (view_key(a) == view_key(b) || same_bytes(*dense_bytes(a), *dense_bytes(b)));
-}
-
 void use_paddle_names(Contents& contents, PaddleNames names) {
   if (names == PaddleNames::automatic) return;
   const bool internal = names == PaddleNames::internal;
@@ -54,6 +49,8 @@ void use_paddle_names(Contents& contents, PaddleNames names) {
       tensor.annotations.set_text(kStructuredName, internal ? key : "");
       // Paddle writes a tied weight once for each key, but it is one variable.
       const auto [first, is_new] = renamed.emplace(entry.name, entry.value);
+      // Paddle writes a variable once for each of its names, so only the data shows that two are
+      // one.
       if (!is_new && have_same_data(graph.tensor(first->second).view, tensor.view)) continue;
     }
     entries.push_back(std::move(entry));

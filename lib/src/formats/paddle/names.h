@@ -6,9 +6,6 @@
 
 namespace ckpt {
 
-/// Paddle writes a variable once for each of its names, so only the data shows that two are one.
-bool have_same_data(const Tensor& a, const Tensor& b);
-
 /// Rekeys the tensors that have the chosen kind of name beside their key. That flattens.
 void use_paddle_names(Contents& contents, PaddleNames names);
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "formats/paddle/names.h"
+#include "sources/basic.h"
 #include "transform/lora/changes.h"
 #include "transform/lora/known_names.h"
 

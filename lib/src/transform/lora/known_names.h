@@ -24,12 +24,6 @@ constexpr std::string_view kWordHeads =
     "vocab_projector generator_lm_head lm_loss pred_layer.proj";
 constexpr std::string_view kTaskHeads = "score classifier qa_outputs";
 
-/// `Conv1D` is a linear layer that stores its weight as [in, out]. These models have it,
-constexpr std::string_view kConv1dModels =
-    "gpt2 openai-gpt imagegpt decision_transformer clvp_decoder";
-/// under these names, which other models use for a plain linear layer.
-constexpr std::string_view kConv1dLayers = "c_attn q_attn c_proj c_fc";
-
 /// In these, `tie_word_embeddings` also decides whether the decoder's output is scaled.
 constexpr std::string_view kT5Models = "t5 mt5 umt5 longt5 switch_transformers udop pop2piano";
 

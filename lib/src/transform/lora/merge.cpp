@@ -94,6 +94,7 @@ bool Merge::is_left_out(const std::string& name) {
 void Merge::set_in_config(const std::string& key, const std::string& json, std::string_view why) {
   base.config.value().set(key, json);
   base.config->store_in(job.contents);
+  job.contents.changed_config_keys.push_back(key);
   job.decisions.push_back(
       {"config.json", "replace",
        fmt::format("{}{}, since {}", key, json.starts_with('{') ? "" : " becomes " + json, why)});

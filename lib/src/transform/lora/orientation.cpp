@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "transform/conv1d_names.h"
 #include "transform/lora/known_names.h"
 
 namespace ckpt::lora {

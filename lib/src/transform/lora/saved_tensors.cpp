@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "formats/paddle/names.h"
+#include "sources/basic.h"
 #include "sources/elementwise.h"
 #include "transform/lora/changes.h"
 #include "transform/lora/known_names.h"

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "formats/paddle/names.h"
 #include "kernels/cast.h"
+#include "sources/basic.h"
 #include "sources/generated.h"
 
 namespace ckpt {

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "formats/paddle/names.h"
+#include "sources/basic.h"
 #include "sources/generated.h"
 #include "transform/porting/plan.h"
 #include "transform/porting/recurrent_names.h"

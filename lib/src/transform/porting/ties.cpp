@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "formats/paddle/names.h"
+#include "sources/basic.h"
 #include "transform/porting/plan.h"
 
 namespace ckpt {

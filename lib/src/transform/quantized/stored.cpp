@@ -11,6 +11,7 @@
 #include "sources/basic.h"
 #include "sources/checksummed.h"
 #include "sources/elementwise.h"
+#include "transform/conv1d_names.h"
 
 namespace ckpt::quantized {
 namespace {
@@ -91,15 +92,13 @@ unsigned Stored::bits(std::initializer_list<unsigned> possible,
 }
 
 bool Stored::is_conv1d() const {
-  constexpr std::string_view kLayers[] = {"c_attn", "q_attn", "c_proj", "c_fc"};
-  constexpr const char* kModels[] = {"gpt2", "openai-gpt", "imagegpt", "decision_transformer",
-                                     "clvp", "gpt-sw3",    "btlm",     "jais"};
   const std::string module = without_suffix(weight.name, ".weight");
-  if (std::ranges::count(kLayers, last_part(module)) == 0) return false;
+  if (std::ranges::count(split(kConv1dLayers, ' '), last_part(module)) == 0) return false;
   // Other models give these names to Linear layers.
   if (settings.model_types.empty()) fail_unsettled("whether this is a Linear or GPT-2's Conv1D");
-  return std::ranges::any_of(kModels,
-                             [&](const char* type) { return settings.model_types.contains(type); });
+  return std::ranges::any_of(split(kConv1dModels, ' '), [&](std::string_view type) {
+    return settings.model_types.contains(std::string(type));
+  });
 }
 
 void Stored::fail_misfit(Role role, std::string_view expected) const {

@@ -22,9 +22,7 @@ void require_equal_copy(const Workspace& workspace, const RecipeValue& original,
   if (one.storage && view_key(one) == view_key(other)) return;
   workspace.require_plain_elements(original);
   workspace.require_plain_elements(copy);
-  if (one.dtype == other.dtype && one.shape == other.shape &&
-      same_bytes(*dense_bytes(one), *dense_bytes(other)))
-    return;
+  if (have_same_data(one, other)) return;
   // Otherwise damage would pass for a change.
   for (const Tensor* tensor : {&one, &other}) {
     for (const ChecksummedSource* record : records_behind(*tensor)) record->check();
