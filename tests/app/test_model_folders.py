@@ -390,8 +390,8 @@ def test_config_sets_entries_and_has_the_last_word(ckpt):
     assert read("out/config.json") == {**read("m/config.json"), **new, "rope_tehta": 2, "x": None}
     for setting, cause in {
         "x=True": "write true, false or null",
-        "x={bad": "is not JSON",
-        "vocab_size=many": "is not JSON",
+        "x={bad": "is not valid JSON",
+        "vocab_size=many": "is not valid JSON",
         "a..b=1": "is not a key",
         "vocab_size.x=1": "is not an object",
         "transformers_weights=w": "usual names",

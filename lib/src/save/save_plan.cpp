@@ -83,7 +83,7 @@ SavePlan::SavePlan(const Contents& source, const std::string& path, const SaveOp
   report_.format = format_.name;
   // No error, since a step may have read the config there.
   const std::string* companions = find_pair(source.properties, "companions");
-  if (companions != nullptr && !format_.takes(Option::companions)) {
+  if (companions != nullptr && source.edited_config.empty() && !format_.takes(Option::companions)) {
     report_.warnings.push_back(make_warning(
         "companions-unused", *companions,
         say("{} has no place for the files that {} names", format_.name, Option::companions,

@@ -51,8 +51,8 @@ std::string json_of_setting(const ModelConfig& config, const std::string& key,
                        (std::isalpha(static_cast<unsigned char>(text[0])) != 0 ||
                         text.starts_with('/') || text.starts_with("./") || text.starts_with("../"));
   if (is_word && may_be_text && !is_pythons) return JsonWriter().value(text).finish();
-  fail_usage("the value of {} is not JSON: {}", Setting(Option::config, quote(key)),
-             is_pythons ? "write true, false or null" : problem);
+  fail_usage("the value of {} is {}", Setting(Option::config, quote(key)),
+             is_pythons ? "not valid JSON: write true, false or null" : problem);
 }
 
 void warn_of_new_key(const ModelConfig& config, const std::string& key,
