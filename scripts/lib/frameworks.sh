@@ -29,8 +29,19 @@ install_packers() {
   echo "${packages[*]}" >"$cache/torch/packers/.recipe"
 }
 
+# Only its loader is used, which needs few of the packages that it asks for.
+install_paddlenlp() {
+  local packages=(paddlenlp==2.8.1 aistudio-sdk==0.2.6 huggingface-hub==0.23.5 charset-normalizer
+    colorlog filelock fsspec jinja2 markupsafe pyyaml requests six tqdm urllib3)
+  environment_is_current paddle/paddlenlp "${packages[*]}" && return
+  "$cache/paddle/bin/python" -m pip install -q --no-deps --no-compile "${packages[@]}"
+  mkdir -p "$cache/paddle/paddlenlp"
+  echo "${packages[*]}" >"$cache/paddle/paddlenlp/.recipe"
+}
+
 make_framework_environments() {
   python_environment paddle "$(find_python 3.11)" pytest setuptools 'paddlepaddle==3.3.*'
+  install_paddlenlp
   # OneFlow's only build links cuDNN and cuBLAS without declaring them, and runs on the CPU too.
   python_environment oneflow "$(find_python 3.10)" pytest oneflow==0.9.0 'numpy<1.24' \
     nvidia-cudnn-cu11==8.5.0.96 nvidia-cublas-cu11

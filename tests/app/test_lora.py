@@ -358,7 +358,7 @@ def test_a_tied_head_that_the_file_omits_is_written(ckpt):
     assert "config.json must lie beside" in refusal(ckpt)
     make_base({EMBEDDING: numbers(5, 3)}, **TIED)
     assert ("config.json", "replace") in decisions(ckpt)
-    ckpt(*MERGE)
+    assert "has to change too, in 'tie_word_embeddings'" in ckpt(*MERGE).stderr
     assert read() == {EMBEDDING: numbers(5, 3), "lm_head.weight": merged(numbers(5, 3))}
 
 

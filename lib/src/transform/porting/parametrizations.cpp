@@ -105,6 +105,7 @@ class GainPlanner {
       axes = possible_axes(*paddles, *paddles_direction);
     const std::optional<std::size_t> needed =
         torchs == nullptr ? std::nullopt : axis_in_paddle(torchs->view.shape);
+    const bool needs_second_axis = needed.value_or(0) == 1;
     if (needed && !axes.empty() && std::ranges::find(axes, *needed) == axes.end()) {
       fail_usage(
           "{}: Paddle's weight_norm with dim={} does not compute what torch's does with dim={}{}",
@@ -114,7 +115,7 @@ class GainPlanner {
                              "dim={}",
                              *needed, across(axes[0]))));
     }
-    const bool is_default_in_torch = needed == 1 || (torchs == nullptr && !axes.empty());
+    const bool is_default_in_torch = needs_second_axis || (torchs == nullptr && !axes.empty());
     const bool is_sure = axes == std::vector<std::size_t>{1};
     if (direction_.is_transposed() && is_default_in_torch && !is_sure) {
       gain_.doubt = {
