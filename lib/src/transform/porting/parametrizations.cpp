@@ -12,6 +12,8 @@
 namespace ckpt {
 namespace {
 
+constexpr std::size_t kNoAxis = SIZE_MAX;
+
 struct TwoSpellings {
   std::string_view older;  // After the weight's name.
   std::string_view newer;  // After "parametrizations.weight."
@@ -103,19 +105,17 @@ class GainPlanner {
     std::vector<std::size_t> axes;
     if (paddles != nullptr && paddles_direction != nullptr)
       axes = possible_axes(*paddles, *paddles_direction);
-    const std::optional<std::size_t> needed =
-        torchs == nullptr ? std::nullopt : axis_in_paddle(torchs->view.shape);
-    const bool needs_second_axis = needed.value_or(0) == 1;
-    if (needed && !axes.empty() && std::ranges::find(axes, *needed) == axes.end()) {
+    const std::size_t needed = torchs == nullptr ? kNoAxis : axis_in_paddle(torchs->view.shape);
+    if (needed != kNoAxis && !axes.empty() && std::ranges::find(axes, needed) == axes.end()) {
       fail_usage(
           "{}: Paddle's weight_norm with dim={} does not compute what torch's does with dim={}{}",
-          quote(gain_.name), axes[0], across(*needed),
+          quote(gain_.name), axes[0], across(needed),
           direction_.is_transposed() ? ", since the weight is transposed" : "",
           advice(fmt::format("build the Paddle model with dim={}, or the torch model with "
                              "dim={}",
-                             *needed, across(axes[0]))));
+                             needed, across(axes[0]))));
     }
-    const bool is_default_in_torch = needs_second_axis || (torchs == nullptr && !axes.empty());
+    const bool is_default_in_torch = needed == 1 || (torchs == nullptr && !axes.empty());
     const bool is_sure = axes == std::vector<std::size_t>{1};
     if (direction_.is_transposed() && is_default_in_torch && !is_sure) {
       gain_.doubt = {
@@ -135,10 +135,10 @@ class GainPlanner {
     return direction_.is_transposed() ? 1 - axis : axis;
   }
 
-  // Unset if torch's gain is a single number.
-  std::optional<std::size_t> axis_in_paddle(const Shape& gain) const {
+  // `kNoAxis` if torch's gain is a single number.
+  std::size_t axis_in_paddle(const Shape& gain) const {
     const auto axis = std::ranges::find_if(gain, [](std::int64_t size) { return size != 1; });
-    if (axis == gain.end() || gain.size() != direction_.shape().size()) return std::nullopt;
+    if (axis == gain.end() || gain.size() != direction_.shape().size()) return kNoAxis;
     return across(static_cast<std::size_t>(axis - gain.begin()));
   }
 
