@@ -23,13 +23,16 @@ set_source_files_properties(src/runtime/workers.cpp PROPERTIES
 file(GLOB kernels src/kernels/*.cpp)
 set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -fno-trapping-math
   COMPILE_DEFINITIONS "HWY_IS_DEBUG_BUILD=0")
-set_source_files_properties(src/sources/arithmetic/weighted_sum.cpp PROPERTIES
-  COMPILE_OPTIONS -ffp-contract=off)
+set_property(SOURCE src/kernels/accumulate.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 
-# One file sees Eigen, without its LGPL parts and its threads.
+# Two files see Eigen, without its LGPL parts and its threads.
 list(TRANSFORM Eigen_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE eigen_headers)
-set_source_files_properties(src/sources/low_rank/matrix_product.cpp PROPERTIES
+set(product src/sources/low_rank/matrix_product)
+set_source_files_properties(${product}.cpp ${product}_avx2.cpp PROPERTIES
   COMPILE_OPTIONS "${eigen_headers}" COMPILE_DEFINITIONS "EIGEN_MPL2_ONLY;EIGEN_DONT_PARALLELIZE")
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  set_property(SOURCE ${product}_avx2.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx2 -mfma -O3)
+endif()
 
 # Some builds of xxHash can choose AVX2 or AVX-512 at run time, which doubles its speed.
 include(CheckCXXSymbolExists)

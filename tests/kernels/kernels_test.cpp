@@ -4,15 +4,18 @@
 #include <cmath>
 #include <numeric>
 
+#include "kernels/accumulate.h"
 #include "kernels/cast.h"
 #include "kernels/difference.h"
 #include "kernels/instruction_set.h"
 #include "kernels/latin1.h"
 #include "kernels/measure.h"
 #include "kernels/random.h"
+#include "kernels/scale.h"
 #include "kernels/stream_copy.h"
 #include "kernels/strided_copy.h"
 #include "model/dtype.h"
+#include "sources/low_rank/matrix_product.h"
 #include "support/helpers.h"
 #include "support/property.h"
 
@@ -339,6 +342,54 @@ TEST_CASE("The quick test of a tolerance lets nothing through that the exact one
       const bool close = std::abs(double{actual} - expected) <= relative * std::abs(expected);
       require(difference.mismatched == (close ? 0 : 64), "the verdict is wrong");
     });
+  });
+}
+
+TEST_CASE("A weighted sum rounds each product before it adds it") {
+  // A fused multiply-add would leave the 2^-60 of the product.
+  const std::vector<double> elements(37, 1 + 0x1p-30);
+  on_each_instruction_set([&] {
+    std::vector<double> sums(elements.size(), -1 - 0x1p-29);
+    add_weighted(DType::float64, std::as_bytes(std::span(elements)).data(), elements[0], false,
+                 sums);
+    CHECK(sums == std::vector<double>(elements.size(), 0));
+  });
+}
+
+TEST_CASE("Adding and scaling floats notice only a value that stops being finite") {
+  on_each_instruction_set([] {
+    for (const float last : {1.0F, 3e38F, HUGE_VALF}) {
+      std::vector<float> sums(37, 2);
+      sums.back() = last;
+      const std::vector<float> terms = sums;
+      std::vector<float> products = sums;
+      const double two = 2;
+      CHECK(add_floats(std::as_writable_bytes(std::span(sums)).data(), terms) == (last != 3e38F));
+      CHECK(apply_scales(std::as_writable_bytes(std::span(products)).data(), products.size(),
+                         {&two, nullptr, products.size(), 0}) == (last != 3e38F));
+      CHECK(sums[0] == 4);
+      CHECK(sums == products);
+    }
+  });
+}
+
+TEST_CASE("Each build of the matrix product gives the sums of the products") {
+  constexpr std::size_t kRows = 9;
+  constexpr std::size_t kDepth = 16;
+  constexpr std::size_t kColumns = 53;
+  std::vector<float> left(kRows * kDepth);
+  std::vector<float> right(kDepth * kColumns);
+  for (std::size_t i = 0; i < left.size(); ++i) left[i] = static_cast<float>(i % 7) - 3;
+  for (std::size_t i = 0; i < right.size(); ++i) right[i] = static_cast<float>(i % 11);
+  std::vector<float> expected(kRows * kColumns, 1);
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    for (std::size_t k = 0; k < kDepth; ++k)
+      expected[i] += left[i / kColumns * kDepth + k] * right[k * kColumns + i % kColumns];
+  }
+  on_each_instruction_set([&] {
+    std::vector<float> sums(expected.size(), 1);
+    add_product({kRows, kDepth, kColumns}, left.data(), right.data(), sums.data());
+    CHECK(sums == expected);
   });
 }
 

@@ -1,10 +1,9 @@
-// Compiled without fused multiply-add, so that the bits are NumPy's on every processor.
 #include "sources/arithmetic/weighted_sum.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "base/bytes.h"
+#include "kernels/accumulate.h"
 #include "kernels/cast.h"
 #include "model/tensor.h"
 #include "sources/element_source.h"
@@ -12,25 +11,26 @@
 namespace ckpt {
 namespace {
 
-/// The sums as float64. A complex number counts as two.
+/// A complex number counts as two elements.
 class WeightedSum final : public ElementSource {
  public:
   WeightedSum(const std::vector<Term>& terms, std::optional<double> constant, DType dtype,
               CastOptions options)
       : ElementSource(
             element_count(terms.at(0).tensor.shape) * (family(dtype) == Family::complex ? 2 : 1),
-            sizeof(double)),
+            item_size(component_type(dtype))),
         constant_(constant),
-        to_integers_(family(dtype) == Family::integer),
+        dtype_(component_type(dtype)),
         options_(std::move(options)) {
-    // Only float64 values or absurd weights can get beyond float64.
-    constexpr double kHarmlessWeight = 1e200;
     parts_.reserve(terms.size());
     for (const auto& [tensor, weight] : terms) {
-      parts_.push_back({dense_bytes(tensor), component_type(tensor.dtype), weight});
-      may_overflow_ |= parts_.back().dtype == DType::float64 || std::abs(weight) > kHarmlessWeight;
+      const DType own = component_type(tensor.dtype);
+      parts_.push_back({dense_bytes(tensor), own, weight, bytes_per_sum_});
+      bytes_per_sum_ += item_size(own);
+      // Only float64 values or absurd weights can get beyond float64.
+      constexpr double kHarmlessWeight = 1e200;
+      may_leave_float64_ |= own == DType::float64 || std::abs(weight) > kHarmlessWeight;
     }
-    may_overflow_ &= !options_.allow_overflow;
   }
 
   Inputs inputs() const override {
@@ -45,62 +45,82 @@ class WeightedSum final : public ElementSource {
     SourcePtr elements;
     DType dtype;
     double weight;
+    std::size_t bytes_before;  // Of one element of each earlier part.
   };
 
-  // As many doubles as stay in the first cache.
+  // As many sums as stay in the first cache while all the parts are added.
   static constexpr std::size_t kBatch = 1024;
 
   void read_elements(std::uint64_t first, std::size_t count, std::byte* out) const override {
-    const std::size_t step = std::min(count, kScratchBytes / sizeof(double));
-    const auto scratch = make_scratch(step * sizeof(double));
+    constexpr std::size_t kRoom = 3 * kScratchBytes;
+    const std::size_t step = std::min(count, kRoom / bytes_per_sum_ / 64 * 64 + 64);
+    const auto scratch = make_scratch(step * bytes_per_sum_);
     for (std::size_t done = 0; done < count; done += step) {
       const std::size_t length = std::min(step, count - done);
-      std::byte* const sums = out + done * sizeof(double);
       for (const Part& part : parts_) {
         const std::size_t size = item_size(part.dtype);
-        part.elements->read((first + done) * size, {scratch.get(), length * size});
-        for (std::size_t at = 0; at < length; at += kBatch) {
-          double values[kBatch];
-          const std::size_t batch = std::min(kBatch, length - at);
-          widen_to_double(part.dtype, scratch.get() + at * size, values, batch);
-          add(part.weight, {values, batch}, &part == parts_.data(), sums + at * sizeof(double));
-        }
+        part.elements->read((first + done) * size,
+                            {scratch.get() + step * part.bytes_before, length * size});
       }
-      finish(sums, length);
+      for (std::size_t at = 0; at < length; at += kBatch) {
+        alignas(64) double batch[kBatch];
+        const std::span<double> sums(batch, std::min(kBatch, length - at));
+        const auto elements_of = [&](const Part& part) {
+          return scratch.get() + step * part.bytes_before + at * item_size(part.dtype);
+        };
+        for (const Part& part : parts_) add(part, elements_of(part), sums);
+        finish(sums);
+        if (may_leave_float64_) require_finite(sums, elements_of);
+        if (!cast_elements(DType::float64, std::as_bytes(sums).data(), dtype_,
+                           out + (done + at) * element_size(), sums.size()))
+          overflow(dtype_);
+      }
     }
   }
 
-  void add(double weight, std::span<const double> values, bool is_first, std::byte* sums) const {
-    for (std::size_t i = 0; may_overflow_ && i < values.size(); ++i) {
-      const double before = is_first ? 0 : load<double>(sums + i * sizeof(double));
-      if (std::isfinite(values[i])) require_finite(before, before + weight * values[i]);
+  void add(const Part& part, const std::byte* elements, std::span<double> sums) const {
+    const DType wide =
+        is_inexact(part.dtype) && part.dtype != DType::float64 ? DType::float32 : DType::float64;
+    alignas(64) std::byte widened[kBatch * sizeof(double)];
+    if (part.dtype != wide) cast_elements(part.dtype, elements, wide, widened, sums.size());
+    add_weighted(wide, part.dtype == wide ? elements : widened, part.weight, &part == parts_.data(),
+                 sums);
+  }
+
+  void finish(std::span<double> sums) const {
+    if (constant_) {
+      for (double& sum : sums) sum += *constant_;
     }
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      std::byte* const sum = sums + i * sizeof(double);
-      store(sum, is_first ? weight * values[i] : load<double>(sum) + weight * values[i]);
+    if (is_inexact(dtype_)) return;
+    for (double& sum : sums) sum = std::nearbyint(sum);
+  }
+
+  // A sum need not be finite if one of its elements is not.
+  template <class ElementsOf>
+  void require_finite(std::span<const double> sums, const ElementsOf& elements_of) const {
+    for (std::size_t i = 0; i < sums.size(); ++i) {
+      const auto is_finite = [&](const Part& part) {
+        double element = 0;
+        widen_to_double(part.dtype, elements_of(part) + i * item_size(part.dtype), &element, 1);
+        return std::isfinite(element);
+      };
+      if (!std::isfinite(sums[i]) && std::ranges::all_of(parts_, is_finite))
+        overflow(DType::float64);
     }
   }
 
-  void finish(std::byte* sums, std::size_t count) const {
-    if (!constant_ && !to_integers_) return;
-    for (std::byte* sum = sums; sum != sums + count * sizeof(double); sum += sizeof(double)) {
-      const auto before = load<double>(sum);
-      const double after = constant_ ? before + *constant_ : before;
-      if (may_overflow_) require_finite(before, after);
-      store(sum, to_integers_ ? std::nearbyint(after) : after);
-    }
-  }
-
-  void require_finite(double before, double after) const {
-    if (std::isfinite(after) || !std::isfinite(before)) return;
-    fail_at(ErrorKind::unsupported, say("a value overflows float64", use({Option::allow_overflow})),
-            {}, options_.name);
+  void overflow(DType dtype) const {
+    if (options_.allow_overflow) return;
+    fail_at(ErrorKind::unsupported,
+            say("a result overflows {}", to_string(dtype), use({Option::allow_overflow})), {},
+            options_.name);
   }
 
   std::vector<Part> parts_;
+  std::size_t bytes_per_sum_ = 0;
   std::optional<double> constant_;
-  bool to_integers_;
-  bool may_overflow_ = false;
+  DType dtype_;
+  bool may_leave_float64_ = false;
   CastOptions options_;
 };
 
@@ -108,9 +128,10 @@ class WeightedSum final : public ElementSource {
 
 Tensor weighted_sum(const std::vector<Term>& terms, std::optional<double> constant, DType dtype,
                     CastOptions options) {
-  const Tensor sums = make_tensor(
-      family(dtype) == Family::complex ? DType::complex128 : DType::float64,
-      terms.at(0).tensor.shape, std::make_shared<WeightedSum>(terms, constant, dtype, options));
+  // It is a cast that watches for values that round to zero, and it costs one more pass.
+  const DType own = options.watched && family(dtype) == Family::floating ? DType::float64 : dtype;
+  const Tensor sums = make_tensor(own, terms.at(0).tensor.shape,
+                                  std::make_shared<WeightedSum>(terms, constant, own, options));
   return cast_tensor(sums, dtype, std::move(options));
 }
 

@@ -1,18 +1,18 @@
-// The one file that includes Eigen.
 #include "sources/low_rank/matrix_product.h"
 
-#include <Eigen/Core>
+#include "kernels/instruction_set.h"
+#include "sources/low_rank/eigen_product.h"
 
 namespace ckpt {
 
 template <class T>
 void add_product(ProductSize size, const T* left, const T* right, T* sums) {
-  using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-  const auto rows = static_cast<Eigen::Index>(size.rows);
-  const auto depth = static_cast<Eigen::Index>(size.depth);
-  const auto columns = static_cast<Eigen::Index>(size.columns);
-  Eigen::Map<Matrix>(sums, rows, columns).noalias() +=
-      Eigen::Map<const Matrix>(left, rows, depth) * Eigen::Map<const Matrix>(right, depth, columns);
+  auto* add = &add_eigen_product<T>;
+#if defined(__x86_64__)
+  if constexpr (std::is_same_v<T, float>)
+    add = best_build<decltype(add)>(nullptr, add_product_with_avx2, nullptr, add);
+#endif
+  add(size, left, right, sums);
 }
 
 template void add_product(ProductSize, const float*, const float*, float*);

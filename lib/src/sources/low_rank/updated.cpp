@@ -8,6 +8,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "kernels/accumulate.h"
 #include "kernels/cast.h"
 #include "model/tensor.h"
 #include "sources/element_source.h"
@@ -38,19 +39,6 @@ template <class T>
 bool stay_finite(const T* old, std::span<const T> sums) {
   int lost = 0;
   for (std::size_t i = 0; i < sums.size(); ++i) lost |= finite_flag(old[i]) & ~finite_flag(sums[i]);
-  return lost == 0;
-}
-
-// Returns the same. It spares a weight that needs no cast three passes over its elements.
-template <class T>
-bool add_in_place(std::byte* elements, std::span<const T> terms) {
-  int lost = 0;
-  for (std::size_t i = 0; i < terms.size(); ++i) {
-    const T old = load<T>(elements + i * sizeof(T));
-    const T sum = old + terms[i];
-    store(elements + i * sizeof(T), sum);
-    lost |= finite_flag(old) & ~finite_flag(sum);
-  }
   return lost == 0;
 }
 
@@ -133,9 +121,12 @@ class Updated final : public ElementSource {
         const std::uint64_t index = done + (at - start);
         const std::span<T> sums(patch.elements + index, std::min(kStep, end - at));
         std::byte* elements = data + (at - range.begin) * element_size();
-        if (dtype_ == kWorkingDType<T> && !factors_) {
-          require(add_in_place<T>(elements, sums), kNotFinite);
-          continue;
+        if constexpr (std::is_same_v<T, float>) {
+          // This spares a weight that needs no cast three passes over its elements.
+          if (dtype_ == DType::float32 && !factors_) {
+            require(add_floats(elements, sums), kNotFinite);
+            continue;
+          }
         }
         T old[kStep];
         cast_elements(dtype_, elements, kWorkingDType<T>, reinterpret_cast<std::byte*>(old),
