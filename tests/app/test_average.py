@@ -67,6 +67,8 @@ def test_a_run_gives_its_newest_checkpoints(ckpt):
     output = ckpt("average", "avg.pt", "--run", "run", "--last", 2, "--weights", "1,10").stdout
     assert output.startswith("source: run/checkpoint-9\nsource: run/checkpoint-10\n")
     assert shown(ckpt, "avg.pt") == [21]
+    assert "with --run DIR and --last N" in ckpt.error("average", "b.pt", "run")
+    assert "is the output" in ckpt("average", "avg.pt", "run/checkpoint-9", code=2).stderr
     assert "has 3 checkpoints" in ckpt.error("average", "b.pt", "--run", "run", "--last", 4)
 
 

@@ -254,6 +254,45 @@ def test_a_cast_of_a_weight_that_has_scales_is_warned_of(ckpt):
     assert "--dequantize" in ckpt("convert", "a.pt", "b.pt", *flags).stderr
 
 
+@pytest.mark.parametrize(
+    ("scale", "steps", "kinds"),
+    [
+        ("4x1", [{"permute": "fc.weight", "axes": [1, 0]}], ["scales-left"]),
+        ("4x1", [{"permute": "fc.{x}", "axes": [1, 0]}], []),
+        ("1", [{"permute": "fc.weight", "axes": [1, 0]}], []),
+        ("1", [{"split": "fc.weight", "to": ["a.weight", "b.weight"]}], ["scales-left"]),
+    ],
+)
+def test_a_weight_that_changes_without_its_scales_is_warned_of(ckpt, scale, steps, kinds):
+    ckpt("save", "a.pt", "fc.weight=ones:float8_e4m3fn:4x2", f"fc.weight_scale=ones:f32:{scale}")
+    assert kinds_of_warnings(ckpt.json("inspect", "a.pt", *recipe(*steps))) == kinds
+
+
+def test_a_name_that_only_looks_as_if_it_were_in_another_dict_is_warned_of(ckpt, model):
+    ckpt("save", "a.pt", f"model={model}", "head=ones:f32:1")
+    report = ckpt.json("inspect", "a.pt", *recipe({"rename": "head", "to": "model.head"}))
+    assert kinds_of_warnings(report) == ["key-beside-dict"]
+
+
+def test_a_copy_does_not_share_paddles_internal_name(ckpt, fixtures):
+    source = fixtures / "paddle/protocol4.pdparams"
+    first = ckpt.json("inspect", source)["tensors"][0]
+    ckpt("convert", source, "a.pdparams", *recipe({"copy": first["name"], "to": "second"}))
+    names = [each.get("internal_name") for each in ckpt.json("inspect", "a.pdparams")["tensors"]]
+    assert names.count(first["internal_name"]) == 1
+
+
+def test_a_rule_for_ranks_has_to_match_only_before_or_after_a_recipe(ckpt, model):
+    ckpt("convert", model, "a{rank}.pt", "--ranks", 2, "--split", "*.qkv=0:4,1,1")
+    recut = ["a{rank}.pt", "b{rank}.pt", "--ranks", 2, "--to-ranks", 1, *recipe(SPLIT)]
+    recut += ["--split", "*.qkv=0:4,1,1"]
+    assert kinds_of_warnings(ckpt.json("convert", *recut, "--dry-run")) == ["new-replicas"]
+    assert "--split 'x' matches no tensor" in ckpt.error("convert", *recut, "--split", "x=0")
+    assert ckpt.json("convert", *recut, "--split", "h.?.?=0")["warnings"] == []
+    ckpt("verify", *recut, "--split", "h.?.?=0")
+    ckpt("verify", model, "b0.pt", *recipe(SPLIT))
+
+
 @pytest.mark.parametrize(("dtype", "by"), [("f16", 1e6), ("f64", 1.7e308), ("i8", 200)])
 def test_an_overflow_stops_a_scale(ckpt, dtype, by):
     ckpt("save", "a.pt", f"w=ones:{dtype}:4")

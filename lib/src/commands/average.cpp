@@ -1,6 +1,7 @@
 #include "transform/average.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/error.h"
@@ -54,6 +55,24 @@ std::vector<double> weights_for(const AverageRequest& request, std::size_t sourc
   return given;
 }
 
+Checkpoint read_source(const Ranks& ranks, const std::string& path, const Reading& reading,
+                       std::vector<Decision>& decisions) {
+  try {
+    return ranks
+        .read(path, opening(path, reading.open), reading.transforms, {}, &decisions,
+              Stage::dequantizing)
+        .value();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unsupported || resolve(path).type() != PathType::folder ||
+        Run(path).list().empty())
+      throw;
+    fail_at(ErrorKind::usage,
+            say("this is a run folder; average its checkpoints with {} and {}",
+                Setting(Option::run, "DIR"), Setting(Option::last, "N")),
+            path);
+  }
+}
+
 }  // namespace
 
 SaveReport average(const AverageRequest& request, const Context& context) {
@@ -64,6 +83,12 @@ SaveReport average(const AverageRequest& request, const Context& context) {
   report.options = request.options;
   report.sources = sources_to_average(request);
   const std::vector<double> weights = weights_for(request, report.sources.size());
+  if (request.sources.size() == 1 && request.weights.empty()) {
+    caller.warn(std::array{
+        make_warning("one-source", request.sources[0],
+                     say("there is just one source, since the first path, {}, is the output",
+                         quote(request.destination)))});
+  }
   const Ranks ranks(reading, report.sources, {request.destination, request.options}, caller);
   report.result.path = request.destination;
   report.result.written = ranks.takes_part();
@@ -71,12 +96,8 @@ SaveReport average(const AverageRequest& request, const Context& context) {
 
   std::vector<Checkpoint> sources;
   sources.reserve(report.sources.size());
-  for (const std::string& path : report.sources) {
-    sources.push_back(ranks
-                          .read(path, opening(path, reading.open), reading.transforms, {},
-                                &report.decisions, Stage::dequantizing)
-                          .value());
-  }
+  for (const std::string& path : report.sources)
+    sources.push_back(read_source(ranks, path, reading, report.decisions));
   Checkpoint sum =
       average_checkpoints(std::move(sources), weights, reading.transforms.allow_overflow);
   caller.warn(sum.warnings());

@@ -63,6 +63,8 @@ Ranks::Ranks(const Reading& reading, const std::vector<std::string>& inputs, Tar
   if (reading.to_ranks) check_other_count(inputs);
   if (job_ == nullptr) {
     check_options_without_mpi();
+    if (reading.to_ranks || (count_ && !source_.empty() && output_has_rank_))
+      recut_ = std::make_shared<Recut>(placement_);
     return;
   }
   gathers_ = target_.options.global_dst_rank ||
@@ -89,6 +91,7 @@ void Ranks::check_other_count(const std::vector<std::string>& inputs) const {
 Ranks Ranks::of_output() const {
   Ranks other = *this;
   other.count_ = output_count_;
+  other.reads_output_ = true;
   return other;
 }
 
@@ -168,7 +171,9 @@ std::optional<Checkpoint> Ranks::merged(const std::string& path, const Load& loa
     all.clear();
     for (unsigned rank = 0; rank < count_; ++rank) all.push_back(selected(rank));
   });
-  return merge_ranks(all, placement_, runtime);
+  if (!recut_) return merge_ranks(all, placement_, runtime);
+  return merge_ranks(
+      all, reads_output_ ? recut_->rules_after(all[0]) : recut_->rules_before(all[0]), runtime);
 }
 
 std::optional<Checkpoint> Ranks::read(const std::string& path, const Load& load,
@@ -207,9 +212,11 @@ ckpt::SaveReport Ranks::write_every_rank(const Checkpoint& whole) const {
   std::vector<Checkpoint> parts;
   std::vector<Output> outputs;
   const unsigned count = output_count_.value_or(1);
+  const Placement rules = recut_ ? recut_->rules_after(whole) : placement_;
+  if (recut_) caller_.warn(recut_->warnings_of_cut(whole));
   parts.reserve(count);
   for (unsigned rank = 0; rank < count; ++rank) {
-    parts.push_back(cut_for_rank(whole, placement_, {rank, count}));
+    parts.push_back(cut_for_rank(whole, rules, {rank, count}));
     outputs.push_back({parts.back(), for_rank(target_.path, rank), options_for(rank)});
   }
   caller_.warn(std::span(parts[0].warnings()).subspan(whole.warnings().size()));

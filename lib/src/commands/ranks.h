@@ -1,11 +1,13 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "commands/caller.h"
+#include "commands/recut.h"
 #include "transform/steps.h"
 
 namespace ckpt::commands {
@@ -74,6 +76,8 @@ class Ranks {
   bool output_has_rank_;
   bool has_rules_;
   bool gathers_ = false;
+  std::shared_ptr<Recut> recut_;  // Null unless both sides are parts.
+  bool reads_output_ = false;
 };
 
 /// Runs those stages, and passes on the warnings that they give. `like` is a path, or empty.

@@ -183,6 +183,11 @@ bool touches_elements(StepKind kind) {
          kind != StepKind::drop_copy;
 }
 
+bool parts_or_joins(StepKind kind) {
+  return kind == StepKind::split || kind == StepKind::concat || kind == StepKind::stack ||
+         kind == StepKind::unstack || kind == StepKind::copy;
+}
+
 std::vector<Tensor> compute_step(const RecipeStep& step, Taken taken, bool allow_overflow) {
   const RecipeValue& value = *taken[0];
   const CastOptions rounding{value.name, allow_overflow, true};

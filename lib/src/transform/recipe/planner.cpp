@@ -31,11 +31,6 @@ void require_equal_copy(const Workspace& workspace, const RecipeValue& original,
              quote(original.name));
 }
 
-bool rearranges(StepKind kind) {
-  return kind == StepKind::split || kind == StepKind::concat || kind == StepKind::stack ||
-         kind == StepKind::unstack;
-}
-
 }  // namespace
 
 std::vector<Replacement> StepPlanner::plan(const RecipeStep& step) {
@@ -69,8 +64,7 @@ std::vector<RecipeValue> StepPlanner::results_of(const RecipeStep& step, StepMat
     model.is_tied = true;
     results.push_back(model);
   }
-  model.is_rearranged |= rearranges(step.kind);
-  model.is_cast |= step.kind == StepKind::cast;
+  model.is_new |= parts_or_joins(step.kind);
   const bool computes = touches_elements(step.kind);
   if (computes && ++model.layers > kMostLayers) {
     fail(ErrorKind::limit, "{} goes through more than {} steps that change its elements",

@@ -70,12 +70,24 @@ class RecipeRun {
 
   void carry_out(const RecipeStep& step, std::vector<Replacement> replacements) {
     if (replacements.empty()) return report_no_match(step);
-    for (const Replacement& each : replacements) add_decisions(step, each);
+    for (const Replacement& each : replacements) {
+      add_decisions(step, each);
+      note_uses(step.kind, each);
+    }
     if (step.kind == StepKind::drop) job_.contents.dropped += replacements.size();
     if (step.kind == StepKind::stack) warn_of_uneven_stacks(step, replacements);
     if (step.kind == StepKind::concat && step.sizes.empty())
       check_parts_without_sizes(step, replacements);
     workspace_.replace(std::move(replacements));
+  }
+
+  void note_uses(StepKind kind, const Replacement& replacement) {
+    for (const std::size_t position : replacement.takes) {
+      ElementUse& use = workspace_.use_of(workspace_.values()[position]);
+      use.cast |= kind == StepKind::cast;
+      use.moved |= kind != StepKind::cast && touches_elements(kind);
+      use.parted |= parts_or_joins(kind);
+    }
   }
 
   void report_no_match(const RecipeStep& step) {

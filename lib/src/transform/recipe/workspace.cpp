@@ -10,18 +10,17 @@
 #include "checkpoint/flattening.h"
 #include "formats/common/annotations.h"
 #include "model/outsized.h"
-#include "transform/edit.h"
 #include "transform/quantized/selection.h"
+#include "transform/quantized/weights.h"
 #include "transform/steps.h"
 
 namespace ckpt {
 namespace {
 
-// Paddle's other name for a tensor does not fit its parts.
+// Paddle's other name for a tensor does not fit its parts, and a copy cannot share it.
 void forget_other_names(TensorNode& tensor) {
   tensor.internal_name.clear();
   tensor.annotations.set(kStructuredName, false);
-  tensor.annotations.drop_those_of_strides();
 }
 
 // "layer.weight" is in the module "layer.".
@@ -37,7 +36,9 @@ std::string RecipeValue::described() const {
 }
 
 Workspace::Workspace(Contents& contents)
-    : contents_(contents), leaves_(named_leaves(contents.graph, contents.root)) {
+    : contents_(contents),
+      leaves_(named_leaves(contents.graph, contents.root)),
+      uses_(leaves_.size()) {
   const Graph& graph = contents.graph;
   std::unordered_map<std::string, std::size_t> first_of_view;
   values_.reserve(leaves_.size());
@@ -122,24 +123,61 @@ void Workspace::replace(std::vector<Replacement> replacements) {
   if (values_.empty()) fail_usage("it leaves nothing of the checkpoint");
 }
 
-void Workspace::warn_of_quantized_casts() {
-  if (std::ranges::none_of(values_, &RecipeValue::is_cast)) return;
-  std::vector<bool> leaf_is_cast(leaves_.size());
-  for (const RecipeValue& value : values_) {
-    if (value.is_cast) leaf_is_cast[value.origin] = true;
-  }
+void Workspace::warn_of_quantized_weights() {
   std::vector<Named> tensors;
+  std::vector<ElementUse> uses;
   std::vector<bool> is_cast;
   for (std::size_t i = 0; i < leaves_.size(); ++i) {
     if (!contents_.graph.is(leaves_[i].value, Kind::tensor)) continue;
     tensors.push_back(leaves_[i]);
-    is_cast.push_back(leaf_is_cast[i]);
+    is_cast.push_back(uses.emplace_back(uses_[i]).cast);
   }
   quantized::warn_of_cast(contents_, tensors, is_cast);
+  std::vector<std::string> names;
+  for (const quantized::Weight& weight : quantized::find_weights(contents_.graph, tensors)) {
+    const auto scales = weight.parts.find(quantized::Role::scales);
+    if (scales == weight.parts.end() || uses[scales->second].moved || uses[scales->second].parted)
+      continue;
+    const bool has_one_scale =
+        element_count(contents_.graph.tensor(tensors[scales->second].value).view.shape) == 1;
+    if (uses[weight.values()].parted || (uses[weight.values()].moved && !has_one_scale))
+      names.push_back(tensors[weight.values()].name);
+  }
+  if (names.empty()) return;
+  contents_.warn("scales-left", names[0],
+                 say("the recipe changes quantized weights and not their scales, which then no "
+                     "longer fit: {}",
+                     quote_some(names), use({{Option::dequantize, "DTYPE"}})));
+}
+
+// A program that looks into that dict will not find the value.
+void Workspace::warn_of_keys_beside_dicts(const std::vector<Edit>& edits) {
+  std::unordered_set<std::string> containers;
+  walk(contents_.graph, contents_.root,
+       {.leaf = [](const std::string&, Value) {},
+        .enter =
+            [&](const std::string& name, Value) {
+              containers.insert(name + '.');
+              return true;
+            }});
+  if (containers.empty()) return;
+  for (const Edit& edit : edits) {
+    for (const NewTensor& given : edit.gives) {
+      for (std::size_t dot = given.name.find('.'); dot != std::string::npos;
+           dot = given.name.find('.', dot + 1)) {
+        const std::string prefix = given.name.substr(0, dot + 1);
+        if (leaves_[edit.takes[0]].name.starts_with(prefix) || !containers.contains(prefix))
+          continue;
+        return contents_.warn("key-beside-dict", given.name,
+                              say("{} stays in the dict that it came from, and does not go into {}",
+                                  quote(given.name), quote(prefix.substr(0, dot))));
+      }
+    }
+  }
 }
 
 void Workspace::finish() {
-  warn_of_quantized_casts();
+  warn_of_quantized_weights();
   Graph& graph = contents_.graph;
   std::vector<Edit> edits;
   std::vector<std::pair<std::string, std::string>> renamed_modules;
@@ -152,7 +190,7 @@ void Workspace::finish() {
         renamed_modules.emplace_back(module_prefix(leaf.name), module_prefix(value->name));
       edit.gives.push_back({std::move(value->tensor),
                             value->name == leaf.name ? "" : std::move(value->name),
-                            value->is_rearranged ? forget_other_names : nullptr});
+                            value->is_new ? forget_other_names : nullptr});
     }
     const bool stays = edit.gives.size() == 1 && edit.gives[0].name.empty() &&
                        (!graph.is(leaf.value, Kind::tensor) ||
@@ -161,7 +199,9 @@ void Workspace::finish() {
   }
   values_ = {};
   names_ = {};
-  if (!new_names_fit(contents_, leaves_, edits)) {
+  if (new_names_fit(contents_, leaves_, edits)) {
+    warn_of_keys_beside_dicts(edits);
+  } else {
     contents_.warn("flattened", "",
                    "the recipe moves values out of their dicts, so the checkpoint becomes flat");
     flatten_contents(contents_, leaves_, Keeping::every_leaf, Option::recipe);
