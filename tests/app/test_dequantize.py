@@ -324,3 +324,20 @@ def test_one_large_weight_stays_inside_the_memory_bound(ckpt):
     flags = ["--dequantize", "bf16"]
     ckpt.bounded("convert", "in", "out.safetensors", *flags, "--no-sync", "--threads", "32")
     ckpt.bounded("verify", "in", "out.safetensors", *flags, "--threads", "3")
+
+
+def test_the_weights_own_config_counts_beside_other_companions_and_in_a_pipeline(ckpt):
+    Path("s.raw").write_bytes(struct.pack("<2f", 1, 2))
+    items = ["fc.weight=ones:e4m3:1x8", "fc.weight_scale_inv=s.raw:f32:1x2"]
+    ckpt("save", "pipe/text/model.safetensors", *items)
+    settings = {"quant_method": "fp8", "weight_block_size": [6, 6]}
+    Path("pipe/text/config.json").write_text(json.dumps({"quantization_config": settings}))
+    Path("pipe/model_index.json").write_text('{"text": ["transformers", "Model"]}')
+    Path("plain").mkdir()
+    Path("plain/config.json").write_text("{}")
+    for source, name in (
+        (["pipe/text", "--companions", "plain"], "fc.weight"),
+        (["pipe"], "text.fc.weight"),
+    ):
+        found = ckpt.json("inspect", *source, "--dequantize", "f32", "--show", name)["value"]
+        assert found == [[1] * 6 + [2] * 2]

@@ -326,6 +326,15 @@ def test_a_square_weight_is_never_guessed(ckpt, others, flag, model_type, transp
         assert read()["attn.c_proj.weight"] == merged(numbers(3, 3), transposed=transposed)
 
 
+def test_a_flag_that_only_a_square_layer_can_have_set_is_not_passed_over(ckpt):
+    make_base({"up.weight": numbers(4, 6), "proj.weight": numbers(4, 4)}, model_type="toy")
+    make_adapter({**pair("up", 4, 6), **pair("proj", 4, 4)}, fan_in_fan_out=True)
+    assert "'proj.weight' is square" in refusal(ckpt)
+    make_adapter(pair("proj", 4, 4), fan_in_fan_out=True)
+    ckpt(*MERGE)
+    assert read()["proj.weight"] == merged(numbers(4, 4), transposed=True)
+
+
 def test_a_selection_does_not_hide_the_doubt(ckpt):
     make_base(BLOCK)
     make_adapter({**pair("attn.c_proj", 3, 3), **pair("attn.c_attn", 9, 3)})
@@ -362,6 +371,23 @@ def test_a_tied_head_that_the_file_omits_is_written(ckpt):
     assert read() == {EMBEDDING: numbers(5, 3), "lm_head.weight": merged(numbers(5, 3))}
 
 
+def test_a_selection_that_keeps_a_tie_is_warned_of(ckpt):
+    make_base({EMBEDDING: numbers(5, 3)}, **TIED)
+    module = "model.embed_tokens.lora_embedding_"
+    make_adapter({module + "A": numbers(2, 5), module + "B": numbers(3, 2)})
+    assert "stays tied" in ckpt(*MERGE, "--include", "model.*").stderr
+
+
+def test_the_tokenizer_may_come_from_the_adapters_folder(ckpt):
+    make_base({EMBEDDING: numbers(5, 3)}, **TIED)
+    make_adapter(pair("lm_head", 5, 3))
+    Path("adapter/tokenizer.json").write_text("{}")
+    ckpt("convert", "base", "out", "--to", "hf", "--lora", "adapter", "--companions", "adapter")
+    files = {each.name for each in Path("out").iterdir()}
+    assert files == {"config.json", "model.safetensors", "tokenizer.json"}
+    assert json.loads(Path("out/config.json").read_text())["tie_word_embeddings"] is False
+
+
 def test_the_flag_of_t5_stays_since_it_scales_the_outputs(ckpt):
     make_base({"shared.weight": numbers(5, 3), "encoder.norm.weight": numbers(3)}, model_type="t5")
     make_adapter(pair("lm_head", 5, 3))
@@ -381,7 +407,10 @@ def test_a_new_vocabulary_must_reach_the_head(ckpt):
     make_adapter({EMBEDDING: numbers(7, 3)}, task_type="CAUSAL_LM")
     assert "leaves 'lm_head.weight' at 5" in refusal(ckpt)
     make_config(task_type="SEQ_CLS")
-    assert [each["kind"] for each in ckpt.json(*MERGE)["warnings"]] == ["vocabulary-differs"]
+    assert [each["kind"] for each in ckpt.json(*MERGE)["warnings"]] == [
+        "vocabulary-differs",
+        "config-not-written",
+    ]
 
 
 def test_many_layers_of_a_high_rank_stay_inside_the_memory_bound(ckpt):

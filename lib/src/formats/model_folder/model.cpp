@@ -73,6 +73,21 @@ void warn_of_new_key(const ModelConfig& config, const std::string& key,
                                   quote(key), quote(near))});
 }
 
+// Companion files that are a tokenizer without a config, as a trainer leaves them beside an
+// adapter, go with the config that the weights came with.
+FolderPtr folder_with_config(const Contents& contents, const std::vector<Named>& tensors,
+                             const FolderPtr& folder) {
+  if (folder->path() != contents.model_folder || folder->has_file(kModelConfig) ||
+      folder->has_file(kOldPaddleConfig) || std::ranges::any_of(tensors, is_adapter_tensor))
+    return folder;
+  const auto is_of_tokenizer = [](const std::string& name) {
+    return name.starts_with("tokenizer");
+  };
+  const std::string own = own_model_folder(contents);
+  return !own.empty() && std::ranges::any_of(folder->names(), is_of_tokenizer) ? folder_at(own)
+                                                                               : folder;
+}
+
 }  // namespace
 
 bool Model::is_set(std::string_view key) const {
@@ -109,8 +124,10 @@ FolderPtr require_model_folder(const Contents& contents) {
                    use({{Option::companions, "DIR"}}, "to take it from the model's folder"));
 }
 
-Model describe_model(const Contents& contents, std::vector<Named> tensors, const FolderPtr& folder,
-                     TextPairs settings, std::vector<Warning>& warnings) {
+Model describe_model(const Contents& contents, std::vector<Named> tensors,
+                     const FolderPtr& companions, TextPairs settings,
+                     std::vector<Warning>& warnings) {
+  const FolderPtr folder = folder_with_config(contents, tensors, companions);
   std::string_view file = folder->has_file(kModelConfig) ? kModelConfig : kOldPaddleConfig;
   const bool is_adapter =
       folder->has_file(kAdapterConfig) &&
@@ -121,7 +138,7 @@ Model describe_model(const Contents& contents, std::vector<Named> tensors, const
                      use({{Option::companions, "DIR"}}, "to name a folder that has"));
   }
   const bool is_edited = file == kModelConfig && !contents.edited_config.empty() &&
-                         folder->path() == contents.model_folder;
+                         companions->path() == contents.model_folder;
   ModelConfig config = is_edited ? ModelConfig(folder->path_of(file), contents.edited_config)
                                  : read_config(*folder, file);
   apply_settings(config, settings, warnings);

@@ -28,8 +28,9 @@ struct Model {
 };
 
 /// Throws if the folder has no config for such tensors, or if a setting is malformed.
-Model describe_model(const Contents& contents, std::vector<Named> tensors, const FolderPtr& folder,
-                     TextPairs settings, std::vector<Warning>& warnings);
+Model describe_model(const Contents& contents, std::vector<Named> tensors,
+                     const FolderPtr& companions, TextPairs settings,
+                     std::vector<Warning>& warnings);
 
 ModelConfig read_config(const Folder& folder, std::string_view file);
 /// A value that is a bare word counts as a string.

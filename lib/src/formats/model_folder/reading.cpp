@@ -203,6 +203,14 @@ bool goes_with_its_neighbours(const Location& file) {
          (file.name.ends_with(kIndexSuffix) && weight_files(*file.folder, "").empty());
 }
 
+std::string folder_of_config(const Location& input) {
+  const PathType type = input.type();
+  if (type == PathType::folder) return has_any_config(*input.as_folder()) ? input.path : "";
+  const bool is_beside =
+      type == PathType::file && goes_with_its_neighbours(input) && has_any_config(*input.folder);
+  return is_beside ? input.folder->path() : "";
+}
+
 }  // namespace
 
 std::optional<Contents> read_model_folder(const Folder& folder, const OpenOptions& options) {
@@ -231,13 +239,12 @@ void find_model_folder(Contents& contents, const Location& input, const OpenOpti
         contents.path);
   }
   if (!options.companions.empty()) return take_companions_from(contents, options.companions);
-  const PathType type = input.type();
-  if (type == PathType::folder) {
-    if (has_any_config(*input.as_folder())) contents.model_folder = input.path;
-  } else if (type == PathType::file && goes_with_its_neighbours(input) &&
-             has_any_config(*input.folder)) {
-    contents.model_folder = input.folder->path();
-  }
+  contents.model_folder = folder_of_config(input);
+}
+
+std::string own_model_folder(const Contents& contents) {
+  if (find_pair(contents.properties, "companions") == nullptr) return contents.model_folder;
+  return exists_at(contents.path) ? folder_of_config(resolve(contents.path)) : "";
 }
 
 void take_companions_from(Contents& contents, const std::string& folder) {

@@ -21,4 +21,8 @@ void find_model_folder(Contents& contents, const Location& input, const OpenOpti
 /// Makes that the folder of its config and other companion files, as the user asked.
 void take_companions_from(Contents& contents, const std::string& folder);
 
+/// The folder of the config that came with the weights, even if the companion files are taken from
+/// another. Empty if there is none.
+std::string own_model_folder(const Contents& contents);
+
 }  // namespace ckpt

@@ -91,7 +91,7 @@ class FolderWriter {
     misleading.emplace_back(kAdapterConfig);
     misleading.emplace_back(kPipelineIndex);
     for (const std::string& file : misleading) {
-      if (model.folder->has_file(file) && settled.insert(file).second)
+      if (folder_->has_file(path_of(file)) && settled.insert(file).second)
         companions_.leave(path_of(file));
     }
     companions_.take_from(below, settled);

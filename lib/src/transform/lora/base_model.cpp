@@ -159,7 +159,8 @@ void BaseModel::require_plain(const std::string& name) const {
       const Place* beside = find(path_below(parent_of(name), part));
       is_quantized |= beside != nullptr && beside->origin == Place::Origin::stored;
     }
-    is_quantized |= has_module(path_below(parent_of(name), "_packed_params"));
+    is_quantized |=
+        !job_.options.dequantize && has_module(path_below(parent_of(name), "_packed_params"));
     is_quantized |=
         node != nullptr && node->layout == Layout::dense && item_size(node->view.dtype) == 1;
   }

@@ -41,19 +41,20 @@ constexpr HeadOfTypes kHeadsByType[] = {
 
 class TieFinder {
  public:
-  explicit TieFinder(Merge& merge) : base_(merge.base), adapter_(merge.adapter) {
+  explicit TieFinder(Merge& merge)
+      : contents_(merge.job.contents), base_(merge.base), adapter_(merge.adapter) {
     for (const AdaptedLayer& layer : adapter_.layers) wanted_.push_back(layer.module + ".weight");
     for (const SavedTensor& saved : adapter_.saved) wanted_.push_back(saved.name);
   }
 
-  Ties run(const Contents& contents) {
+  Ties run() {
     const std::vector<Named>& tensors = base_.tensors();
-    const std::vector<std::size_t> firsts = first_ties(contents.graph, tensors);
+    const std::vector<std::size_t> firsts = first_ties(contents_.graph, tensors);
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       if (firsts[i] != i) join_names(tensors[firsts[i]].name, tensors[i].name);
     }
     // The safetensors library notes there each tied name that it leaves out.
-    for (const auto& [name, stored] : contents.metadata) {
+    for (const auto& [name, stored] : contents_.metadata) {
       if (base_.find(name) == nullptr && name.find('.') != name.npos &&
           base_.find(stored) != nullptr)
         tie(stored, name);
@@ -100,6 +101,12 @@ class TieFinder {
     base_.add(other, {first.node != nullptr ? Place::Origin::omitted : Place::Origin::left_out,
                       first.node});
     const Place& second = *base_.find(other);
+    if (first.node != nullptr && second.node == nullptr && is_touched(stored)) {
+      contents_.warn("still-tied", other,
+                     say("the selection leaves out {}, so it stays tied to {}, and a model that "
+                         "loads the result gets the adapter's change in both",
+                         quote(other), quote(stored)));
+    }
     if (first.node == nullptr || second.node == nullptr || group_numbers_.contains(other)) return;
     if (second.origin == Place::Origin::stored &&
         !((is_touched(stored) || is_touched(other)) && are_copies(*first.node, *second.node)))
@@ -228,6 +235,7 @@ class TieFinder {
     }
   }
 
+  Contents& contents_;
   BaseModel& base_;
   const Adapter& adapter_;
   std::vector<std::string> wanted_;  // The names in memory that the adapter changes.
@@ -238,7 +246,7 @@ class TieFinder {
 }  // namespace
 
 Ties find_ties(Merge& merge) {
-  return TieFinder(merge).run(merge.job.contents);
+  return TieFinder(merge).run();
 }
 
 }  // namespace ckpt::lora

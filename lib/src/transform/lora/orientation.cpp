@@ -48,7 +48,7 @@ bool Orientations::is_transposed(const std::string& weight) const {
   if (has_conv1d_name && is_conv1d_model) return true;
   // In transformers, no layer of another name is transposed.
   if (!has_conv1d_name && base_.has_type() && !has_other_transposed_ &&
-      (!flag_ || !contradicting_.empty() || has_conv1d_names_))
+      (!flag_ || has_conv1d_names_))
     return false;
 
   std::string against = contradicting_;
@@ -61,7 +61,8 @@ bool Orientations::is_transposed(const std::string& weight) const {
     doubt = "which may hold only for a layer that is not selected";
   } else if (flag_ && !has_conv1d_name && has_conv1d_names_) {
     doubt = "which may hold only for the layers with GPT-2's names";
-  } else if (flag_ && !has_conv1d_name && base_.has_type() && !is_conv1d_model && !is_confirmed_) {
+  } else if (flag_ && !has_conv1d_name && base_.has_type() && !is_conv1d_model && !is_confirmed_ &&
+             kinds_.size() > 1) {
     doubt = "but the base's model_type is not known to have such layers";
   } else {
     return flag_;

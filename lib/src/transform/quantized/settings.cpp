@@ -6,8 +6,11 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/common/model_config.h"
+#include "formats/model_folder/model.h"
+#include "formats/model_folder/reading.h"
 #include "model/expect.h"
 #include "storage/location.h"
+#include "storage/path.h"
 #include "storage/text_file.h"
 
 namespace ckpt::quantized {
@@ -201,20 +204,47 @@ void read_own_file(const std::string& folder, Settings& settings) {
   }
 }
 
+// Returns the keys of the settings.
+std::vector<std::string> read_model_config(const ModelConfig& config, Settings& settings) {
+  std::vector<std::string> keys;
+  settings.path = config.path();
+  in_user_file(settings.path,
+               [&] { read_nested(config.graph(), config.root(), "", settings, keys); });
+  return keys;
+}
+
+// A pipeline has a config for each component, whose tensors are under its name.
+void read_components(const Folder& pipeline, const Contents& contents, Settings& settings) {
+  std::set<std::string> components;
+  for (const Named& tensor : named_tensors(contents.graph, contents.root))
+    components.insert(tensor.name.substr(0, tensor.name.find('.')));
+  for (const std::string& name : pipeline.names()) {
+    if (components.contains(name) && pipeline.has_file(join_path(name, kModelConfig)))
+      read_model_config(read_config(*pipeline.child(name), kModelConfig), settings);
+  }
+}
+
+void read_folder_settings(const std::string& path, const Contents& contents, Settings& settings) {
+  if (path.empty() || !settings.methods.empty()) return;
+  const FolderPtr folder = folder_at(path);
+  if (is_pipeline(*folder)) return read_components(*folder, contents, settings);
+  if (path != contents.model_folder && folder->has_file(kModelConfig))
+    read_model_config(read_config(*folder, kModelConfig), settings);
+  if (settings.methods.empty()) read_own_file(path, settings);
+}
+
 }  // namespace
 
 Settings take_settings(Contents& contents) {
   Settings settings;
   if (std::optional<ModelConfig> config = ModelConfig::of(contents)) {
-    settings.path = config->path();
-    std::vector<std::string> keys;
-    in_user_file(settings.path,
-                 [&] { read_nested(config->graph(), config->root(), "", settings, keys); });
+    const std::vector<std::string> keys = read_model_config(*config, settings);
     for (const std::string& key : keys) config->erase(key);
     if (!keys.empty()) config->store_in(contents);
   }
-  if (settings.methods.empty() && !contents.model_folder.empty())
-    read_own_file(contents.model_folder, settings);
+  read_folder_settings(contents.model_folder, contents, settings);
+  // The companion files may be those of the plain model.
+  read_folder_settings(own_model_folder(contents), contents, settings);
   return settings;
 }
 
