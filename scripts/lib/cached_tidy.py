@@ -1,7 +1,7 @@
-"""Runs clang-tidy on each source that has not passed before exactly as it is now.
+"""Runs clang-tidy on each unit of the build that has not passed before exactly as it is now.
 
 A pass is remembered by a hash of the tool's version, its configuration, the compile command and
-every header that the source includes. Usage, from the project's root: BUILD_FOLDER CACHE_FOLDER.
+every file that the unit includes. Usage, from the project's root: BUILD_FOLDER CACHE_FOLDER.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ def output_of(command: list[str], folder: str = ROOT) -> str:
 
 @functools.cache
 def file_hash(path: Path) -> bytes:
-    return hashlib.sha256(path.read_bytes()).digest()
+    return hashlib.sha256(path.read_bytes().replace(ROOT.encode(), b"")).digest()
 
 
 def fingerprint(entry: dict[str, str]) -> str:
@@ -60,10 +60,14 @@ def main() -> int:
     cache.mkdir(parents=True, exist_ok=True)
     entries = json.loads((build / "compile_commands.json").read_text())
     folders = tuple(f"{ROOT}/{name}/" for name in ("app", "lib", "scripts", "tests"))
-    ours = [entry for entry in entries if entry["file"].startswith(folders)]
+    ours = [
+        entry
+        for entry in entries
+        if entry["file"].startswith(folders) or "/Unity/" in entry["file"]
+    ]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = list(pool.map(lambda entry: passes(entry, build, cache), ours))
-    print(f"{sum(results)} of {len(results)} files are clean")
+    print(f"{sum(results)} of {len(results)} units are clean")
     return 0 if all(results) else 1
 
 

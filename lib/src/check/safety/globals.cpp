@@ -4,7 +4,7 @@
 #include <span>
 
 #include "base/text.h"
-#include "ckpt/dtype.h"
+#include "model/dtype.h"
 
 namespace ckpt {
 namespace {
