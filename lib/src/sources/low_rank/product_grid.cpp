@@ -69,7 +69,12 @@ void ProductGrid<T>::visit(Positions rows, Positions columns,
   const auto left =
       std::make_unique_for_overwrite<T[]>((keeps_left ? bottom - top : height) * depth_);
   const auto right = std::make_unique_for_overwrite<T[]>(depth_ * width_);
-  if (keeps_left) read_matrix_block(left_, {top, bottom}, {0, rank}, left.get());
+  // Scaling a factor spares a pass over the far larger product.
+  const auto read_left = [&](Positions lines, Positions inner) {
+    read_matrix_block(left_, lines, inner, left.get());
+    for (T& each : std::span(left.get(), lines.size() * inner.size())) each *= scale_;
+  };
+  if (keeps_left) read_left({top, bottom}, {0, rank});
 
   for (std::uint64_t column = columns.begin / width_ * width_; column < columns.end;
        column += width_) {
@@ -83,7 +88,7 @@ void ProductGrid<T>::visit(Positions rows, Positions columns,
       std::ranges::fill(elements, T{0});
       for (std::uint64_t done = 0; done < rank; done += depth_) {
         const Positions inner{done, std::min(done + depth_, rank)};
-        if (!keeps_left) read_matrix_block(left_, patch.rows, inner, left.get());
+        if (!keeps_left) read_left(patch.rows, inner);
         if (!keeps_right || row == top)
           read_matrix_block(right_, inner, patch.columns, right.get());
         for (std::uint64_t at = 0; at < patch.rows.size(); at += tile_height_) {
@@ -91,7 +96,6 @@ void ProductGrid<T>::visit(Positions rows, Positions columns,
                       left_rows + at * inner.size(), right.get(), patch.elements + at * width);
         }
       }
-      std::ranges::transform(elements, elements.begin(), [by = scale_](T sum) { return sum * by; });
       use(patch);
     }
   }
