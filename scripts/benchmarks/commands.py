@@ -186,9 +186,12 @@ def race_plain_convert(job: str, source: str, flags: Command, plain: str, target
 
 def surgery() -> None:
     source = made("M")
-    step = {"split": "{p}.attn.weight", "to": ["{p}.q", "{p}.k", "{p}.v"], "axis": 1}
-    Path("split.json").write_text(json.dumps({"ckpt_recipe": 1, "steps": [step]}))
-    race_plain_convert("M, split attention", source, ["--recipe", "split.json"], source, 1.15)
+    split = {"split": "{p}.attn.weight", "to": ["{p}.q", "{p}.k", "{p}.v"]}
+    for axis, sizes in ((0, [2, 1, 1]), (1, [1, 1, 1])):
+        recipe = {"ckpt_recipe": 1, "steps": [{**split, "axis": axis, "sizes": sizes}]}
+        Path("split.json").write_text(json.dumps(recipe))
+        job = f"M, split attention along axis {axis}"
+        race_plain_convert(job, source, ["--recipe", "split.json"], source, 1.15)
 
     sources = [source, made("M", stem="second"), made("M", stem="third")]
     average = Contender("ckpt", [[CKPT, "average", "out.safetensors", *sources]], "out.safetensors")
