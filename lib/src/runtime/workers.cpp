@@ -12,6 +12,7 @@
 
 #include "base/bytes.h"
 #include "base/limits.h"
+#include "runtime/job.h"
 
 namespace ckpt {
 namespace {
@@ -50,7 +51,10 @@ void parallel_for(const Runtime& runtime, std::size_t count,
   std::mutex mutex;
   std::exception_ptr failure;
   std::size_t failed_index = count;
+  const JobScope scope(runtime);
+  const JobContext& context = job_context();
   const auto work = [&](unsigned worker) {
+    const JobScope own(context);
     std::size_t index = 0;
     try {
       // A task that is claimed always runs: later ones may be waiting for their turn after it.
