@@ -17,6 +17,8 @@ LAUNCHER_VARIABLES = [
     "PMI_RANK",
     "SLURM_PROCID",
 ]
+# No test may ask a cloud's metadata service for credentials.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 def flip_in_the_middle(path):

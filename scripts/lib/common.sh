@@ -55,7 +55,19 @@ install_build_packages() {
 
 install_test_packages() {
   install_packages catch2 librapidcheck-dev python3-pytest time libopenmpi-dev openmpi-bin \
-    man-db zsh fish
+    man-db zsh fish python3-boto3 openssl iproute2
+}
+
+# MinIO and s5cmd, where tests/remote/store.py looks for them.
+install_s3_programs() {
+  if [ -x "$cache/s3/bin/minio" ] && [ -x "$cache/s3/bin/s5cmd" ]; then return; fi
+  if ! command -v micromamba >/dev/null; then
+    say "no micromamba to install MinIO with: tests of S3 need it on PATH, or are skipped"
+    return
+  fi
+  say "installing MinIO and s5cmd"
+  rm -rf "${cache:?}/s3"
+  micromamba create -q -y -p "$cache/s3" -c conda-forge minio-server s5cmd >&2
 }
 
 # With these, a fresh clone and each further build folder reuse the objects of the first.

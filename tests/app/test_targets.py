@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ITEMS = ["a=ones:f32:4", "b=ones:f32:4", "c=ones:f32:4"]
-URL = "s3://bucket/thing"
+URL = "gs://bucket/thing"
 
 
 @pytest.fixture(autouse=True)
@@ -50,7 +50,7 @@ def warnings_of(document, kind):
         f"verify a.pt --junit {URL}",
     ],
 )
-def test_a_url_is_refused_wherever_a_path_goes(ckpt, command):
+def test_an_unknown_scheme_is_refused_wherever_a_path_goes(ckpt, command):
     error = ckpt.error(*command.split())
     assert error.startswith("usage")
     assert "this is a URL" in error
@@ -62,9 +62,9 @@ def test_file_urls_and_folders_named_like_a_scheme_are_local(ckpt):
     ckpt("convert", "a.pt", target, "--write-manifest", manifest)
     ckpt("verify", "new one/b.pt", target, "--manifest", manifest)
     assert "three slashes" in ckpt.error("inspect", "file://a.pt")
-    ckpt("convert", "a.pt", "./s3://bucket/b/")
-    ckpt("verify", "a.pt", "s3:/bucket/b")
-    assert "this is a URL" in ckpt.error("inspect", "s3://bucket/b")
+    ckpt("convert", "a.pt", "./gs://bucket/b/")
+    ckpt("verify", "a.pt", "gs:/bucket/b")
+    assert "this is a URL" in ckpt.error("inspect", "gs://bucket/b")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""Tests of remote locations, against servers that they start on loopback."""
