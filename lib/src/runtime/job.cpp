@@ -54,6 +54,7 @@ void sleep_in_job(std::chrono::milliseconds time) {
     std::this_thread::sleep_for(std::min(time, kStep));
     time -= kStep;
   }
+  if (job_context().after_sleep != nullptr) (*job_context().after_sleep)();
 }
 
 }  // namespace ckpt

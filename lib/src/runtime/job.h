@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -42,6 +43,8 @@ struct JobContext {
   const std::atomic<bool>* cancelled = nullptr;
   /// Clearing up after a failure: it cannot be cancelled, and so must give up soon.
   bool winding_up = false;
+  /// Runs after each `sleep_in_job`, and may throw: what was allowed before a wait may not be now.
+  const std::function<void()>* after_sleep = nullptr;
 };
 
 const JobContext& job_context();

@@ -72,6 +72,8 @@ class Folder : public std::enable_shared_from_this<Folder> {
   virtual void clear_up(const Runtime& /*runtime*/) const {}
   /// Whether a new folder can take that entry's place in one step.
   virtual bool can_swap(const std::string& /*name*/) const { return false; }
+  /// False for an object store, where moving a file means copying it.
+  virtual bool has_renames() const { return true; }
   /// Throws if no commit could replace that file.
   virtual void require_replaceable(const std::string& /*name*/) const {}
 

@@ -49,6 +49,17 @@ struct WriteStyle {
   bool in_order = false;        ///< Each file's blocks come one after the other.
   unsigned fewest_workers = 1;  ///< More than there are cores, if writing is mostly waiting.
   std::size_t small_files_per_task = 32;
+  unsigned most_workers = 0;  ///< Each holds a block, which may be large. 0: any number.
+};
+
+/// What a store without renames must know before the first byte, to choose where it goes.
+struct OutputOutline {
+  std::size_t files = 1;
+  std::uint64_t largest_file_size = 0;
+  std::string last_file;
+  bool is_read_back = false;
+  bool is_among_others = false;  ///< Other outputs are committed with it.
+  bool is_folder = false;        ///< The folder is the checkpoint, and not just where it lies.
 };
 
 /// Where the files of one output wait for their commit.
@@ -56,6 +67,8 @@ class OutputFolder {
  public:
   virtual ~OutputFolder() = default;
 
+  /// Once, before anything else, on the rank that stages.
+  virtual void expect(const OutputOutline& /*outline*/) {}
   /// Files are created between `begin` and `finish`, which can be called again for more.
   virtual WriteStyle begin(std::size_t files, std::uint64_t bytes) = 0;
   /// From any thread.
@@ -65,7 +78,10 @@ class OutputFolder {
 
   /// What `Folder::join_output` needs.
   virtual std::string token() const = 0;
+  /// Without renames, only for an output that was expected to be read back.
   virtual FolderPtr read_back() const = 0;
+  /// The mark that all its files carry, in a store that has such marks.
+  virtual std::string writer() const { return {}; }
   /// Gives all its files the permissions of those that they replace.
   virtual void keep_permissions(const std::vector<StagedFile>& /*files*/) {}
 };

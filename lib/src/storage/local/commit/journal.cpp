@@ -18,42 +18,8 @@
 namespace ckpt {
 namespace {
 
-// Fields end with NUL, the one byte that no file name holds.
-constexpr std::string_view kMagic = "ckpt-journal ";
-constexpr std::string_view kVersionWithNames = "1";
-constexpr std::string_view kVersionWithPaths = "2";
-
 bool is_nested(std::string_view entry) {
   return entry.find('/') != std::string_view::npos;
-}
-
-bool is_possible(std::string_view entry, std::string_view version) {
-  return (version == kVersionWithPaths || !is_nested(entry)) &&
-         std::ranges::all_of(split(entry, '/'),
-                             [](std::string_view name) { return file_name_problem(name).empty(); });
-}
-
-Journal parse(std::string_view text) {
-  const auto fields = split(text, '\0');
-  if (!fields[0].starts_with(kMagic)) fail_damaged("this is not a journal of ckpt's");
-  const std::string_view version = fields[0].substr(kMagic.size());
-  if (version != kVersionWithNames && version != kVersionWithPaths) {
-    fail_unsupported(
-        "this journal was left by a newer ckpt, which must be used to read the folder");
-  }
-  if (fields.size() < 4 || fields[fields.size() - 2] != "end" ||
-      !fields[1].starts_with(kStagingPrefix) || !file_name_problem(fields[1]).empty()) {
-    fail_damaged("the journal of an interrupted save is incomplete");
-  }
-  Journal journal{std::string(fields[1]), {}, {}};
-  for (std::size_t i = 2; i + 2 < fields.size(); ++i) {
-    const bool install = fields[i].starts_with('+');
-    if ((!install && !fields[i].starts_with('-')) || !is_possible(fields[i].substr(1), version)) {
-      fail_damaged("the journal has the impossible entry {}", quote(fields[i]));
-    }
-    (install ? journal.installs : journal.removals).emplace_back(fields[i].substr(1));
-  }
-  return journal;
 }
 
 /// The three places between which a journal moves entries.
@@ -116,23 +82,12 @@ void fail_lost(const std::string& path) {
               path);
 }
 
-std::string Journal::serialize() const {
-  // Earlier releases can complete the usual kind.
-  const bool has_paths =
-      std::ranges::any_of(installs, is_nested) || std::ranges::any_of(removals, is_nested);
-  std::string text = std::string(kMagic).append(has_paths ? kVersionWithPaths : kVersionWithNames) +
-                     '\0' + staging + '\0';
-  for (const std::string& name : installs) text += '+' + name + '\0';
-  for (const std::string& name : removals) text += '-' + name + '\0';
-  return text + "end" + '\0';
-}
-
 std::optional<Journal> Journal::load(const std::string& folder) {
   const std::string path = join_path(folder, kJournalName);
   for (int attempts_left = 3;; --attempts_left) {
     try {
       if (!entry_exists(path) || is_owned_by_other_user(path)) return std::nullopt;
-      return parse(read_bytes(*open_file(path)));
+      return Journal{parse(read_bytes(*open_file(path)))};
     } catch (const Error& error) {
       // Nothing in a folder that we may not enter can be read, so its journal does not matter.
       if (::access(folder.c_str(), X_OK) != 0 && errno == EACCES) return std::nullopt;

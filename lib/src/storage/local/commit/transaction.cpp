@@ -206,7 +206,7 @@ int Transaction::commit_with_journal(const Change& change, bool file_by_file) {
   require_staged(change);
   refuse_existing(change);
   const int refusal = file_by_file ? 0 : refusal_of_staged_folders(change);
-  Journal journal{base_name(staging_.path()), {}, change.removals};
+  Journal journal{{base_name(staging_.path()), {}, change.removals}};
   if (file_by_file || refusal != 0) {
     reserve();
     for (const std::string& name : change.installs)
