@@ -7,6 +7,8 @@ option(CKPT_BUILD_TESTS "Build the tests" OFF)
 option(CKPT_BUILD_PYTHON "Build the Python module (pip does this)" OFF)
 option(CKPT_WITH_CUDA "Save tensors from CUDA devices, if the toolkit is found" ON)
 option(CKPT_WITH_MPI "Build the module behind --mpi, if MPI is found" ON)
+option(CKPT_WITH_NETWORK "Build the module behind URLs, if libcurl, OpenSSL and expat are found" ON)
+option(CKPT_NETWORK_BUILT_IN "Link that module into the library, for static builds of those three" OFF)
 option(CKPT_COMPILE_BY_FOLDER "Compile each folder as one unit, for a quicker full build" ON)
 option(CKPT_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 

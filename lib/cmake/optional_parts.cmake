@@ -1,5 +1,6 @@
-# Looks for CUDA and MPI, and sets ckpt_cuda_runtime, ckpt_cuda_options and ckpt_has_mpi. One that
-# is absent, broken or half installed is left out with a message.
+# Looks for CUDA, MPI and the network's libraries, and sets ckpt_cuda_runtime, ckpt_cuda_options,
+# ckpt_has_mpi and ckpt_has_network. One that is absent, broken or half installed is left out with a
+# message.
 set(CKPT_CUDA_ROOT "" CACHE PATH "A folder with CUDA's include and lib folders, if not nvcc's")
 
 function(ckpt_leave_out part cause)
@@ -71,6 +72,27 @@ function(ckpt_find_mpi)
   endif()
 endfunction()
 
+function(ckpt_find_network)
+  pkg_check_modules(ckpt_network QUIET IMPORTED_TARGET libcurl libssl libcrypto expat)
+  if(NOT ckpt_network_FOUND)
+    ckpt_leave_out(NETWORK "pkg-config does not find all of libcurl, libssl, libcrypto and expat")
+    return()
+  endif()
+  # Not the imported target, with which a folder that is gone would stop CMake.
+  list(TRANSFORM ckpt_network_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE options)
+  try_compile(CKPT_NETWORK_WORKS ${CMAKE_CURRENT_BINARY_DIR}/probes/network
+              ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/probes/network.cpp COMPILE_DEFINITIONS ${options}
+              LINK_LIBRARIES ${ckpt_network_LINK_LIBRARIES} Threads::Threads ${CMAKE_DL_LIBS})
+  if(CKPT_NETWORK_WORKS)
+    set(ckpt_has_network ON PARENT_SCOPE)
+  else()
+    ckpt_leave_out(NETWORK "a small program does not build with libcurl, OpenSSL and expat, or libcurl is older than 7.78")
+  endif()
+endfunction()
+
+if(CKPT_WITH_NETWORK)
+  ckpt_find_network()
+endif()
 if(CKPT_WITH_CUDA)
   ckpt_find_cuda()
 endif()

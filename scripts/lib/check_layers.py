@@ -121,7 +121,8 @@ def ways_around_storage() -> Iterator[str]:
     calls = "open|l?stat|statx|access|opendir|mkdir|rmdir|unlink|rename|chmod|chown|realpath|dlopen"
     pattern = rf"(?<![\w>])::(?:{calls})\(|std::[io]?fstream|fopen\(|std::filesystem::(?!path\b)"
     pattern += r"|file_system\(\)\.(?!read_at)|Descriptor::open"
-    for place in lines_that_match(pattern, outside("storage/local/", "runtime/module_loader")):
+    allowed = ("storage/local/", "runtime/module_loader", "storage/remote/http/module/certificates")
+    for place in lines_that_match(pattern, outside(*allowed)):
         yield f"{place}: makes a system call on a path; go through a Folder"
     # Run folders and round trips are local for now. Spools and pipes always are.
     pattern = r'#include "storage/local/(?!temporary_file|descriptor\.h|standard_output)'

@@ -36,8 +36,8 @@ std::string find_module(const Module& module, const Message& user) {
 }  // namespace
 
 void* load_module(const Module& module, const Message& user) {
-  // Global, since MPI's own plug-ins look for its symbols.
-  void* library = ::dlopen(find_module(module, user).c_str(), RTLD_NOW | RTLD_GLOBAL);
+  void* library = ::dlopen(find_module(module, user).c_str(),
+                           RTLD_NOW | (module.shares_symbols ? RTLD_GLOBAL : RTLD_LOCAL));
   void* symbol = library != nullptr ? ::dlsym(library, module.entry_point) : nullptr;
   if (symbol == nullptr)
     fail_unsupported("the module {} cannot be loaded: {}", module.file, ::dlerror());

@@ -12,6 +12,8 @@ struct Module {
   const char* entry_point;  ///< Its one symbol, whose name ends with the version of its interface.
   const char* variable;     ///< Of the environment: names the file, wherever it is.
   std::string_view built_where;
+  /// Whether libraries that are loaded later see the symbols that it brings. MPI's plug-ins must.
+  bool shares_symbols = false;
 };
 
 /// Returns the entry point. The module is never unloaded. If it is not installed, the error says

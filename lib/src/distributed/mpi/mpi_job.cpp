@@ -11,7 +11,7 @@ namespace {
 
 std::unique_ptr<Transport> open_mpi_transport() {
   constexpr Module kMpi{"libckpt_mpi.so", kOpenTransport, "CKPT_MPI_MODULE",
-                        "MPI is installed (on Debian, libopenmpi-dev)"};
+                        "MPI is installed (on Debian, libopenmpi-dev)", true};
   std::unique_ptr<Transport> transport(
       reinterpret_cast<OpenTransport>(load_module(kMpi, Option::mpi))());
   if (!transport)

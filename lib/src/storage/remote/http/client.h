@@ -21,6 +21,9 @@ struct Response {
   std::string failure;
   /// Whether that failure may pass, as a reset or a stall may and a bad certificate does not.
   bool may_pass = false;
+  bool stalled = false;
+  /// No connection was made, and this process has never had an answer from that server.
+  bool never_reached = false;
 
   /// Empty if it is absent.
   std::string_view header(std::string_view name) const;
@@ -41,10 +44,12 @@ struct Request {
   std::string ca_file = {};  ///< Instead of the usual certificates.
   bool use_proxy = true;
   std::chrono::milliseconds time_limit{0};  ///< For all of it. 0: only stalls are timed.
+  /// How much longer than usual the server may stay silent, as while it copies an object.
+  std::chrono::milliseconds time_to_think{0};
 };
 
-/// One attempt, on a kept connection, which follows no redirect. It is counted for the thread's job,
-/// and throws soon after that is cancelled.
+/// One attempt, on a kept connection, which follows no redirect. It is counted for the thread's
+/// job, and throws soon after that is cancelled.
 Response send(const Request& request);
 
 }  // namespace ckpt::http
