@@ -21,6 +21,7 @@ ReportFile::ReportFile(std::string path, bool flush)
 void ReportFile::stage(std::string_view text) {
   OutputPlan plan;
   plan.push_back({base_name(path_), PlannedBytes(text)});
+  output_->expect({.largest_file_size = text.size(), .last_file = base_name(path_)});
   write_files(plan, *output_, {.threads = 1});
   change_.files = {{base_name(path_), text.size()}};
 }

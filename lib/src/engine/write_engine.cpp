@@ -129,6 +129,8 @@ void write_here(const FileList& plan, OutputFolder& output, const Runtime& runti
   const WriteStyle style = output.begin(plan.size(), total);
   Runtime writers = runtime;
   if (runtime.threads == 0) writers.threads = std::max(worker_count(runtime), style.fewest_workers);
+  if (style.most_workers != 0)
+    writers.threads = std::min(worker_count(writers), style.most_workers);
   Progress progress(runtime, "writing", total);
   FileSetWriter writer(output, style, writers, progress);
   writer.write(std::span(plan).first(plan.size() - 1));

@@ -76,7 +76,8 @@ Destination::Destination(const std::string& path, const Format& format, const Sa
     return;
   }
   neighbours_ = folder_at(parent_of(path_));
-  const PathType type = resolve(path).type();
+  const PathType type =
+      neighbours_->has_renames() ? resolve(path).type() : neighbours_->type(name_);
   if (path.ends_with('/') || type == PathType::folder) {
     fail_usage("{} is written to a {}, but this is a folder", format.name,
                format.footprint == Footprint::file ? "file" : "prefix of files");
@@ -189,7 +190,8 @@ Change Destination::change_inside(const OutputPlan& plan, const Survey& found) c
   return change;
 }
 
-void Destination::admit(const OutputPlan& plan, SaveReport& report) {
+void Destination::admit(const OutputPlan& plan, bool is_among_others, SaveReport& report) {
+  is_among_others_ = is_among_others;
   const Survey found = goes_file_by_file() ? survey_files(plan) : std::move(at_first_);
   const Change& change = replaced_ = change_inside(plan, found);
   for (const auto* names : {&change.installs, &change.removals}) {
@@ -211,12 +213,19 @@ bool Destination::can_swap_folder(const OutputPlan& plan, const Survey& found) c
   if (!is_folder_ || !manifest_entry_.empty()) return false;
   const bool one_rename_inside = found.exists && plan.size() == 1 &&
                                  (found.own.empty() || found.own == std::vector{plan[0].path});
-  return found.foreign.empty() && !one_rename_inside &&
-         folder_at(parent_of(path_))->can_swap(name_);
+  if (!found.foreign.empty() || one_rename_inside) return false;
+  // Without renames it gains nothing, except that several folders can share one commit.
+  const FolderPtr around = folder_at(parent_of(path_));
+  return (around->has_renames() || is_among_others_) && around->can_swap(name_);
 }
 
-std::unique_ptr<OutputFolder> Destination::add_output(Staging& staging) {
-  return staging.add_output(subfolder(), std::exchange(replaced_, {}));
+std::unique_ptr<OutputFolder> Destination::add_output(Staging& staging, const OutputPlan& plan) {
+  auto output = staging.add_output(subfolder(), std::exchange(replaced_, {}));
+  std::uint64_t largest = 0;
+  for (const PlannedFile& file : plan) largest = std::max(largest, file.bytes.size());
+  output->expect(
+      {plan.size(), largest, plan.back().path, options_.verify, is_among_others_, is_folder_});
+  return output;
 }
 
 std::unique_ptr<OutputFolder> Destination::join_output(const std::string& token) const {

@@ -27,7 +27,7 @@ class Destination {
 
   /// Throws if the plan would take the place of something that it may not. Otherwise settles how it
   /// is committed, which the functions below depend on, and reports what that means for the folder.
-  void admit(const OutputPlan& plan, SaveReport& report);
+  void admit(const OutputPlan& plan, bool is_among_others, SaveReport& report);
 
   /// The folder whose entries the commit changes.
   const std::string& home() const { return home_; }
@@ -35,7 +35,7 @@ class Destination {
   bool replaces_entries() const { return is_folder_ && !swaps_folder_; }
 
   /// `staging` is one of the home folder.
-  std::unique_ptr<OutputFolder> add_output(Staging& staging);
+  std::unique_ptr<OutputFolder> add_output(Staging& staging, const OutputPlan& plan);
   /// For a rank that does not lead.
   std::unique_ptr<OutputFolder> join_output(const std::string& token) const;
   /// Where the checkpoint can be read before it has its name.
@@ -71,6 +71,7 @@ class Destination {
   std::string manifest_entry_;  // The entry there that is or holds the manifest; may be empty.
   FolderPtr neighbours_;
   Survey at_first_;  // Until `admit`.
+  bool is_among_others_ = false;
   bool swaps_folder_ = false;
   std::string home_;
   Change replaced_;  // From `admit` until `add_output`.

@@ -74,7 +74,7 @@ class Save {
   }
 
   /// Whatever can be refused before writing is refused here.
-  void prepare() {
+  void prepare(bool is_among_others) {
     if (path_.empty()) fail_usage("the output path is empty");
     const std::string manifest = manifest_target();
     const auto survey = [&](bool clear_up) {
@@ -85,7 +85,7 @@ class Save {
     from_leader(runtime_, "the target is cleared up");
     if (!leads(runtime_)) survey(false);
     plan_.make(destination().name(), destination().neighbours(), runtime_);
-    destination_.value().admit(plan_.files(), report());
+    destination_.value().admit(plan_.files(), is_among_others, report());
     report().files.reserve(plan_.files().size());
     for (const PlannedFile& file : plan_.files())
       report().files.push_back({destination().shown(file), file.bytes.size()});
@@ -96,7 +96,7 @@ class Save {
 
   /// `staging` is null on a rank that does not lead. False if the output read back unequal.
   bool write(Staging* staging) {
-    if (staging != nullptr) output_ = destination_.value().add_output(*staging);
+    if (staging != nullptr) output_ = destination_.value().add_output(*staging, plan_.files());
     const std::string token =
         from_leader(runtime_, "the staging folder is made",
                     output_ && runtime_.crew != nullptr ? output_->token() : "");
@@ -185,8 +185,11 @@ class Save {
 /// The commit of the outputs in one folder.
 class Commit {
  public:
-  Commit(std::string folder, bool flush, const Runtime& runtime)
-      : folder_(std::move(folder)), staging_(folder_at(folder_)->stage(flush, runtime)) {}
+  Commit(std::string folder, bool flush, const Runtime& runtime) : folder_(std::move(folder)) {
+    const FolderPtr home = folder_at(folder_);
+    has_renames_ = home->has_renames();
+    staging_ = home->stage(flush, runtime);
+  }
 
   const std::string& folder() const { return folder_; }
 
@@ -209,7 +212,8 @@ class Commit {
 
   void carry_out() {
     // Files of a save that came in between would otherwise stay among ours.
-    if (!change_.is_one_rename() && saves_[0]->destination().replaces_entries()) {
+    if (!change_.is_one_rename() &&
+        (saves_[0]->destination().replaces_entries() || !has_renames_)) {
       staging_->reserve();
       plan();
     }
@@ -218,6 +222,7 @@ class Commit {
 
  private:
   std::string folder_;
+  bool has_renames_;
   std::unique_ptr<Staging> staging_;
   std::vector<Save*> saves_;
   Change change_;
@@ -265,7 +270,7 @@ std::vector<SaveReport> save_to_disk(const std::vector<Output>& outputs, const R
     Save& save =
         saves.emplace_back(contents_of(output.checkpoint), output.path, output.options, runtime);
     if (!save.report().written) continue;
-    save.with_places([&] { save.prepare(); });
+    save.with_places([&] { save.prepare(outputs.size() > 1); });
     if (!output.options.dry_run) to_write.push_back(&save);
     flush |= output.options.sync;
   }

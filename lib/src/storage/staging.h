@@ -56,7 +56,7 @@ struct WriteStyle {
 struct OutputOutline {
   std::size_t files = 1;
   std::uint64_t largest_file_size = 0;
-  std::string last_file;
+  std::string last_file = {};
   bool is_read_back = false;
   bool is_among_others = false;  ///< Other outputs are committed with it.
   bool is_folder = false;        ///< The folder is the checkpoint, and not just where it lies.

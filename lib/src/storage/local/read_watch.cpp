@@ -5,12 +5,14 @@
 #include <deque>
 #include <exception>
 #include <filesystem>
+#include <map>
 #include <set>
 #include <thread>
 
 #include "base/bytes.h"
 #include "base/error.h"
 #include "ckpt/files.h"
+#include "runtime/job.h"
 #include "runtime/rank_group.h"
 #include "runtime/workers.h"
 #include "storage/local/commit/journal.h"
@@ -35,6 +37,8 @@ struct DiskObservations {
   std::set<std::string> present;
   std::set<std::pair<std::string, bool>> missing;
   std::set<std::pair<std::string, std::size_t>> listed;
+  std::multimap<std::string, WatchedViewPtr> views;
+  bool is_shared_by_ranks = false;
   bool consumed = false;
   std::string working_folder;
   bool ignores_listings = false;
@@ -59,9 +63,24 @@ struct DiskObservations {
     return {};
   }
 
+  std::size_t remote_files() const {
+    std::size_t count = 0;
+    for (const auto& [key, view] : views) count += view->opened_files();
+    return count;
+  }
+
+  // Every read of an object is pinned to one version, so one object alone needs no second look.
+  std::string first_remote_change() const {
+    if (!is_shared_by_ranks && remote_files() + opened.size() < 2) return {};
+    for (const auto& [key, view] : views) {
+      if (std::string path = view->first_change(); !path.empty()) return path;
+    }
+    return {};
+  }
+
   bool is_one_file() const {
     const auto is_journal = [](const auto& each) { return each.first.ends_with(kJournalName); };
-    return listed.empty() && std::ranges::all_of(missing, is_journal) &&
+    return listed.empty() && remote_files() == 0 && std::ranges::all_of(missing, is_journal) &&
            std::ssize(opened) - std::ranges::count_if(opened, is_journal) == 1;
   }
 
@@ -73,6 +92,7 @@ struct DiskObservations {
 
   /// A path that is no longer as it was found; empty if there is none.
   std::string first_change() const {
+    if (std::string path = first_remote_change(); !path.empty()) return path;
     if (opened.empty() && consumed) return {};
     // While a journal is under way, the files may all be as they were, and yet a mixture.
     if (std::string folder = folder_with_new_journal(); !folder.empty()) return folder;
@@ -104,6 +124,17 @@ std::exception_ptr watch(const std::function<void()>& opening, DiskObservations&
   }
   current = nullptr;
   return failure;
+}
+
+// The file whose pinned version was gone; empty after any other failure.
+std::string lost_version(const std::exception_ptr& failure) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const Error& error) {
+    return error.code() == ErrorCode::changed ? error.file() : "";
+  } catch (...) {
+    return {};
+  }
 }
 
 // Each rank looks again once all have opened, so that there is a moment which all have seen.
@@ -148,6 +179,12 @@ void note_listed(const std::string& folder, const std::vector<std::string>& name
   if (current != nullptr) current->listed.emplace(folder, digest_of(names));
 }
 
+WatchedViewPtr watched_view(const std::string& key, const std::function<WatchedViewPtr()>& make) {
+  if (current == nullptr) return make();
+  const auto known = key.empty() ? current->views.end() : current->views.find(key);
+  return (known != current->views.end() ? known : current->views.emplace(key, make()))->second;
+}
+
 std::string working_folder() {
   if (current != nullptr && !current->working_folder.empty()) return current->working_folder;
   std::error_code has_no_path;
@@ -162,6 +199,7 @@ void note_consumed() {
 
 void open_together(const std::function<void()>& opening, const Runtime& runtime) {
   if (current != nullptr) return opening();
+  const JobScope scope(runtime);
   constexpr int kAttempts = 6;
   DiskObservations earlier;
   for (int attempt = 1;; ++attempt) {
@@ -171,8 +209,10 @@ void open_together(const std::function<void()>& opening, const Runtime& runtime)
     // Then no save has come in between, and other programs' files are what comes and goes.
     observations.ignores_listings = observations.confirms(earlier);
     // Also after a failure: what looks like damage may be two halves of whole checkpoints.
-    std::string changed = observations.first_change();
+    std::string changed = failure && !observations.views.empty() ? lost_version(failure) : "";
+    if (changed.empty()) changed = observations.first_change();
     if (changed.empty() && failure) std::rethrow_exception(failure);
+    observations.is_shared_by_ranks = runtime.crew != nullptr;
     if (runtime.crew != nullptr)
       changed = change_for_any_rank(*runtime.crew, observations, changed);
     if (changed.empty()) return;

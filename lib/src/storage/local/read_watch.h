@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,6 +23,20 @@ void note_missing(const std::string& path, bool follows_links);
 void note_listed(const std::string& folder, const std::vector<std::string>& names);
 /// A pipe was read, which cannot be done twice.
 void note_consumed();
+
+/// What was found in a remote store, which looks again by itself.
+class WatchedView {
+ public:
+  virtual ~WatchedView() = default;
+  virtual std::size_t opened_files() const = 0;
+  /// An opened file that is no longer as it was found; empty if there is none.
+  virtual std::string first_change() const = 0;
+};
+
+using WatchedViewPtr = std::shared_ptr<WatchedView>;
+
+/// The view that this attempt has under that key, or else a new one. An empty key is never shared.
+WatchedViewPtr watched_view(const std::string& key, const std::function<WatchedViewPtr()>& make);
 
 /// Empty if it has no path. The system is asked once for all the files of a checkpoint.
 std::string working_folder();

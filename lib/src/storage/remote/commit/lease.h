@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -24,6 +25,8 @@ class Lease {
   /// Call it right before each request that only the holder may make. Throws an I/O error if
   /// another process has taken over.
   void require_held();
+  /// Makes such requests, and requires the lease before them and before each of their retries.
+  void guard(const std::function<void()>& requests);
 
  private:
   struct State;

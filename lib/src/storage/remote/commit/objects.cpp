@@ -1,0 +1,48 @@
+#include "storage/remote/commit/objects.h"
+
+#include <algorithm>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "runtime/job.h"
+#include "runtime/workers.h"
+#include "storage/remote/commit/lease.h"
+
+namespace ckpt {
+
+void remove_objects(const Bucket& bucket, const std::vector<std::string>& keys, Lease* lease) {
+  constexpr std::size_t kBatch = Bucket::kMostRemovals;
+  parallel_for({.threads = 4}, divide_up(keys.size(), kBatch), [&](std::size_t batch, unsigned) {
+    const auto rest = std::span(keys).subspan(batch * kBatch);
+    const auto remove = [&] { bucket.remove(rest.first(std::min(rest.size(), kBatch))); };
+    lease != nullptr ? lease->guard(remove) : remove();
+  });
+}
+
+std::vector<ObjectInfo> objects_below(const Bucket& bucket, const std::string& prefix) {
+  std::vector<ObjectInfo> objects;
+  std::string next;
+  do {
+    std::optional<ListPage> page = bucket.list(prefix, ListDepth::all, next);
+    if (!page) {
+      fail_at(ErrorKind::io, "cannot list it: access is denied; that needs the right s3:ListBucket",
+              bucket.url_of(prefix));
+    }
+    next = std::move(page->next);
+    for (ObjectInfo& object : page->objects) {
+      if (object.key.starts_with(prefix)) objects.push_back(std::move(object));
+    }
+  } while (!next.empty());
+  return objects;
+}
+
+void as_far_as_possible(const std::function<void()>& work) noexcept {
+  try {
+    const JobScope scope = JobScope::for_winding_up();
+    work();
+  } catch (...) {
+    return;
+  }
+}
+
+}  // namespace ckpt
