@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "storage/location.h"
@@ -114,6 +116,20 @@ Chosen Configuration::choose(std::initializer_list<std::string_view> variable_na
   const std::string profile_name = profile();
   return {in_profile(profile_name, name),
           fmt::format("{} of the profile {}", name, quote(profile_name))};
+}
+
+bool Configuration::is_on(std::string_view variable_name, std::string_view name) const {
+  return lowercase(choose({variable_name}, name).value) == "true";
+}
+
+unsigned Configuration::count(std::string_view variable_name, std::string_view name,
+                              unsigned usual) const {
+  const Chosen chosen = choose({variable_name}, name);
+  if (!chosen) return usual;
+  const std::int64_t number = parse_integer(chosen.value).value_or(0);
+  if (number < 1)
+    fail_usage("{} must be a whole number from 1 on, not {}", chosen.origin, quote(chosen.value));
+  return static_cast<unsigned>(std::min<std::int64_t>(number, 1'000'000));
 }
 
 std::string read_local_text(const std::string& path) {

@@ -41,6 +41,10 @@ struct Configuration {
   /// The first of these variables, else that setting of the profile in use.
   Chosen choose(std::initializer_list<std::string_view> variable_names,
                 std::string_view name) const;
+  /// Likewise, of a setting that is `true` or `false`.
+  bool is_on(std::string_view variable_name, std::string_view name) const;
+  /// Likewise, of a whole number from 1 on.
+  unsigned count(std::string_view variable_name, std::string_view name, unsigned usual) const;
 
   bool operator==(const Configuration&) const = default;
 };

@@ -12,13 +12,9 @@ bool is_made_of(std::string_view text, std::string_view letters) {
   return !text.empty() && text.find_first_not_of(letters) == std::string_view::npos;
 }
 
-bool is_switched_on(const Configuration& configuration, std::string_view variable) {
-  const std::string name = lowercase(variable.substr(std::string_view("AWS_").size()));
-  return lowercase(configuration.choose({variable}, name).value) == "true";
-}
-
 Chosen configured_url(const Configuration& configuration, const std::string& service) {
-  if (is_switched_on(configuration, "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS")) return {};
+  if (configuration.is_on("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "ignore_configured_endpoint_urls"))
+    return {};
   const std::string own = service == "s3" ? "AWS_ENDPOINT_URL_S3" : "AWS_ENDPOINT_URL_STS";
   if (Chosen url = configuration.choose({own, "AWS_ENDPOINT_URL"}, {})) return url;
   if (const Chosen services = configuration.choose({}, "services")) {
@@ -79,8 +75,9 @@ bool is_region_name(std::string_view text) {
 Endpoints::Endpoints(const Configuration& configuration, std::string service)
     : service_(std::move(service)),
       region_(configuration.choose({"AWS_REGION", "AWS_DEFAULT_REGION"}, "region")),
-      uses_fips_(is_switched_on(configuration, "AWS_USE_FIPS_ENDPOINT")),
-      uses_dual_stack_(is_switched_on(configuration, "AWS_USE_DUALSTACK_ENDPOINT")) {
+      uses_fips_(configuration.is_on("AWS_USE_FIPS_ENDPOINT", "use_fips_endpoint")),
+      uses_dual_stack_(
+          configuration.is_on("AWS_USE_DUALSTACK_ENDPOINT", "use_dualstack_endpoint")) {
   if (!region_) region_ = {"us-east-1", "the default"};
   if (!is_region_name(region_.value))
     fail_usage("{} is not the name of a region: {}", region_.origin, quote(region_.value));

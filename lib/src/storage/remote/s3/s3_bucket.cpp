@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "storage/remote/http/ranges.h"
+#include "storage/remote/http/retry.h"
 #include "storage/remote/s3/bucket_client.h"
 #include "storage/remote/s3/diagnosis.h"
 #include "storage/remote/s3/list_objects.h"
@@ -240,7 +241,7 @@ class S3Bucket final : public Bucket {
     const auto get_once = [this, &key, &last](http::Request request) {
       last = client_.attempt({.request = std::move(request), .key = key});
       http::Response response = last.response;
-      if (last.status() == 0 || (last.may_pass() && !last.code.empty())) {
+      if (last.status() == 0 || (last.may_pass() && !http::is_transient(response))) {
         response.status = 0;
         response.failure = last.cause();
         response.may_pass = last.may_pass();
@@ -250,7 +251,7 @@ class S3Bucket final : public Bucket {
     const auto explain = [this, &key, &last](const http::Response&) {
       const bool is_about_object = is_plain_denial(last) || says_missing(last) ||
                                    last.status() == 412 || last.status() == 416;
-      if (!is_about_object) client_.fail_to("read", key, last);
+      if (!is_about_object && !last.may_pass()) client_.fail_to("read", key, last);
       return last.cause();
     };
     return {url_of(key), client_.most_attempts(), get_once, explain};
