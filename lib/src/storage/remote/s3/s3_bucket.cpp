@@ -18,6 +18,9 @@ namespace ckpt::s3 {
 namespace {
 
 constexpr std::string_view kWriterHeader = "x-amz-meta-ckpt-writer";
+// Some stores stay silent while they work.
+constexpr std::uint64_t kSlowestCopyPerSecond = 10'000'000;
+constexpr std::chrono::milliseconds kTimeToJoinPart{200};
 
 http::Headers headers_of_new_object(const std::string& writer) {
   http::Headers headers = {{"Content-Type", "application/octet-stream"}};
@@ -174,6 +177,7 @@ class S3Bucket final : public Bucket {
                          std::uint64_t offset, std::uint64_t size) const override {
     Call call = call_for_part(upload, number);
     call.root = "CopyPartResult";
+    call.request.time_to_think = std::chrono::seconds(size / kSlowestCopyPerSecond);
     http::Headers& headers = call.request.headers;
     headers.emplace_back("x-amz-copy-source", client_.bucket() + "/" + encoded_key(from.key));
     if (!from.version.empty()) headers.emplace_back("x-amz-copy-source-if-match", from.version);
@@ -203,7 +207,8 @@ class S3Bucket final : public Bucket {
     const Answer answer =
         send_if(condition, {.request = {.method = "POST",
                                         .headers = {{"Content-Type", "application/xml"}},
-                                        .body = bytes_of(body)},
+                                        .body = bytes_of(body),
+                                        .time_to_think = kTimeToJoinPart * parts.size()},
                             .key = upload.key,
                             .query = {{"uploadId", upload.id}},
                             .root = "CompleteMultipartUploadResult",
