@@ -95,7 +95,8 @@ void Console::print_error(const Error& error) {
                         printable_lines(error.message(as_flag))));
   // A report that the error broke off has already ended with it.
   if (json_ && !json_begun_)
-    commands::write_json(commands::Report{false, warnings_, error}, as_flag, json_sink());
+    commands::write_json(commands::Report{false, warnings_, error, remote_.transfer()}, as_flag,
+                         json_sink());
 }
 
 }  // namespace ckpt::app

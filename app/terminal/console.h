@@ -30,6 +30,7 @@ class Console {
   template <class Report>
   void print_json(Report& report) {
     note_late_interruption(report);
+    report.transfer = remote_.transfer();
     commands::write_json(report, as_flag, json_sink());
   }
   void print_error(const Error& error);
@@ -39,6 +40,7 @@ class Console {
   static void note_late_interruption(commands::Report& report);
   TextSink json_sink();
 
+  RemoteScope remote_;  // It also counts for a command that throws, and for a JUnit report.
   bool json_;
   bool quiet_;
   Terminal out_{stdout};

@@ -8,6 +8,7 @@
 #include "ckpt/inspect.h"
 #include "ckpt/items.h"
 #include "ckpt/mpi.h"
+#include "ckpt/remote.h"
 #include "ckpt/run.h"
 #include "ckpt/transform.h"
 #include "ckpt/verify.h"
@@ -48,6 +49,8 @@ struct Report {
   bool ok = true;  ///< False if a check failed, nothing was found, or the work stopped short.
   std::vector<Warning> warnings = {};
   std::optional<Error> error = {};  ///< Never set in a report that a command returns.
+  /// Set if a location was remote. The leader of an MPI job has the sum over the ranks.
+  std::optional<Transfer> transfer = {};
 };
 
 struct InspectRequest {

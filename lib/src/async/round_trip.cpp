@@ -6,6 +6,7 @@
 #include "ckpt/files.h"
 #include "ckpt/verify.h"
 #include "formats/registry.h"
+#include "runtime/job.h"
 #include "storage/local/commit/staging_folder.h"
 #include "storage/local/entries.h"
 #include "storage/path.h"
@@ -40,6 +41,7 @@ std::vector<Finding> through_device(const Checkpoint& original, const Checkpoint
 
 std::vector<RoundTrip> round_trip(const Checkpoint& checkpoint, const RoundTripOptions& options,
                                   const Runtime& runtime) {
+  const JobScope scope(runtime);
   std::vector<const Format*> chosen;
   chosen.reserve(options.formats.size());
   for (const std::string& name : options.formats) chosen.push_back(&format_named(name));

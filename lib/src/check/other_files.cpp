@@ -11,6 +11,7 @@
 #include "check/safety/safety.h"
 #include "checkpoint/findings.h"
 #include "model/contents.h"
+#include "runtime/job.h"
 #include "storage/location.h"
 #include "storage/path.h"
 
@@ -122,6 +123,7 @@ VerifyReport check_path(const std::string& path, const OpenOptions& open_options
 
 VerifyReport verify_folder(const std::string& path, const OpenOptions& open_options,
                            const VerifyOptions& options, const Runtime& runtime) {
+  const JobScope scope(runtime);
   return with_safety_check(
       {path}, open_options, options, runtime, [&](const VerifyOptions& others) {
         return check_path(plain_path(path), open_options, others, ReadDepth::all, runtime);
@@ -139,6 +141,7 @@ Checkpoint OtherFiles::open(const std::string& path, const OpenOptions& options)
 }
 
 void OtherFiles::verify(bool finite, VerifyReport& report, const Runtime& runtime) const {
+  const JobScope scope(runtime);
   FolderCheck folder_check(allow_unfinished_, finite, ReadDepth::all, report, runtime);
   folder_check.visit(paths_, false);
   folder_check.finish();

@@ -13,6 +13,7 @@
 #include "checkpoint/integrity.h"
 #include "formats/model_folder/stored_form.h"
 #include "model/outsized.h"
+#include "runtime/job.h"
 #include "runtime/rank_group.h"
 #include "sources/queued.h"
 #include "transform/steps.h"
@@ -218,6 +219,7 @@ std::vector<std::string> paths_to_judge(std::initializer_list<const Checkpoint*>
 
 VerifyReport verify(const Checkpoint& checkpoint, const VerifyOptions& options,
                     const Runtime& runtime) {
+  const JobScope scope(runtime);
   return with_safety_check(
       paths_to_judge({&checkpoint}, options), {}, options, runtime,
       [&](const VerifyOptions& others) { return verify_one(checkpoint, others, runtime); });
@@ -225,6 +227,7 @@ VerifyReport verify(const Checkpoint& checkpoint, const VerifyOptions& options,
 
 VerifyReport verify(const Checkpoint& expected, const Checkpoint& actual,
                     const VerifyOptions& options, const Runtime& runtime) {
+  const JobScope scope(runtime);
   return with_safety_check(
       paths_to_judge({&expected, &actual}, options), {}, options, runtime,
       [&](const VerifyOptions& others) { return verify_two(expected, actual, others, runtime); });

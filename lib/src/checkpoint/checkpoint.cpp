@@ -8,6 +8,7 @@
 #include "formats/registry.h"
 #include "model/glob.h"
 #include "model/outsized.h"
+#include "runtime/job.h"
 
 namespace ckpt {
 
@@ -158,6 +159,7 @@ Tensor Checkpoint::tensor(std::string_view name) const {
 }
 
 Checkpoint open(const std::string& path, const OpenOptions& options) {
+  const JobScope scope(Runtime{});
   Checkpoint checkpoint;
   contents_of(checkpoint) = read_contents(path, options);
   return checkpoint;

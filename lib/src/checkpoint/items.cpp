@@ -9,6 +9,7 @@
 #include "codecs/json.h"
 #include "formats/model_folder/reading.h"
 #include "model/expect.h"
+#include "runtime/job.h"
 #include "sources/generated.h"
 #include "storage/location.h"
 #include "storage/text_file.h"
@@ -184,6 +185,7 @@ class Assembler {
 }  // namespace
 
 Checkpoint assemble(const Items& items, const OpenOptions& options) {
+  const JobScope scope(Runtime{});
   const bool alone = items.items.size() == 1 && items.files.empty() &&
                      Assembler::is_whole_checkpoint(items.items[0]);
   Assembler assembler(options, items.seed);

@@ -12,6 +12,7 @@
 #include "formats/common/annotations.h"
 #include "model/names.h"
 #include "model/value_text.h"
+#include "runtime/job.h"
 #include "runtime/workers.h"
 #include "sources/checksummed.h"
 
@@ -236,6 +237,7 @@ Tensor view_with_records(const Tree::Array& array) {
 }
 
 void read_array(const Tree::Array& array, std::span<std::byte> out, const Runtime& runtime) {
+  const JobScope scope(runtime);
   if (!array.unreadable.empty()) fail_unsupported("{}", array.unreadable);
   const Tensor tensor = view_with_records(array);
   const SourcePtr bytes = dense_bytes(tensor);

@@ -76,6 +76,7 @@ Checkpoint read_source(const Ranks& ranks, const std::string& path, const Readin
 }  // namespace
 
 SaveReport average(const AverageRequest& request, const Context& context) {
+  const RemoteScope scope(context.runtime);
   if (context.job != nullptr) fail_usage("ranks cannot share an average");
   SaveReport report;
   Caller caller(context, report);
@@ -92,6 +93,7 @@ SaveReport average(const AverageRequest& request, const Context& context) {
   const Ranks ranks(reading, report.sources, {request.destination, request.options}, caller);
   report.result.path = request.destination;
   report.result.written = ranks.takes_part();
+  report.transfer = scope.transfer();
   if (!report.result.written) return report;
 
   std::vector<Checkpoint> sources;
@@ -110,6 +112,7 @@ SaveReport average(const AverageRequest& request, const Context& context) {
   report.result = ranks.write(sum);
   caller.warn(std::exchange(report.result.warnings, {}));
   report.ok = report.result.findings.empty();
+  report.transfer = scope.transfer();
   return report;
 }
 

@@ -77,6 +77,7 @@ void add_listing(JsonWriter& json, const InspectReport& report) {
 }  // namespace
 
 InspectReport inspect(const InspectRequest& request, const Context& context) {
+  const RemoteScope scope(context.runtime);
   InspectReport report;
   Context alone = context;
   alone.job = nullptr;
@@ -88,9 +89,10 @@ InspectReport inspect(const InspectRequest& request, const Context& context) {
           .read(request.path, opening(request.path, reading.open), reading.transforms, reading.like)
           .value();
   report.show = request.show;
-  if (request.show) return report;
-  report.summary = summarize(report.checkpoint);
-  if (request.stats) report.statistics = statistics(report.checkpoint, context.runtime);
+  if (!request.show) report.summary = summarize(report.checkpoint);
+  if (!request.show && request.stats)
+    report.statistics = statistics(report.checkpoint, context.runtime);
+  report.transfer = scope.transfer();
   return report;
 }
 

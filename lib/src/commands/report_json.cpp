@@ -2,15 +2,27 @@
 
 #include <new>
 
+#include "runtime/transfer.h"
+
 namespace ckpt::commands {
 namespace {
 
 constexpr int kSchema = 1;
 
+// A value that is shown is read only while the report is written.
+void add_transfer_member(JsonWriter& json, const Report& report, const RemoteScope& writing) {
+  const Transfer sum =
+      report.transfer.value_or(Transfer{}) + writing.transfer().value_or(Transfer{});
+  if (sum.requests == 0) return;
+  json.key("transfer").begin_object().member("requests", sum.requests);
+  json.member("bytes_read", sum.bytes_read).member("bytes_written", sum.bytes_written).end();
+}
+
 // `ok` comes last, when nothing can fail any more.
 void end_report(JsonWriter& json, const Report& report, const std::optional<Error>& error,
-                const Spelling& spelling) {
+                const Spelling& spelling, const RemoteScope& writing) {
   while (json.depth() > 1) json.end();
+  add_transfer_member(json, report, writing);
   if (error) {
     json.key("error").begin_object();
     json.member("kind", to_string(error->kind())).member("message", error->message(spelling)).end();
@@ -26,18 +38,19 @@ void end_report(JsonWriter& json, const Report& report, const std::optional<Erro
 
 void write_report(const Report& report, const Spelling& spelling, const TextSink& sink,
                   const std::function<void(JsonWriter&)>& add_members) {
+  const RemoteScope writing;
   JsonWriter json({.ensure_ascii = true}, sink);
   json.begin_object(JsonLayout::line_each).member("schema", kSchema);
   try {
     add_members(json);
   } catch (const Error& error) {
-    end_report(json, report, error, spelling);
+    end_report(json, report, error, spelling, writing);
     throw;
   } catch (const std::bad_alloc&) {
-    end_report(json, report, Error(ErrorKind::limit, "out of memory"), spelling);
+    end_report(json, report, Error(ErrorKind::limit, "out of memory"), spelling, writing);
     throw;
   }
-  end_report(json, report, report.error, spelling);
+  end_report(json, report, report.error, spelling, writing);
 }
 
 void write_json(const Report& report, const Spelling& spelling, const TextSink& sink) {

@@ -28,33 +28,41 @@ void add_entry(JsonWriter& json, std::string_view key, const std::optional<RunEn
 
 }  // namespace
 
-RunListReport run_list(const RunRequest& request, const Context&) {
+RunListReport run_list(const RunRequest& request, const Context& context) {
+  const RemoteScope scope(context.runtime);
   const Run run(request.folder);
   if (const Location location = resolve(request.folder); location.type() == PathType::missing) {
     const int why = location.folder->access_error(location.name);
     fail_system("open", request.folder, why != 0 ? why : ENOENT);
   }
-  return {{}, run.list(), run.final_snapshot()};
+  RunListReport report{{}, run.list(), run.final_snapshot()};
+  report.transfer = scope.transfer();
+  return report;
 }
 
 RunEntryReport run_latest(const RunRequest& request, const Context& context) {
+  const RemoteScope scope(context.runtime);
   RunEntryReport report;
   std::vector<Warning> passed_over;
   report.checkpoint = Run(request.folder).latest(request.verify, &passed_over, context.runtime);
   Caller(context, report).warn(passed_over);
   report.ok = report.checkpoint.has_value();
   report.verified = report.ok && request.verify;
+  report.transfer = scope.transfer();
   return report;
 }
 
-RunEntryReport run_final(const RunRequest& request, const Context&) {
+RunEntryReport run_final(const RunRequest& request, const Context& context) {
+  const RemoteScope scope(context.runtime);
   RunEntryReport report;
   report.checkpoint = Run(request.folder).final_snapshot();
   report.ok = report.checkpoint.has_value();
+  report.transfer = scope.transfer();
   return report;
 }
 
 RunPruneReport run_prune(const RunRequest& request, const Context& context) {
+  const RemoteScope scope(context.runtime);
   RunPruneReport report;
   Caller caller(context, report);
   const Run run(request.folder);
@@ -64,6 +72,7 @@ RunPruneReport run_prune(const RunRequest& request, const Context& context) {
   report.ok = context.runtime.cancelled == nullptr || !*context.runtime.cancelled;
   report.removed = std::move(pruned.removed);
   report.dry_run = request.dry_run;
+  report.transfer = scope.transfer();
   return report;
 }
 

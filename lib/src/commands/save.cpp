@@ -34,6 +34,7 @@ void read_and_write(const SaveRequest& request, const Ranks::Load& load, const R
 }  // namespace
 
 SaveReport convert(const ConvertRequest& request, const Context& context) {
+  const RemoteScope scope(context.runtime);
   SaveReport report;
   Caller caller(context, report);
   const Ranks ranks(request.reading, {request.source}, {request.destination, request.options},
@@ -43,10 +44,12 @@ SaveReport convert(const ConvertRequest& request, const Context& context) {
                   .options = request.options,
                   .list_decisions = request.list_decisions},
                  opening(request.source, request.reading.open), ranks, caller, report);
+  report.transfer = scope.transfer();
   return report;
 }
 
 SaveReport save(const SaveRequest& request, const Context& context) {
+  const RemoteScope scope(context.runtime);
   SaveReport report;
   Caller caller(context, report);
   std::vector<std::string> inputs = request.items.items;
@@ -62,6 +65,7 @@ SaveReport save(const SaveRequest& request, const Context& context) {
     return assemble(items, request.reading.open);
   };
   read_and_write(request, load, ranks, caller, report);
+  report.transfer = scope.transfer();
   return report;
 }
 

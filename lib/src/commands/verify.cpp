@@ -216,6 +216,7 @@ class Verification {
 }  // namespace
 
 VerifyReport verify(const VerifyRequest& request, const Context& context, VerifyReport* partial) {
+  const RemoteScope scope(context.runtime);
   VerifyReport report;
   if (request.round_trip) report.round_trips.emplace();
   Caller caller(context, report);
@@ -226,10 +227,12 @@ VerifyReport verify(const VerifyRequest& request, const Context& context, Verify
   } catch (const Error& error) {
     report.ok = false;
     report.error = error;
+    report.transfer = scope.transfer();
     if (partial != nullptr) *partial = std::move(report);
     throw;
   }
   report.ok = report.result.findings.empty();
+  report.transfer = scope.transfer();
   return report;
 }
 

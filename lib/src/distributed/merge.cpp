@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "model/tensor.h"
+#include "runtime/job.h"
 #include "sources/arithmetic/summed.h"
 #include "sources/concat.h"
 #include "transform/edit.h"
@@ -173,6 +174,7 @@ void merge_into(Contents& contents, World own, const Placement& placement, const
 
 Checkpoint merge_ranks(const std::vector<Checkpoint>& ranks, const Placement& placement,
                        const Runtime& runtime) {
+  const JobScope scope(runtime);
   if (ranks.empty()) fail_usage("there are no ranks to merge");
   Checkpoint whole = ranks[0];
   Contents& contents = contents_of(whole);

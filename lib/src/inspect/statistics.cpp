@@ -8,6 +8,7 @@
 #include "kernels/measure.h"
 #include "model/contents.h"
 #include "model/names.h"
+#include "runtime/job.h"
 #include "sources/queued.h"
 
 namespace ckpt {
@@ -64,6 +65,7 @@ std::vector<Measured> measure_all(const std::vector<DenseTensor>& tensors, const
 
 std::vector<std::optional<Statistics>> statistics(const Checkpoint& checkpoint,
                                                   const Runtime& runtime) {
+  const JobScope scope(runtime);
   const Contents& contents = contents_of(checkpoint);
   const OrderedReads ordered(contents);
   return in_file(contents.path, [&] {

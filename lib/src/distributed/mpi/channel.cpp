@@ -3,6 +3,7 @@
 #include <chrono>
 #include <climits>
 #include <thread>
+#include <utility>
 
 #include "base/bytes.h"
 
@@ -96,7 +97,7 @@ std::string Channel::receive(unsigned peer) {
 std::vector<std::string> Channel::exchange(std::string_view step, std::string own) {
   using Messages = std::vector<std::string>;
   if (!leads()) {
-    send(leader_, pack(Messages{std::string(step), std::move(own)}));
+    send(leader_, pack(Messages{std::string(step), std::move(own), pack(unreported_transfer())}));
     return unpack<Messages>(receive(leader_));
   }
   if (failure_) throw Error(*failure_);
@@ -113,6 +114,7 @@ std::vector<std::string> Channel::exchange(std::string_view step, std::string ow
             "rank {} has other work than rank {}; do they have the same arguments and files?", peer,
             leader_);
       all[peer] = std::move(message.at(1));
+      add_transfer(unpack<Transfer>(message.at(2)));
     } catch (const Error& error) {
       if (!first_failure) first_failure = error;
     }
@@ -127,6 +129,14 @@ std::vector<std::string> Channel::exchange(std::string_view step, std::string ow
     wait_until([&] { return outbox_.empty(); });
   }
   return all;
+}
+
+Transfer Channel::unreported_transfer() {
+  const std::shared_ptr<Job>& job = job_context().job;
+  if (!job) return {};
+  if (std::exchange(reported_job_, job).lock() != job) reported_ = {};
+  const Transfer now = transfer_of(*job);
+  return now - std::exchange(reported_, now);
 }
 
 void Channel::report(const Error& error) {

@@ -11,6 +11,7 @@
 #include "distributed/mpi/packed_error.h"
 #include "distributed/mpi/transport.h"
 #include "runtime/rank_group.h"
+#include "runtime/transfer.h"
 
 namespace ckpt {
 
@@ -40,6 +41,9 @@ class Channel final : public RankGroup {
   /// returned.
   std::optional<std::string> receive_data(unsigned peer, int tag, std::span<std::byte> buffer);
 
+  /// What this thread's job has moved since the last call, for the leader to add to its own.
+  Transfer unreported_transfer();
+
   void report(const Error& error);
   int finish(int status);
 
@@ -59,6 +63,8 @@ class Channel final : public RankGroup {
   std::list<std::pair<Transport::Request, std::string>> outbox_;
   std::vector<std::optional<int>> statuses_;  // Of the peers that have finished.
   std::optional<Error> failure_;
+  std::weak_ptr<Job> reported_job_;
+  Transfer reported_;
   bool closed_ = false;
 };
 

@@ -3,6 +3,7 @@
 #include "ckpt/mpi.h"
 #include "distributed/merge.h"
 #include "distributed/mpi/remote_parts.h"
+#include "runtime/job.h"
 #include "runtime/module_loader.h"
 #include "save/save.h"
 
@@ -86,6 +87,7 @@ bool MpiJob::leads() const {
 
 std::optional<Checkpoint> MpiJob::gather(const Checkpoint& own, const Placement& placement,
                                          const Runtime& runtime) {
+  const JobScope scope(runtime);
   const std::shared_ptr<Channel>& channel = state_->channel;
   const std::vector<Warning> others = exchange_warnings(*channel, "gather", own.warnings());
   if (!leads()) {
@@ -110,6 +112,7 @@ Runtime MpiJob::sharing(Runtime runtime) {
 
 SaveReport MpiJob::save_each(const Checkpoint& own, const std::string& path,
                              const SaveOptions& options, const Runtime& runtime) {
+  const JobScope scope(runtime);
   Channel& channel = *state_->channel;
   SaveReport report =
       save_and_notify(own, path, options, without_ranks(runtime),

@@ -1,5 +1,7 @@
 #include "distributed/mpi/remote_parts.h"
 
+#include <cstring>
+
 #include "base/bytes.h"
 #include "base/limits.h"
 #include "checkpoint/integrity.h"
@@ -13,6 +15,7 @@ constexpr std::size_t kLargestReply = 4 * kMiB;
 constexpr std::uint64_t kCheck = UINT64_MAX;
 
 /// The answer comes under `tag`: the `size` bytes, or else an error, which is of another size.
+/// The bytes for `kCheck` are a `Transfer`.
 struct Request {
   std::uint64_t part = kCheck;
   std::uint64_t offset = 0;
@@ -70,9 +73,11 @@ void serve_parts(Channel& channel, const Contents& contents, const RankShare& sh
     std::string failure;
     try {
       in_file(contents.path, [&] {
-        request.part == kCheck
-            ? require_checksums(contents, without_ranks(runtime))
-            : parts.at(request.part)->read(request.offset, buffer.first(request.size));
+        if (request.part != kCheck)
+          return parts.at(request.part)->read(request.offset, buffer.first(request.size));
+        require_checksums(contents, without_ranks(runtime));
+        const Transfer moved = channel.unreported_transfer();
+        std::memcpy(buffer.data(), &moved, sizeof moved);
       });
     } catch (const Error& error) {
       failure = pack(PackedError::of(error));
@@ -99,11 +104,15 @@ RankShare remote_share(const std::shared_ptr<Channel>& channel, unsigned rank) {
 void check_remote_parts(Channel& channel) {
   std::vector<std::pair<unsigned, int>> asked;
   for (unsigned rank = 0; rank < channel.world().size; ++rank) {
-    if (rank != channel.leader()) asked.emplace_back(rank, ask(channel, rank, {}));
+    if (rank != channel.leader())
+      asked.emplace_back(rank, ask(channel, rank, {.size = sizeof(Transfer)}));
   }
   std::optional<Error> first_failure;
   for (const auto& [rank, tag] : asked) {
-    const auto error = channel.receive_data(rank, tag, {});
+    Transfer moved;
+    const auto error =
+        channel.receive_data(rank, tag, std::as_writable_bytes(std::span(&moved, 1)));
+    add_transfer(moved);
     if (error && !first_failure) first_failure = unpack<PackedError>(*error).from_rank(rank);
   }
   if (first_failure) throw Error(*first_failure);
