@@ -13,6 +13,7 @@ from ckpt import _core
 from ckpt._builtins import builtin_value
 from ckpt._errors import Error, about, warn, warn_of
 from ckpt._forking import read_into
+from ckpt._interruption import interruptible
 from ckpt._locations import device_for
 from ckpt._objects import Object, loaded_object, remember_role
 from ckpt._saving import Path
@@ -137,6 +138,7 @@ class LazyTensor:
     def __copy__(self) -> LazyTensor:
         return LazyTensor(self._array, self._keep_alive, self._role, self._attributes)
 
+    @interruptible
     def read(self, framework: Framework = "numpy", map_location: object = None) -> Any:
         """Reads it, and checks its CRC if the file has one. The arguments are those of `load`."""
         _require_known(framework)
@@ -231,6 +233,7 @@ class Reader(Mapping[str, Any]):
         self._values = {}
 
 
+@interruptible
 def open(source: Path | IO[bytes], *, format: str = "", allow_unfinished: bool = False) -> Reader:
     """Reads the index of a checkpoint in any format, and no tensor data."""
     checkpoint, keep_alive = _open(source, format, allow_unfinished)
@@ -238,6 +241,7 @@ def open(source: Path | IO[bytes], *, format: str = "", allow_unfinished: bool =
     return Reader(checkpoint, keep_alive)
 
 
+@interruptible
 def load(
     source: Path | IO[bytes],
     framework: Framework = "numpy",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsFloat
 
 from ckpt import _core, _pending
 from ckpt._errors import Error, warn_of
+from ckpt._interruption import interruptible
 from ckpt._saving import Path, SaveHandle, SaveOptions, borrowed, core_options, finished
 
 if TYPE_CHECKING:
@@ -28,12 +29,13 @@ def _path_of(entry: _core.Entry | None) -> str | None:
 
 
 class Run:
-    """A folder of checkpoints from one training job. All its state is on disk.
+    """A folder of checkpoints from one training job. All its state is in that folder.
 
     After each save, all but the newest `keep_last` and those that `keep_best` names are removed:
     `keep_best=(2, "loss", "min")`. With neither, all stay.
     """
 
+    @interruptible
     def __init__(
         self,
         folder: Path,
@@ -53,6 +55,7 @@ class Run:
         figures = {name: float(figure) for name, figure in (metrics or {}).items()}
         return _core.Commit("" if final else str(id), figures, self._keep)
 
+    @interruptible
     def save(
         self,
         value: Any,
@@ -88,19 +91,23 @@ class Run:
         with borrowed(value, chosen) as checkpoint:
             return SaveHandle(self._run.async_save(checkpoint, commit, chosen))
 
+    @interruptible
     def list(self) -> builtins.list[RunEntry]:
         """Oldest commit first, without the final snapshot."""
         return [RunEntry(e.id, os.fsdecode(e.path), e.metrics) for e in self._run.list()]
 
+    @interruptible
     def latest(self, *, verify: bool = False) -> str | None:
         """The path of the newest whole checkpoint. `verify` checks every byte of it first."""
         entry, passed_over = self._run.latest(verify)
         warn_of(passed_over)
         return _path_of(entry)
 
+    @interruptible
     def final(self) -> str | None:
         return _path_of(self._run.final())
 
+    @interruptible
     def prune(self, *, dry_run: bool = False) -> builtins.list[str]:
         """Returns the paths that were removed."""
         removed, messages = self._run.prune(self._keep, dry_run)

@@ -8,6 +8,7 @@ from typing import IO, TYPE_CHECKING, Any, TypedDict
 from ckpt import _core, _pending
 from ckpt._describing import Describer
 from ckpt._errors import Error, warn_of
+from ckpt._interruption import interruptible
 from ckpt._ranks import framework_world
 
 if TYPE_CHECKING:
@@ -85,6 +86,7 @@ class SaveHandle:
         return finished(self._handle.wait())
 
 
+@interruptible
 def save(value: Any, target: Path | IO[bytes], **options: Unpack[SaveOptions]) -> None:
     """Writes nested values and tensors. An older checkpoint there stays whole until the new one is.
 

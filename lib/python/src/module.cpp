@@ -11,6 +11,7 @@
 #include "ckpt/run.h"
 #include "ckpt/suggestion.h"
 #include "gil.h"
+#include "interruption.h"
 #include "names.h"
 #include "spelling.h"
 #include "streams.h"
@@ -53,6 +54,8 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
+    // After Ctrl-C, the error only says that a request was cancelled.
+    if (PyErr_CheckSignals() != 0) return;
     const nb::object raised =
         nb::module_::import_("ckpt._errors")
             .attr("Error")(to_str(error.message(as_keyword), "replace"), to_string(error.kind()));
@@ -241,6 +244,7 @@ void bind_runs(nb::module_& module) {
 NB_MODULE(_core, module) {
   nanobind::register_exception_translator(ckpt::python::translate_error);
   module.attr("version") = ckpt::version();
+  module.def("call_interruptibly", &ckpt::python::call_interruptibly);
   ckpt::python::bind_terms(module);
   ckpt::python::bind_saving(module);
   ckpt::python::bind_loading(module);
