@@ -12,8 +12,12 @@
 namespace ckpt {
 
 /// The path that `location` names: itself, or that of a `file://` URL. Any other URL is a usage
-/// error. The library applies this to every path that it is given.
+/// error, a remote one too.
 std::string local_path(const std::string& location);
+
+/// A location as it may be printed or stored: a URL loses its `user:password@`, and a web URL its
+/// query too. `text` may have something before the URL, as `NAME=URL` has.
+std::string without_secrets(std::string_view text);
 
 /// Runs `opening`, which opens checkpoints that belong together, such as the parts of several
 /// ranks. If one is replaced meanwhile it is run again, so it must have no other effect. If ranks

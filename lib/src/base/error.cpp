@@ -3,13 +3,14 @@
 #include <system_error>
 
 #include "base/text.h"
+#include "ckpt/files.h"
 
 namespace ckpt {
 namespace {
 
 std::string with_place(const std::string& cause, const std::string& file, const std::string& name) {
   std::string message;
-  if (!file.empty()) message += printable(file) + ": ";
+  if (!file.empty()) message += printable(without_secrets(file)) + ": ";
   if (!name.empty()) message += quote(name) + ": ";
   return message + cause;
 }
@@ -33,7 +34,9 @@ Error::Error(ErrorKind kind, std::string cause, std::string file, std::string na
       cause_(std::move(cause)),
       file_(std::move(file)),
       name_(std::move(name)),
-      problems_(Message(cause_).lines()) {}
+      problems_(Message(cause_).lines()) {
+  file_ = without_secrets(file_);
+}
 
 Error::Error(ErrorKind kind, ErrorCode code, Wording problems, std::string file, std::string name)
     : Error(kind, spell(problems), std::move(file), std::move(name)) {

@@ -9,6 +9,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "ckpt/files.h"
 
 namespace ckpt {
 namespace {
@@ -147,6 +148,9 @@ std::string format_size(std::uint64_t bytes) {
 
 std::string quote(std::string_view name) {
   constexpr std::size_t kLongest = 200;
+  // Any word that a user typed may be a URL.
+  const std::string shown = name.find(":/") < kLongest ? without_secrets(name) : "";
+  if (!shown.empty()) name = shown;
   return "'" + printable(name.substr(0, kLongest)) + (name.size() > kLongest ? "...'" : "'");
 }
 

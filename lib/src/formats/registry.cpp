@@ -19,6 +19,7 @@
 #include "formats/paddle/names.h"
 #include "formats/safetensors/format.h"
 #include "formats/torch/formats.h"
+#include "runtime/job.h"
 #include "storage/location.h"
 #include "storage/opened_files.h"
 
@@ -160,6 +161,7 @@ Contents read_contents(const Location& location, const OpenOptions& options) {
 }
 
 Contents read_contents(const std::string& path, const OpenOptions& options) {
+  const JobScope scope{Runtime()};
   // Mistakes in the options are reported whatever the input turns out to be.
   if (!options.format.empty()) format_named(options.format);
   plain_path(options.program);

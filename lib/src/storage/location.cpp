@@ -11,6 +11,8 @@
 #include "storage/local/input_file.h"
 #include "storage/local/local_folder.h"
 #include "storage/path.h"
+#include "storage/remote/address.h"
+#include "storage/remote/remote_folder.h"
 
 namespace ckpt {
 namespace {
@@ -21,6 +23,13 @@ std::atomic<const Scheme*> extra_scheme = nullptr;
 const Scheme* scheme_of(const std::string& text) {
   const Scheme* scheme = extra_scheme.load();
   return scheme != nullptr && text.starts_with(scheme->prefix) ? scheme : nullptr;
+}
+
+Location resolve_remote(const std::string& url) {
+  require_entry_or_listing(url);
+  const std::string name = base_name(url);
+  const std::string folder = name.empty() ? without_trailing_slashes(url) : parent_of(url);
+  return {remote_folder(address_of(folder), folder, name), name, url};
 }
 
 }  // namespace
@@ -47,6 +56,8 @@ FolderPtr Location::as_folder() const {
 
 bool awaits_commit(const Location& location) {
   const auto awaits = [](const FolderPtr& folder, std::string_view name) {
+    if (const auto* remote = dynamic_cast<const RemoteFolder*>(folder.get()))
+      return remote->awaits_commit_of(name);
     const auto* local = dynamic_cast<const LocalFolder*>(folder.get());
     return local != nullptr && local->awaits_commit_of(name);
   };
@@ -55,21 +66,28 @@ bool awaits_commit(const Location& location) {
 }
 
 std::string plain_path(const std::string& text) {
-  return scheme_of(text) != nullptr ? text : local_path(text);
+  if (scheme_of(text) != nullptr) return text;
+  return is_remote(text) ? plain_url(text) : local_path(text);
 }
 
 std::string absolute_path(const std::string& text) {
   if (text.empty() || text == kStandardStream || scheme_of(text) != nullptr) return text;
-  return absolute_local_path(local_path(text));
+  return is_remote(text) ? plain_url(text) : absolute_local_path(local_path(text));
+}
+
+std::string pinned_path(const std::string& path) {
+  return is_remote(path) ? pinned_url(path) : path;
 }
 
 FolderPtr folder_at(const std::string& path) {
   if (const Scheme* scheme = scheme_of(path)) return scheme->folder_at(path);
+  if (is_remote(path)) return remote_folder(address_of(path), path);
   return std::make_shared<LocalFolder>(path);
 }
 
 Location resolve(const std::string& text) {
   const std::string path = plain_path(text);
+  if (scheme_of(path) == nullptr && is_remote(path)) return resolve_remote(path);
   return {folder_at(parent_of(path)), base_name(path), path};
 }
 
@@ -92,12 +110,14 @@ Location locate(const Folder& folder, std::string_view relative) {
 
 std::string target_path(const std::string& text, std::vector<Warning>* warnings) {
   if (scheme_of(text) != nullptr) return without_trailing_slashes(text);
-  return write_path(local_path(text), warnings);
+  if (!is_remote(text)) return write_path(local_path(text), warnings);
+  require_writable_store(text);
+  return without_trailing_slashes(plain_url(text));
 }
 
 std::optional<std::vector<Warning>> write_in_place_if_needed(const std::string& path,
                                                              std::string_view text) {
-  if (scheme_of(path) != nullptr) return std::nullopt;
+  if (scheme_of(path) != nullptr || is_remote(path)) return std::nullopt;
   return write_unreplaceable_file(local_path(path), text);
 }
 

@@ -24,11 +24,16 @@ struct Location {
   FolderPtr as_folder() const;
 };
 
-/// `text` in its usual form: a `file://` URL as its path. An unknown scheme is a usage error.
+/// `text` in its usual form: a `file://` URL as its path, and a remote one without its secrets. An
+/// unknown scheme is a usage error.
 std::string plain_path(const std::string& text);
 
 /// Likewise, and the same from any working folder. An empty path and "-" stay as they are.
 std::string absolute_path(const std::string& text);
+
+/// A path that later calls find unchanged, where the store has one: on the Hub, that of the commit
+/// which this job reads.
+std::string pinned_path(const std::string& path);
 
 // A folder is a view of one moment, so these look anew each time.
 

@@ -239,7 +239,8 @@ void find_model_folder(Contents& contents, const Location& input, const OpenOpti
         contents.path);
   }
   if (!options.companions.empty()) return take_companions_from(contents, options.companions);
-  contents.model_folder = folder_of_config(input);
+  // A later save copies the config, which must be of the same commit as the weights.
+  contents.model_folder = pinned_path(folder_of_config(input));
 }
 
 std::string own_model_folder(const Contents& contents) {
@@ -256,7 +257,7 @@ void take_companions_from(Contents& contents, const std::string& folder) {
                                                      : "this is not one"),
             location.path);
   }
-  contents.model_folder = location.path;
+  contents.model_folder = pinned_path(location.path);
   if (find_pair(contents.properties, "companions") == nullptr)
     contents.properties.emplace_back("companions", location.path);
 }

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "ckpt/files.h"
 #include "storage/local/entries.h"
+#include "storage/url_text.h"
 
 namespace ckpt {
 namespace {
@@ -26,6 +27,17 @@ std::string path_of_file_url(const std::string& url, std::string_view rest) {
   return path;
 }
 
+std::string why_not_local(const std::string& scheme, bool has_both_slashes) {
+  const bool is_remote_scheme = store_kind(scheme + "://") != StoreKind::local;
+  if (!is_remote_scheme && scheme != "file") {
+    return "this is a URL of a kind that ckpt does not know: it knows s3://, hf://, https://, "
+           "http:// and file://";
+  }
+  if (has_both_slashes) return "this is a URL, and only a local path will do here";
+  return fmt::format("this is a URL that has lost a slash of {}://, as in Python's pathlib",
+                     scheme);
+}
+
 }  // namespace
 
 std::string local_path(const std::string& location) {
@@ -40,11 +52,11 @@ std::string local_path(const std::string& location) {
     // Otherwise it is what Python's pathlib leaves of a URL.
     return location;
   }
-  throw Error(ErrorKind::usage,
-              fmt::format("this is a URL, and ckpt reads and writes only local files; for a local "
-                          "folder named {}, start the path with ./",
-                          quote(location.substr(0, slash))),
-              location);
+  throw Error(
+      ErrorKind::usage,
+      fmt::format("{}; for a local folder named {}, start the path with ./",
+                  why_not_local(scheme, rest.starts_with('/')), quote(location.substr(0, slash))),
+      location);
 }
 
 }  // namespace ckpt
