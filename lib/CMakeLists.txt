@@ -64,14 +64,34 @@ if(ckpt_has_mpi)
   add_dependencies(ckpt ckpt_mpi)
 endif()
 
-# Likewise for URLs: loading libcurl takes longer than all the rest of a start.
-if(ckpt_has_network)
+# Likewise for URLs: loading libcurl takes longer than all the rest of a start. Static builds of the
+# libraries have no such cost, so the portable packages have the module inside.
+if(ckpt_network_libraries)
   file(GLOB sources CONFIGURE_DEPENDS src/storage/remote/http/module/*.cpp)
-  add_library(ckpt_net MODULE ${sources})
-  ckpt_enable_warnings(ckpt_net)
-  ckpt_compile_by_folder(ckpt_net)
-  target_include_directories(ckpt_net PRIVATE src)
-  target_link_libraries(ckpt_net PRIVATE PkgConfig::ckpt_network Threads::Threads)
-  set_target_properties(ckpt_net PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-  add_dependencies(ckpt ckpt_net)
+  if(CKPT_NETWORK_BUILT_IN)
+    set(network ckpt_net_objects)
+    add_library(${network} OBJECT ${sources})
+    target_sources(ckpt PRIVATE $<TARGET_OBJECTS:${network}>)
+    target_link_libraries(ckpt PRIVATE ${ckpt_network_libraries})
+    set_source_files_properties(src/storage/remote/http/network.cpp PROPERTIES
+      COMPILE_DEFINITIONS CKPT_NETWORK_BUILT_IN)
+  else()
+    set(network ckpt_net)
+    add_library(${network} MODULE ${sources})
+    set_target_properties(${network} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+    add_dependencies(ckpt ${network})
+  endif()
+  ckpt_enable_warnings(${network})
+  ckpt_compile_by_folder(${network})
+  target_include_directories(${network} PRIVATE src)
+  target_link_libraries(${network} PRIVATE PkgConfig::ckpt_network Threads::Threads)
+endif()
+
+# Another project's programs may lie anywhere, and find the modules by their run path.
+if(TARGET ckpt_mpi OR TARGET ckpt_net)
+  target_link_options(ckpt INTERFACE
+    "$<INSTALL_INTERFACE:LINKER:-rpath=$<INSTALL_PREFIX>/${CMAKE_INSTALL_LIBDIR}/ckpt>")
+  if(NOT PROJECT_IS_TOP_LEVEL)
+    target_link_directories(ckpt INTERFACE $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}>)
+  endif()
 endif()

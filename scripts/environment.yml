@@ -21,6 +21,9 @@ dependencies:
   - zlib
   - zstd
   - icu
+  - libcurl
+  - openssl
+  - expat
   - openmpi
   - catch2
   - rapidcheck

@@ -9,6 +9,8 @@ target_compile_options(ckpt_tests PRIVATE -O0)
 target_include_directories(ckpt_tests PRIVATE . ${PROJECT_SOURCE_DIR}/lib/src)
 target_link_libraries(ckpt_tests PRIVATE ckpt::ckpt fmt::fmt rapidcheck Threads::Threads
                       ${CMAKE_DL_LIBS})
+# Where the modules are.
+set_target_properties(ckpt_tests PROPERTIES BUILD_RPATH ${PROJECT_BINARY_DIR})
 if(Catch2_VERSION VERSION_LESS 3)
   target_link_libraries(ckpt_tests PRIVATE Catch2::Catch2)
 else()
@@ -20,6 +22,7 @@ add_executable(ckpt_fuzz EXCLUDE_FROM_ALL fuzz/main.cpp fuzz/targets.cpp)
 ckpt_enable_warnings(ckpt_fuzz)
 target_include_directories(ckpt_fuzz PRIVATE . ${PROJECT_SOURCE_DIR}/lib/src)
 target_link_libraries(ckpt_fuzz PRIVATE ckpt::ckpt)
+set_target_properties(ckpt_fuzz PROPERTIES BUILD_RPATH ${PROJECT_BINARY_DIR})
 target_link_options(ckpt_fuzz PRIVATE -fsanitize=fuzzer)
 
 # They run in this folder, and find their files from there.

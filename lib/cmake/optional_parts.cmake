@@ -1,6 +1,6 @@
 # Looks for CUDA, MPI and the network's libraries, and sets ckpt_cuda_runtime, ckpt_cuda_options,
-# ckpt_has_mpi and ckpt_has_network. One that is absent, broken or half installed is left out with a
-# message.
+# ckpt_has_mpi and ckpt_network_libraries. One that is absent, broken or half installed is left out
+# with a message.
 set(CKPT_CUDA_ROOT "" CACHE PATH "A folder with CUDA's include and lib folders, if not nvcc's")
 
 function(ckpt_leave_out part cause)
@@ -84,7 +84,7 @@ function(ckpt_find_network)
               ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/probes/network.cpp COMPILE_DEFINITIONS ${options}
               LINK_LIBRARIES ${ckpt_network_LINK_LIBRARIES} Threads::Threads ${CMAKE_DL_LIBS})
   if(CKPT_NETWORK_WORKS)
-    set(ckpt_has_network ON PARENT_SCOPE)
+    set(ckpt_network_libraries ${ckpt_network_LINK_LIBRARIES} PARENT_SCOPE)
   else()
     ckpt_leave_out(NETWORK "a small program does not build with libcurl, OpenSSL and expat, or libcurl is older than 7.78")
   endif()

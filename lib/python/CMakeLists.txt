@@ -14,6 +14,10 @@ target_link_libraries(_core PRIVATE ckpt::ckpt)
 # Nothing else is visible, so our protobuf and the frameworks' own copies never meet.
 target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/src/exports.map)
 install(TARGETS _core LIBRARY DESTINATION ckpt)
+# The package and the command each get a copy, since neither knows where pip puts the other.
+if(TARGET ckpt_net)
+  install(TARGETS ckpt_net LIBRARY DESTINATION ckpt)
+endif()
 
 # pip puts these into the environment's bin and lib folders.
 if(DEFINED SKBUILD_SCRIPTS_DIR)
@@ -23,5 +27,8 @@ if(DEFINED SKBUILD_SCRIPTS_DIR)
   endif()
   if(TARGET ckpt_mpi)
     install(TARGETS ckpt_mpi LIBRARY DESTINATION ${SKBUILD_DATA_DIR}/${CMAKE_INSTALL_LIBDIR}/ckpt)
+  endif()
+  if(TARGET ckpt_net)
+    install(TARGETS ckpt_net LIBRARY DESTINATION ${SKBUILD_DATA_DIR}/${CMAKE_INSTALL_LIBDIR}/ckpt)
   endif()
 endif()

@@ -1,4 +1,4 @@
-"""A CUDA or an MPI that is broken or half installed is left out with a message."""
+"""A CUDA, an MPI or a libcurl that is broken or half installed is left out with a message."""
 
 import os
 import shutil
@@ -64,6 +64,24 @@ def test_a_broken_cuda_is_left_out(tmp_path, files, cause):
     assert "-DCKPT_WITH_CUDA" not in commands
 
 
+@pytest.mark.parametrize(
+    ("description", "cause"),
+    [
+        ("Requires: absent-library", "pkg-config does not find"),
+        ("Cflags: -I/absent/include\nLibs: -L/absent/lib -labsent", "does not build"),
+    ],
+)
+def test_a_broken_libcurl_is_left_out(tmp_path, monkeypatch, description, cause):
+    (tmp_path / "libcurl.pc").write_text(f"Name: a\nDescription:\nVersion: 8\n{description}\n")
+    monkeypatch.setenv("PKG_CONFIG_PATH", str(tmp_path), prepend=os.pathsep)
+    messages, commands = configure(tmp_path, "-DCKPT_WITH_CUDA=OFF", "-DCKPT_WITH_MPI=OFF")
+    assert "without NETWORK, since" in messages
+    assert cause in messages
+    assert "ckpt_net" not in commands
+
+
 def test_parts_that_are_turned_off_are_not_mentioned(tmp_path):
-    messages, _ = configure(tmp_path, "-DCKPT_WITH_CUDA=OFF", "-DCKPT_WITH_MPI=OFF")
+    off = [f"-DCKPT_WITH_{part}=OFF" for part in ("CUDA", "MPI", "NETWORK")]
+    messages, commands = configure(tmp_path, *off)
     assert "without" not in messages
+    assert "ckpt_net" not in commands

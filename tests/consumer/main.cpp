@@ -11,7 +11,9 @@
 
 #include <iostream>
 
-int main() try {
+// An argument names a checkpoint to verify first.
+int main(int argc, char** argv) try {
+  if (argc > 1 && !ckpt::verify(ckpt::open(argv[1])).findings.empty()) return 1;
   const std::vector<float> weights(12, 0.5F);
   ckpt::Checkpoint checkpoint;
   checkpoint.add(

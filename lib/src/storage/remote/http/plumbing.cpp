@@ -64,6 +64,7 @@ std::string percent_decoded(std::string_view text) {
 }
 
 std::optional<WallTime> parse_date(std::string_view text) {
+  if (text.empty()) return std::nullopt;
   const std::int64_t seconds = network().parse_date(std::string(text));
   if (seconds < 0) return std::nullopt;
   return WallTime(std::chrono::seconds(seconds));

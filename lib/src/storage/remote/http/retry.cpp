@@ -40,7 +40,7 @@ bool is_transient(const Response& response) {
 std::chrono::seconds wait_asked_by(const Response& response) {
   const std::string_view after = response.header("retry-after");
   std::optional<std::int64_t> seconds = parse_integer(after);
-  if (const auto until = seconds || after.empty() ? std::nullopt : parse_date(after)) {
+  if (const auto until = seconds ? std::nullopt : parse_date(after)) {
     // By the server's own clock, if it tells the time.
     const auto here = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
     seconds = (*until - parse_date(response.header("date")).value_or(here)).count();
