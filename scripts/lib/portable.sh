@@ -37,7 +37,7 @@ use_portable_tools() {
   local platform=linux-${1/x86_/}
   require_portable_machine
   install_build_packages
-  install_packages dpkg-dev make unicode-data
+  install_packages dpkg-dev make perl unicode-data
   [ "$1" = x86_64 ] || install_packages qemu-user-static
   conda_environment "tools-$1" x86_64 "gxx_impl_$platform=14.3" "sysroot_$platform=2.28" \
     cmake=3.31 nasm python=3.12 pip six
@@ -50,27 +50,47 @@ use_portable_tools() {
   portable_options=(
     "-DCMAKE_TOOLCHAIN_FILE=$root/scripts/portable/toolchain.cmake" "-D$warnings_as_errors"
     "-DCKPT_CUDA_ROOT=$CKPT_PORTABLE_PREFIX/cuda" -DCKPT_WITH_MPI=OFF -DCMAKE_INSTALL_LIBDIR=lib
+    -DCKPT_NETWORK_BUILT_IN=ON
   )
   make_portable_libraries "$1"
 }
 
-make_portable_libraries() {
-  local recipe scratch=$portable/scratch-$1
-  recipe=$(cat "$root"/scripts/portable/{libraries.sh,toolchain.cmake} "$CKPT_PORTABLE_TOOLS/.recipe" | sha256sum)
-  environment_is_current "portable/libraries-$1" "$recipe" && return
-  say "building the static libraries for $1"
-  rm -rf "$CKPT_PORTABLE_PREFIX" "$scratch"
+# build_in_scratch FUNCTION: one from scripts/portable, in an empty folder and with a log.
+build_in_scratch() {
+  local scratch=$portable/scratch-$CKPT_PORTABLE_ARCH
+  rm -rf "$scratch"
   mkdir -p "$scratch"
   (
     cd "$scratch" || exit
     # shellcheck source=scripts/portable/libraries.sh
     . "$root/scripts/portable/libraries.sh"
-    build_libraries
+    # shellcheck source=scripts/portable/network.sh
+    . "$root/scripts/portable/network.sh"
+    "$1"
   ) >"$scratch/log" 2>&1 &
   # Apart, since `set -e` has no effect to the left of `||`.
   wait $! || die "a library did not build; $scratch/log ends with"$'\n'"$(tail -n 20 "$scratch/log")"
   rm -rf "$scratch"
-  echo "$recipe" >"$CKPT_PORTABLE_PREFIX/.recipe"
+}
+
+# The network's libraries have a stamp of their own, so that they can be renewed alone.
+make_portable_libraries() {
+  local recipe prefix=$CKPT_PORTABLE_PREFIX
+  recipe=$(cat "$root"/scripts/portable/{libraries.sh,toolchain.cmake} "$CKPT_PORTABLE_TOOLS/.recipe" | sha256sum)
+  if ! environment_is_current "portable/libraries-$1" "$recipe"; then
+    say "building the static libraries for $1"
+    rm -rf "$prefix"
+    build_in_scratch build_libraries
+    echo "$recipe" >"$prefix/.recipe"
+  fi
+  recipe=$(sha256sum <"$root/scripts/portable/network.sh")
+  if ! environment_is_current "portable/libraries-$1/network" "$recipe"; then
+    say "building OpenSSL, libcurl and expat for $1"
+    rm -rf "$prefix/network"
+    build_in_scratch build_network_libraries
+    mkdir "$prefix/network"
+    echo "$recipe" >"$prefix/network/.recipe"
+  fi
 }
 
 # renew_if_outdated FOLDER: CMake reads the toolchain's flags only into a new build folder.

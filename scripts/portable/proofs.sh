@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Proves the portable packages in a root that holds glibc 2.28 and nothing else.
-# For scripts/package, which has `work` and `main_job`, and loads scripts/lib/portable.sh.
-: "${root:?}" "${work:?}" "${packages:?}" "${portable:?}" "${notices:?}"
+# For scripts/package, which has `work`, `main_job` and `with_server`, and loads scripts/lib/portable.sh.
+: "${root:?}" "${work:?}" "${packages:?}" "${portable:?}" "${notices:?}" "${served:?}"
 
 # check_linkage FILE ALLOWED: it includes the CUDA runtime, and loads only libraries that match the
 # pattern, from the system's own folders.
@@ -35,6 +35,16 @@ END
   unshare $pretend --root=/ true || die "proving the packages needs root, or user namespaces"
 }
 
+# in_old_root_with_tls BUNDLE COMMAND...: `URL` has a host's name, and BUNDLE is the only file of
+# certificates in that root.
+in_old_root_with_tls() {
+  rm -rf "${old:?}/etc"
+  mkdir -p "$old${1%/*}"
+  echo 'hosts: files' >"$old/etc/nsswitch.conf"
+  echo '127.0.0.1 models.test' >"$old/etc/hosts"
+  with_server --tls models.test "$old$1" "$served" "$old.run" "${@:2}"
+}
+
 # prove_portable_tarball ARCH
 prove_portable_tarball() {
   local unpacked=$work/portable-$1
@@ -53,6 +63,13 @@ prove_portable_tarball() {
     "$old.run" /ckpt verify "/fixtures/$file" --write-manifest manifest.json
     iconv -f UTF-8 -t UTF-16 "$old/tmp/manifest.json" >"$old/tmp/from-windows.json"
     "$old.run" /ckpt verify "/fixtures/$file" --manifest from-windows.json
+  done
+
+  with_server "$served" "$old.run" /ckpt verify URL "/fixtures/${served#*/tests/fixtures/}"
+  # Where Debian, RHEL, SUSE and Alpine keep their certificates.
+  for bundle in /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt \
+    /etc/ssl/ca-bundle.pem /etc/ssl/cert.pem; do
+    in_old_root_with_tls "$bundle" /ckpt verify URL
   done
 
   [ "$1" != x86_64 ] || mpi_job "$unpacked/bin/ckpt"
@@ -86,5 +103,8 @@ assert os.confstr('CS_GNU_LIBC_VERSION') == 'glibc 2.28'
 ckpt.async_save({'w': numpy.arange(3)}, 'w.pdparams').wait()
 assert ckpt.load('w.pdparams')['w'].tolist() == [0, 1, 2]"
   "$old.run" /python/bin/ckpt verify w.pdparams
+  # Beside Python's own OpenSSL.
+  in_old_root_with_tls /etc/pki/tls/certs/ca-bundle.crt "$python" -c \
+    'import ssl, sys, ckpt; assert ckpt.load(sys.argv[1])' URL
   rm -rf "$old"
 }
