@@ -41,7 +41,10 @@ std::optional<Error> error_of(Work&& work) {
   try {
     work();
   } catch (const Error& error) {
-    return interrupted() ? Error(ErrorKind::io, "interrupted; nothing was changed") : error;
+    // A commit in a bucket takes time, and says itself how far it had come.
+    if (!interrupted() || (error.kind() == ErrorKind::io && error.code() == ErrorCode::unfinished))
+      return error;
+    return Error(ErrorKind::io, "interrupted; nothing was changed");
   } catch (const std::bad_alloc&) {
     return Error(ErrorKind::limit, "out of memory");
   } catch (const std::exception& error) {

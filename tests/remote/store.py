@@ -162,4 +162,12 @@ class Bucket:
     def open_uploads(self):
         """The keys of multipart uploads that were neither completed nor aborted."""
         uploads = self.client.list_multipart_uploads(Bucket=self.name).get("Uploads", [])
-        return sorted(each["Key"] for each in uploads)
+        # MinIO also lists those of other buckets.
+        return sorted(each["Key"] for each in uploads if self._has_upload(each))
+
+    def _has_upload(self, upload):
+        try:
+            self.client.list_parts(Bucket=self.name, Key=upload["Key"], UploadId=upload["UploadId"])
+        except self.client.exceptions.NoSuchUpload:
+            return False
+        return True

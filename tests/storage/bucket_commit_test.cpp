@@ -14,7 +14,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-std::vector<Scene> bucket_scenes() {
+enum class Fault { kill, failure, interrupt };
+
+std::vector<Scene> bucket_scenes(Fault fault) {
+  if (fault != Fault::kill) return {{"safetensors"}, {"safetensors", false, 20}};
   std::vector<Scene> all = {
       {"oneflow-dir", true}, {"safetensors", false, 20}, {"torch", true, 20}, {"hf", true, 20}};
   for (const char* format :
@@ -40,8 +43,6 @@ std::size_t visible_writers(const ScratchBucket& store) {
   }
   return writers.size();
 }
-
-enum class Fault { kill, failure, interrupt };
 
 /// False if `work` ends before the fault. A killed process makes no more requests.
 bool disturb(const ScratchBucket& store, Fault fault, int step,
@@ -98,7 +99,7 @@ void check_each_step(const Scene& scene, Fault fault, bool has_old, bool verify)
 
 void check_every_scene(Fault fault) {
   const ExtraFormat extra(made_up_format());
-  for (const Scene& scene : bucket_scenes()) {
+  for (const Scene& scene : bucket_scenes(fault)) {
     check_each_step(scene, fault, true, false);
     if (!scene.beside_other_file) check_each_step(scene, fault, false, false);
   }

@@ -23,6 +23,22 @@ namespace {
       url);
 }
 
+[[noreturn]] void fail_in_commit(const Error& error, std::string_view outcome) {
+  fail_at(ErrorKind::io, say("{}; {}", cause_of(error), outcome), error.file(), {},
+          ErrorCode::unfinished);
+}
+
+// Makes the request that commits. One that was given up on may still have arrived.
+void decide(const std::function<void()>& request) {
+  throw_if_job_cancelled();
+  try {
+    request();
+  } catch (const Error& error) {
+    if (!job_is_cancelled()) throw;
+    fail_in_commit(error, "the save was being committed, so the target is the old or the new one");
+  }
+}
+
 bool has_any_of(Listing& listing, const Home& home, const std::vector<std::string>& entries) {
   return std::ranges::any_of(entries, [&](const std::string& entry) {
     return !listing.files_at(home.key_of(entry)).empty();
@@ -178,7 +194,7 @@ class BucketStaging final : public Staging {
 
   void commit_one_file(const Change& change) {
     if (!lease_) settle_entry(home_, last_files_[0], runtime_);
-    install_last_file(change);
+    decide([&] { install_last_file(change); });
     remove_entries(change.removals);
   }
 
@@ -186,9 +202,10 @@ class BucketStaging final : public Staging {
     lease_->require_held();
     require_all_there(change, home_.prefix);
     remove_entries(change.removals);
-    throw_if_job_cancelled();
-    may_be_committed_ = true;
-    install_last_file(change);
+    decide([&] {
+      may_be_committed_ = true;
+      install_last_file(change);
+    });
     held_.reset();
     claim_.reset();
     // A claim whose last file is there hides nothing.
@@ -219,11 +236,12 @@ class BucketStaging final : public Staging {
       if (!change.replace && has_any_of(listing, home_, {path}))
         fail_target_exists(home_.bucket->url_of(home_.key_of(path)));
     }
-    throw_if_job_cancelled();
     const std::string key = home_.key_of(kJournalName);
-    // From here on the staged files may be the checkpoint, even if the request seems to fail.
-    has_staged_ = false;
-    lease_->guard([&] { has_staged_ = !create_record(*home_.bucket, key, journal); });
+    decide([&] {
+      // From here on the staged files may be the checkpoint, even if the request seems to fail.
+      has_staged_ = false;
+      lease_->guard([&] { has_staged_ = !create_record(*home_.bucket, key, journal); });
+    });
     if (has_staged_) {
       fail_at(ErrorKind::io, "another save committed at the same moment, so nothing was saved",
               home_.bucket->url_of(home_.prefix));
@@ -231,11 +249,10 @@ class BucketStaging final : public Staging {
     try {
       apply_journal(home_, journal, *lease_, runtime_);
     } catch (const Error& error) {
-      fail_at(error.kind(),
-              say("{}. The new checkpoint is committed and ckpt reads it, but other programs may "
-                  "not find it until the next save there",
-                  cause_of(error)),
-              error.file());
+      fail_in_commit(
+          error,
+          "the new checkpoint is committed and ckpt reads it, but other programs may not "
+          "find it until the next save there");
     }
   }
 
