@@ -124,9 +124,9 @@ def ways_around_storage() -> Iterator[str]:
     allowed = ("storage/local/", "runtime/module_loader", "storage/remote/http/module/certificates")
     for place in lines_that_match(pattern, outside(*allowed)):
         yield f"{place}: makes a system call on a path; go through a Folder"
-    # Run folders and round trips are local for now. Spools and pipes always are.
+    # Round trips are local for now. Spools and pipes always are.
     pattern = r'#include "storage/local/(?!temporary_file|descriptor\.h|standard_output)'
-    for place in lines_that_match(pattern, outside("storage/", "run/", "async/round_trip")):
+    for place in lines_that_match(pattern, outside("storage/", "async/round_trip")):
         yield f"{place}: knows the local store; go through a Folder"
 
 

@@ -5,8 +5,6 @@
 
 #include "base/text.h"
 #include "formats/registry.h"
-#include "storage/location.h"
-#include "storage/path.h"
 #include "storage/text_file.h"
 
 namespace ckpt {
@@ -26,9 +24,7 @@ std::optional<std::string> checkpoint_name(const std::string& file) {
 
 }  // namespace
 
-std::vector<RunEntry> checkpoints_by_name(const std::string& folder) {
-  const FolderPtr opened = folder_at(folder);
-  const Folder& run = *opened;
+std::vector<RunEntry> checkpoints_by_name(const Folder& run) {
   if (run.type("") != PathType::folder) return {};
   // LiBai names its newest whole checkpoint last, so any later folder is unfinished.
   const std::string pointer =
@@ -53,19 +49,18 @@ std::vector<RunEntry> checkpoints_by_name(const std::string& folder) {
   found.erase(std::unique(found.begin(), found.end()), found.end());
   std::vector<RunEntry> entries;
   entries.reserve(found.size());
-  for (const auto& [rank, name, id] : found) entries.push_back({id, join_path(folder, name)});
+  for (const auto& [rank, name, id] : found) entries.push_back({id, run.path_of(name)});
   return entries;
 }
 
-std::optional<RunEntry> final_snapshot_by_name(const std::string& folder) {
+std::optional<RunEntry> final_snapshot_by_name(const Folder& run) {
   std::vector<std::string> names = {"model.pt", "model_final", "model"};
   for (const Format& format : all_formats()) {
     if (!format.suffixes.empty() && format.suffixes[0] != "/")
       names.push_back(std::string("model").append(format.suffixes[0]));
   }
-  const FolderPtr run = folder_at(folder);
   for (const std::string& name : names) {
-    if (run->type(name) != PathType::missing) return RunEntry{"", join_path(folder, name)};
+    if (run.type(name) != PathType::missing) return RunEntry{"", run.path_of(name)};
   }
   return std::nullopt;
 }

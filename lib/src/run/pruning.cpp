@@ -11,8 +11,7 @@
 #include "run/ownership.h"
 #include "run/run_state.h"
 #include "runtime/workers.h"
-#include "storage/local/commit/staging_folder.h"
-#include "storage/local/entries.h"
+#include "storage/location.h"
 #include "storage/path.h"
 
 namespace ckpt {
@@ -34,13 +33,6 @@ std::optional<Ranking> ranking_by(const KeepBest& rule, const std::vector<RunRec
     return rule.highest ? figure(a) > figure(b) : figure(a) < figure(b);
   });
   return ranking;
-}
-
-// Another process has pruned it meanwhile.
-bool is_gone(const std::string& folder, const RunRecord& record) {
-  return std::none_of(record.entries.begin(), record.entries.end(), [&](const std::string& entry) {
-    return entry_exists(join_path(folder, entry));
-  });
 }
 
 /// Chooses what goes. It remembers what it has verified, so that a second choice is quick.
@@ -79,11 +71,12 @@ class Chooser {
     std::set<std::uint64_t> told;
     const auto keep_whole = [&](const Ranking& ranking, std::uint64_t count) {
       for (auto record = ranking.begin(); record != ranking.end() && count > 0; ++record) {
-        const std::string& flaw = flaw_of(**record, state);
+        const std::string flaw = flaw_of(**record, state);
         if (flaw.empty()) {
           kept.insert((*record)->sequence);
           --count;
-        } else if (!is_gone(folder_, **record) && told.insert((*record)->sequence).second) {
+        } else if (!state.store().is_gone((*record)->files()) &&
+                   told.insert((*record)->sequence).second) {
           const std::string path = entry_of(folder_, **record).path;
           warnings.push_back(
               {"passed-over", path, fmt::format("{} is passed over: {}", quote(path), flaw)});
@@ -117,12 +110,13 @@ class Chooser {
     return records;
   }
 
-  const std::string& flaw_of(const RunRecord& record, const RunState& state) {
+  std::string flaw_of(const RunRecord& record, const RunState& state) {
     if (const auto known = flaws_.find(record.sequence); known != flaws_.end())
       return known->second;
-    Examination found = examine(entry_of(folder_, record), ReadDepth::all,
+    Examination found = examine(state.store(), entry_of(folder_, record), ReadDepth::all,
                                 state.manifest_of(record.sequence), runtime_);
-    return flaws_.emplace(record.sequence, std::move(found.flaw)).first->second;
+    if (!found.was_overtaken) flaws_.emplace(record.sequence, found.flaw);
+    return std::move(found.flaw);
   }
 
   const std::string& folder_;
@@ -136,14 +130,26 @@ bool is_cancelled(const Runtime& runtime) {
 }
 
 // Throws if what is there is not ours.
-bool is_there_to_remove(const std::string& folder, const RunRecord& record, const RunState& state,
-                        const Runtime& runtime) {
+bool is_there_to_remove(const RunRecord& record, const RunState& state, const Runtime& runtime) {
   try {
-    require_ours(folder, record, state.manifest_of(record.sequence), runtime);
+    require_ours(state.store(), record, state.manifest_of(record.sequence), runtime);
     return true;
   } catch (const Error&) {
-    if (is_gone(folder, record)) return false;
+    // Another process has pruned it meanwhile.
+    if (state.store().is_gone(record.files())) return false;
     throw;
+  }
+}
+
+// In a bucket, the save of a folder works inside that folder, where no save of another id looks.
+void clear_up_unrecorded(const Folder& run, const std::vector<RunEntry>& entries, bool after_save,
+                         const Runtime& runtime) {
+  // A run can have any number of other programs' folders, and a killed save is among the newest.
+  constexpr std::size_t kMostAfterSave = 4;
+  const std::size_t count = after_save ? std::min(entries.size(), kMostAfterSave) : entries.size();
+  for (const RunEntry& entry : std::span(entries).last(count)) {
+    if (run.type(base_name(entry.path)) == PathType::folder)
+      folder_at(entry.path)->clear_up(runtime);
   }
 }
 
@@ -157,7 +163,7 @@ PruneReport prune_in(const std::string& folder, RunState& state, Chooser& choose
   for (std::size_t i = 0; i < going.size() && !is_cancelled(runtime); ++i) {
     const RunRecord& record = going[i];
     try {
-      if (i >= begun && !is_there_to_remove(folder, record, state, runtime)) continue;
+      if (i >= begun && !is_there_to_remove(record, state, runtime)) continue;
       throw_if_cancelled(runtime);
       if (!dry_run) state.remove(record);
       report.removed.push_back(entry_of(folder, record));
@@ -185,18 +191,18 @@ void require_valid(const Retention& keep) {
 
 PruneReport prune_run(const std::string& folder, const Pruning& pruning, const Runtime& runtime) {
   Chooser chooser(folder, pruning, runtime);
-  {
-    // Verifying can take minutes, so it is done ahead, while other processes may go on saving.
-    RunState state(folder, RunState::Access::read, runtime);
-    state.unlock();
-    if (pruning.dry_run) return prune_in(folder, state, chooser, true, runtime);
-    std::vector<Warning> said_later;
-    chooser.choose(state, said_later);
-  }
+  // Verifying can take minutes, so it is done ahead, while other processes may go on saving.
+  RunState ahead(folder, RunState::Access::read, runtime);
+  ahead.unlock();
+  if (pruning.dry_run) return prune_in(folder, ahead, chooser, true, runtime);
+  std::vector<Warning> said_later;
+  chooser.choose(ahead, said_later);
   std::vector<Warning> warnings;
   try {
     // What killed saves left may be what fills the disk.
-    if (pruning.saved == nullptr) sweep(folder, runtime);
+    if (pruning.saved == nullptr) folder_at(folder)->clear_up(runtime);
+    if (ahead.store().is_remote())
+      clear_up_unrecorded(ahead.view(), ahead.unrecorded(), pruning.saved != nullptr, runtime);
   } catch (const Error& error) {
     warnings.push_back(
         {"not-pruned", "",
@@ -205,7 +211,7 @@ PruneReport prune_run(const std::string& folder, const Pruning& pruning, const R
   RunState state(folder, RunState::Access::write, runtime, pruning.flush);
   PruneReport report = prune_in(folder, state, chooser, false, runtime);
   state.write_index();
-  warnings.insert(warnings.end(), state.warnings().begin(), state.warnings().end());
+  std::ranges::move(state.warnings(), std::back_inserter(warnings));
   report.warnings.insert(report.warnings.end(), warnings.begin(), warnings.end());
   return report;
 }

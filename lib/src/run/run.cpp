@@ -1,19 +1,19 @@
 #include "ckpt/run.h"
 
 #include <algorithm>
+#include <cerrno>
 
 #include "async/saver.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "ckpt/files.h"
 #include "ckpt/ranks.h"
 #include "formats/registry.h"
 #include "run/flaws.h"
 #include "run/foreign_runs.h"
 #include "run/pruning.h"
 #include "run/run_state.h"
+#include "runtime/job.h"
 #include "save/save.h"
-#include "storage/local/entries.h"
 #include "storage/location.h"
 #include "storage/path.h"
 
@@ -34,12 +34,12 @@ std::string name_for(const RunCommit& commit, const SaveOptions& options) {
   const Format& format = format_named(options.format);
   const auto& suffixes = format.suffixes.empty() ? format.other_suffixes : format.suffixes;
   const bool bare = suffixes.empty() || suffixes[0] == "/" || options.max_shard_size > 0;
-  return std::string("model").append(bare ? "" : suffixes[0]);
+  return std::string(kFinalName).append(bare ? "" : suffixes[0]);
 }
 
 // Paths of the output start with the folder, since only the checkpoint's own name may be a link.
-void describe_output(const std::string& folder, const StagedOutput& output, RunRecord& record) {
-  const std::string prefix = join_path(folder, "");
+void describe_output(const RunStore& store, const StagedOutput& output, RunRecord& record) {
+  const std::string prefix = join_path(store.folder(), "");
   const auto relative = [&](const std::string& path) {
     if (!path.starts_with(prefix + record.name))
       fail_usage("{} is a link, and a run's checkpoints lie in its own folder", quote(record.name));
@@ -49,10 +49,9 @@ void describe_output(const std::string& folder, const StagedOutput& output, RunR
   for (const WrittenFile& file : output.files) entries.emplace(split(relative(file.path), '/')[0]);
   record.entries.assign(entries.begin(), entries.end());
   record.largest_file = relative(output.largest_file_committed);
-  const SourcePtr largest_file = output.largest_file.open();
-  record.fingerprint = fingerprint_of(*largest_file);
-  record.starts = starts_of(*largest_file);
-  record.inode = inode_of(output.largest_file.path);
+  const Witness file = store.staged_witness(output.folder, output.largest_file.path);
+  record.take_fingerprint(file.bytes, output.largest_file.bytes.size());
+  record.inode = file.inode;
 }
 
 void add_pruning(const std::string& folder, const Pruning& pruning, const Runtime& runtime,
@@ -73,31 +72,34 @@ void add_pruning(const std::string& folder, const Pruning& pruning, const Runtim
 }
 
 std::vector<RunEntry> entries_in(const std::string& folder, const RunState& state) {
-  std::set<std::string> recorded;
-  for (const RunRecord& record : state.records()) recorded.insert(join_path(folder, record.name));
-  for (const RunRecord& record : state.half_removed())
-    recorded.insert(join_path(folder, record.name));
-  std::vector<RunEntry> entries = checkpoints_by_name(folder);
-  std::erase_if(entries, [&](const RunEntry& entry) { return recorded.contains(entry.path); });
+  std::vector<RunEntry> entries = state.unrecorded();
   for (const RunRecord& record : state.records()) {
     if (!record.id.empty()) entries.push_back(entry_of(folder, record));
   }
   return entries;
 }
 
+bool is_uncommitted(const RunEntry& entry, const RunState& state) {
+  return entry.sequence == 0 && state.store().is_uncommitted(base_name(entry.path));
+}
+
 }  // namespace
 
-Run::Run(std::string folder) : folder_(without_trailing_slashes(local_path(folder))) {
+Run::Run(std::string folder) : folder_(without_trailing_slashes(plain_path(folder))) {
   if (folder.empty() || folder == kStandardStream) fail_usage("a run needs the path of a folder");
-  if (path_type(folder_) != PathType::missing && path_type(folder_) != PathType::folder) {
-    throw Error(ErrorKind::usage, "a run is a folder, and this is not one", std::move(folder));
-  }
+  // A remote store finds that out with its first requests.
+  if (run_store_at(folder_)->is_remote()) return;
+  const PathType type = folder_at(folder_)->type("");
+  if (type != PathType::missing && type != PathType::folder) fail_not_a_run(std::move(folder));
 }
 
 SaveReport Run::save(const Checkpoint& checkpoint, const RunCommit& commit,
                      const SaveOptions& options, const Runtime& runtime) const {
   require_valid(commit.keep);
   if (runtime.crew != nullptr) fail_usage("ranks cannot share a save into a run");
+  const JobScope job(runtime);
+  const std::unique_ptr<RunStore> store = run_store_at(folder_, runtime);
+  store->require_writable();
   SaveOptions chosen = options;
   {
     const RunState state(folder_, RunState::Access::read, runtime);
@@ -126,7 +128,9 @@ SaveReport Run::save(const Checkpoint& checkpoint, const RunCommit& commit,
       save_and_notify(checkpoint, join_path(folder_, record.name), chosen, runtime,
                       [&](const StagedOutput& output) {
                         manifest = make_manifest(output.contents, runtime);
-                        describe_output(folder_, output, record);
+                        describe_output(*store, output, record);
+                        // Another save of this id may hold its folder, and wait for the run.
+                        if (store->is_remote()) output.staging.reserve();
                         state.emplace(folder_, RunState::Access::write, runtime, chosen.sync)
                             .set_retention(commit.keep);
                         state->prepare(record, manifest);
@@ -134,8 +138,7 @@ SaveReport Run::save(const Checkpoint& checkpoint, const RunCommit& commit,
   if (state) {
     state->confirm(record, manifest);
     state->write_index();
-    report.warnings.insert(report.warnings.end(), state->warnings().begin(),
-                           state->warnings().end());
+    std::ranges::move(state->warnings(), std::back_inserter(report.warnings));
     state.reset();
     manifest = {};
   } else if (!chosen.dry_run || !report.written) {
@@ -155,13 +158,19 @@ SaveHandle Run::async_save(const Checkpoint& checkpoint, const RunCommit& commit
 }
 
 std::vector<RunEntry> Run::list() const {
-  return entries_in(folder_, RunState(folder_, RunState::Access::read));
+  const JobScope job(Runtime{});
+  const RunState state(folder_, RunState::Access::read);
+  std::vector<RunEntry> entries = entries_in(folder_, state);
+  std::erase_if(entries, [&](const RunEntry& entry) { return is_uncommitted(entry, state); });
+  return entries;
 }
 
 std::optional<RunEntry> Run::latest(bool verify, std::vector<Warning>* warnings,
                                     const Runtime& runtime) const {
+  const JobScope job(runtime);
   // Listed anew after each miss: another process may have saved and pruned in the meantime.
   std::set<std::pair<std::string, std::uint64_t>> passed_over;
+  int second_looks = 20;
   while (true) {
     RunState state(folder_, RunState::Access::read, runtime);
     std::vector<RunEntry> entries = entries_in(folder_, state);
@@ -169,9 +178,10 @@ std::optional<RunEntry> Run::latest(bool verify, std::vector<Warning>* warnings,
     std::erase_if(entries, [&](const RunEntry& entry) {
       return passed_over.contains({entry.path, entry.sequence});
     });
+    while (!entries.empty() && is_uncommitted(entries.back(), state)) entries.pop_back();
     if (entries.empty()) return std::nullopt;
     RunEntry newest = entries.back();
-    Examination found = examine(newest, verify ? ReadDepth::all : ReadDepth::index,
+    Examination found = examine(state.store(), newest, verify ? ReadDepth::all : ReadDepth::index,
                                 state.manifest_of(newest.sequence), runtime);
     if (found.flaw.empty()) {
       if (!verify) return newest;
@@ -180,6 +190,7 @@ std::optional<RunEntry> Run::latest(bool verify, std::vector<Warning>* warnings,
       newest.unchecked = std::move(found.unchecked);
       return newest;
     }
+    if (found.was_overtaken && second_looks-- > 0) continue;
     if (warnings != nullptr)
       warnings->push_back({"passed-over", newest.path,
                            fmt::format("{} is passed over: {}", quote(newest.path), found.flaw)});
@@ -188,16 +199,20 @@ std::optional<RunEntry> Run::latest(bool verify, std::vector<Warning>* warnings,
 }
 
 std::optional<RunEntry> Run::final_snapshot() const {
+  const JobScope job(Runtime{});
   const RunState state(folder_, RunState::Access::read);
   const auto newest = std::find_if(state.records().rbegin(), state.records().rend(),
                                    [](const RunRecord& record) { return record.id.empty(); });
-  return newest != state.records().rend() ? entry_of(folder_, *newest)
-                                          : final_snapshot_by_name(folder_);
+  if (newest != state.records().rend()) return entry_of(folder_, *newest);
+  std::optional<RunEntry> named = final_snapshot_by_name(state.view());
+  return named && is_uncommitted(*named, state) ? std::nullopt : named;
 }
 
 PruneReport Run::prune(const Retention& keep, bool dry_run, const Runtime& runtime) const {
   require_valid(keep);
-  if (path_type(folder_) == PathType::missing) fail_system("open", folder_, ENOENT);
+  const JobScope job(runtime);
+  if (!dry_run) run_store_at(folder_)->require_writable();
+  if (folder_at(folder_)->type("") == PathType::missing) fail_system("open", folder_, ENOENT);
   if (is_empty(keep) && is_empty(RunState(folder_, RunState::Access::read, runtime).retention())) {
     fail_at(ErrorKind::usage,
             say("this run has no earlier rule to prune by",

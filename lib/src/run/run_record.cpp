@@ -9,9 +9,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "model/expect.h"
-#include "storage/local/entries.h"
-#include "storage/local/file_status.h"
-#include "storage/local/input_file.h"
+#include "model/tensor.h"
 #include "storage/path.h"
 
 namespace ckpt {
@@ -37,6 +35,11 @@ std::uint64_t count_from(const Graph& json, Value object, std::string_view key) 
 
 std::uint64_t RunRecord::largest_file_size() const {
   return static_cast<std::uint64_t>(parse_integer(split(fingerprint, ':')[0]).value_or(0));
+}
+
+void RunRecord::take_fingerprint(const SourcePtr& bytes, std::uint64_t size) {
+  fingerprint = bytes ? fingerprint_of(*bytes) : fmt::format("{}:", size);
+  if (bytes) starts = starts_of(*bytes);
 }
 
 std::string RunRecord::to_json() const {
@@ -118,34 +121,12 @@ std::string fingerprint_of(const Source& file) {
   return fmt::format("{}:{:016x}", file.size(), XXH3_64bits(ends.data(), ends.size()));
 }
 
-std::string fingerprint_of(const std::string& path) {
-  if (path_type(path) != PathType::file) return {};
-  try {
-    return fingerprint_of(*open_file(path));
-  } catch (const Error&) {
-    if (path_type(path) != PathType::missing) throw;
-    return {};
-  }
-}
-
 std::vector<std::string> starts_of(const Source& file) {
   const std::string head = read_string(file, 0, std::min(file.size(), kLongestSample));
   std::vector<std::string> starts;
   for (std::size_t length = 16; length <= head.size(); length *= 16)
     starts.push_back(fmt::format("{:016x}", XXH3_64bits(head.data(), length)));
   return starts;
-}
-
-std::uint64_t inode_of(const std::string& path) {
-  const std::optional<FileStatus> status = status_of(path);
-  return status ? status->st_ino : 0;
-}
-
-std::optional<std::chrono::nanoseconds> time_written(const std::string& path) {
-  const std::optional<FileStatus> status = status_of(path);
-  if (!status) return std::nullopt;
-  return std::chrono::seconds(status->st_mtim.tv_sec) +
-         std::chrono::nanoseconds(status->st_mtim.tv_nsec);
 }
 
 }  // namespace ckpt

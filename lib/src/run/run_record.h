@@ -1,14 +1,13 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <string>
 
 #include "base/json_writer.h"
 #include "ckpt/run.h"
 #include "model/graph.h"
+#include "storage/run_store.h"
 
 namespace ckpt {
 
@@ -22,6 +21,7 @@ struct RunRecord {
   std::vector<std::string> entries;  ///< All that it wrote in the run folder.
   /// Its largest file, by which we know that the checkpoint is still the one that we wrote.
   std::string largest_file;
+  /// In a pending manifest it has only the size, if the file could not be read before its commit.
   std::string fingerprint;
   /// Of that file: tells whether an interrupted commit took place.
   std::uint64_t inode = 0;
@@ -29,7 +29,11 @@ struct RunRecord {
   /// `starts_of` the largest file. Empty in the records of earlier releases.
   std::vector<std::string> starts = {};
 
+  RunFiles files() const { return {entries, largest_file, inode}; }
   std::uint64_t largest_file_size() const;
+  bool has_fingerprint() const { return !fingerprint.ends_with(':'); }
+  /// Of its largest file, whose bytes may be null.
+  void take_fingerprint(const SourcePtr& bytes, std::uint64_t size);
   std::string to_json() const;
   static RunRecord from_json(const Graph& json, Value object);
 };
@@ -41,13 +45,7 @@ RunEntry entry_of(const std::string& folder, const RunRecord& record);
 
 /// The size of a file, and a hash of its two ends.
 std::string fingerprint_of(const Source& file);
-/// Empty if it is not there.
-std::string fingerprint_of(const std::string& path);
 /// Hashes of ever longer beginnings of a file, by which it is known after it was cut short.
 std::vector<std::string> starts_of(const Source& file);
-/// 0 if it is not there.
-std::uint64_t inode_of(const std::string& path);
-/// Unset if it is not there.
-std::optional<std::chrono::nanoseconds> time_written(const std::string& path);
 
 }  // namespace ckpt

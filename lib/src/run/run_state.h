@@ -1,12 +1,12 @@
 #pragma once
 
+#include <memory>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "check/manifest.h"
 #include "run/run_record.h"
-#include "storage/local/file_lock.h"
 
 namespace ckpt {
 
@@ -19,25 +19,32 @@ namespace ckpt {
 /// `SEQUENCE.pruning` while a checkpoint of several files is removed.
 ///
 /// The lock may be missing, or bind only this machine. So a sequence number is claimed by a rename
-/// that replaces nothing, and any file here may vanish or be renamed by another writer.
+/// that replaces nothing, and any file here may vanish or be renamed by another writer. In a bucket
+/// readers take no lock, and a rename may leave both names, of which `SEQUENCE.json` counts.
 class RunState {
  public:
-  enum class Access { read, write };
+  using Access = RunStore::Access;
 
-  RunState(std::string folder, Access access, const Runtime& runtime = {}, bool flush = true);
+  RunState(const std::string& folder, Access access, const Runtime& runtime = {},
+           bool flush = true);
   RunState(const RunState&) = delete;
   RunState& operator=(const RunState&) = delete;
 
+  RunStore& store() const { return *store_; }
+  /// The run folder at the moment that the records are of.
+  const Folder& view() const { return *view_; }
   /// For long reading, which need not hold up other processes.
-  void unlock() { lock_ = {}; }
+  void unlock() { store_->unlock(); }
   /// What a writer should tell its user: that there is no lock, or that the index is not written.
-  const std::vector<Warning>& warnings() const { return warnings_; }
+  std::vector<Warning> warnings() const;
 
   /// Of the checkpoints that exist, oldest commit first.
   const std::vector<RunRecord>& records() const { return records_; }
   /// Those that a killed pruning left a part of.
   const std::vector<RunRecord>& half_removed() const { return half_removed_; }
-  /// Empty if it is lost.
+  /// Those that are known by their names alone.
+  std::vector<RunEntry> unrecorded() const;
+  /// Its name in the store. Empty if it is lost.
   std::string manifest_of(std::uint64_t sequence) const;
   bool was_pruned(const std::string& id) const { return pruned_ids_.contains(id); }
   const Retention& retention() const { return retention_; }
@@ -54,25 +61,27 @@ class RunState {
   void write_index();
 
  private:
+  void load();
   void read_index();
   void read_unindexed_manifests();
+  bool has_unrecorded_entry() const;
+  std::optional<std::string> text_of(const std::string& name) const;
   std::optional<RunRecord> read_record(std::uint64_t sequence, std::string_view suffix) const;
   void adopt_pending(std::uint64_t sequence);
   void adopt_half_removed(std::uint64_t sequence);
+  void complete_fingerprint(RunRecord& record) const;
+  void confirm_once(RunRecord& record, const Manifest& manifest);
+  void write_index_once();
+  bool replace_pending(const RunRecord& record, const Manifest& manifest);
   bool is_taken(std::uint64_t sequence) const;
   void claim(RunRecord& record, const Manifest& manifest);
-  bool rename_manifest(std::uint64_t sequence, std::string_view from, std::string_view to) const;
-  void drop_outdated_records();
+  void drop_outdated_records(const Folder& folder);
   std::string index_text() const;
-  std::string state_file(std::uint64_t sequence, std::string_view suffix) const;
-  bool write_state_file(const std::string& path, const std::string& text, bool replace) const;
 
-  std::string folder_;
-  std::string hidden_;
+  std::unique_ptr<RunStore> store_;
   bool writing_;
-  bool flush_;
   Runtime runtime_;
-  FileLock lock_;
+  FolderPtr view_;
   std::vector<Warning> warnings_;
   std::vector<RunRecord> records_;
   std::vector<RunRecord> half_removed_;

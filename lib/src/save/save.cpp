@@ -97,6 +97,7 @@ class Save {
   /// `staging` is null on a rank that does not lead. False if the output read back unequal.
   bool write(Staging* staging) {
     if (staging != nullptr) output_ = destination_.value().add_output(*staging, plan_.files());
+    staging_ = staging;
     const std::string token =
         from_leader(runtime_, "the staging folder is made",
                     output_ && runtime_.crew != nullptr ? output_->token() : "");
@@ -112,8 +113,8 @@ class Save {
     const PlannedFile& largest = *std::max_element(
         plan_.files().begin(), plan_.files().end(),
         [](const auto& a, const auto& b) { return a.bytes.size() < b.bytes.size(); });
-    return {plan_.contents(), locate(*output_->read_back(), largest.path),
-            destination().shown(largest), report().files};
+    return {plan_.contents(), *staging_, *output_, largest, destination().shown(largest),
+            report().files};
   }
 
   void keep_permissions() const {
@@ -179,6 +180,7 @@ class Save {
   SavePlan plan_;
   std::optional<Destination> destination_;
   std::optional<ManifestOutput> manifest_;
+  Staging* staging_ = nullptr;
   std::unique_ptr<OutputFolder> output_;
 };
 

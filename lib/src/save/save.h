@@ -4,16 +4,19 @@
 #include <string>
 
 #include "ckpt/io.h"
+#include "engine/output_plan.h"
 #include "model/contents.h"
-#include "storage/location.h"
+#include "storage/staging.h"
 
 namespace ckpt {
 
 /// An output that is complete and flushed, but does not have its name yet.
 struct StagedOutput {
-  const Contents& contents;            ///< What it holds, after the format's own changes.
-  Location largest_file;               ///< Where that is now.
-  std::string largest_file_committed;  ///< Where it will be.
+  const Contents& contents;  ///< What it holds, after the format's own changes.
+  Staging& staging;
+  const OutputFolder& folder;
+  const PlannedFile& largest_file;
+  std::string largest_file_committed;  ///< Where that will be.
   const std::vector<WrittenFile>& files;
 };
 
