@@ -191,7 +191,7 @@ TEST_CASE("A request of a run that fails is reported and costs no checkpoint") {
         auto saving = std::async(std::launch::async, [&] {
           outcome = error_from([&] { place.save(3, {1, {{1, "loss"}}}); });
         });
-        while (saving.wait_for(1s) != std::future_status::ready) place.bucket->pass_time(11s);
+        while (saving.wait_for(20ms) != std::future_status::ready) place.bucket->pass_time(11s);
       });
       if (outcome != "no error") CHECK_HAS(outcome, "the store is down");
       if (outcome == "no error") REQUIRE(place.run.latest(true).value().id == "3");
@@ -362,6 +362,10 @@ TEST_CASE("The requests of a run do not grow with its length", "[training]") {
     std::vector<int> saves, resumes;
     for (const int length : {4, 34}) {
       const RunInBucket place(format);
+      // So that no object seems newer than its manifest when the clock ticks between two listings.
+      place.bucket->before_each([&](std::string_view request, const std::string& key) {
+        if (request == "put" && key.ends_with(".json")) place.bucket->pass_time(1min);
+      });
       place.fill(length);
       // Half of them were deleted by hand, which leaves their manifests.
       for (const auto& [key, object] : place.bucket->objects()) {

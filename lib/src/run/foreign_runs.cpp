@@ -25,7 +25,8 @@ std::optional<std::string> checkpoint_name(const std::string& file) {
 }  // namespace
 
 std::vector<RunEntry> checkpoints_by_name(const Folder& run) {
-  if (run.type("") != PathType::folder) return {};
+  // In an object store that would take a listing of the folder above.
+  if (run.has_renames() && run.type("") != PathType::folder) return {};
   // LiBai names its newest whole checkpoint last, so any later folder is unfinished.
   const std::string pointer =
       run.has_file(kLibaiPointer) ? std::string(trim(read_text(*run.open(kLibaiPointer)))) : "";

@@ -211,8 +211,9 @@ std::optional<RunEntry> Run::final_snapshot() const {
 PruneReport Run::prune(const Retention& keep, bool dry_run, const Runtime& runtime) const {
   require_valid(keep);
   const JobScope job(runtime);
-  if (!dry_run) run_store_at(folder_)->require_writable();
-  if (folder_at(folder_)->type("") == PathType::missing) fail_system("open", folder_, ENOENT);
+  const std::unique_ptr<RunStore> store = run_store_at(folder_);
+  if (!dry_run) store->require_writable();
+  if (!store->exists()) fail_system("open", folder_, ENOENT);
   if (is_empty(keep) && is_empty(RunState(folder_, RunState::Access::read, runtime).retention())) {
     fail_at(ErrorKind::usage,
             say("this run has no earlier rule to prune by",

@@ -46,6 +46,7 @@ class RunStore {
   /// Whether each look at a file is a request.
   virtual bool is_remote() const = 0;
   virtual void require_writable() const {}
+  virtual bool exists() = 0;
 
   /// Waits for the lock, where there is one for such access. False if there is no state to read.
   virtual bool lock(Access access) = 0;

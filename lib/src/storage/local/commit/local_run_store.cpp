@@ -80,6 +80,7 @@ class LocalRunStore final : public RunStore {
         flush_(flush) {}
 
   bool is_remote() const override { return false; }
+  bool exists() override { return path_type(folder()) != PathType::missing; }
 
   bool lock(Access access) override {
     writing_ = access == Access::write;

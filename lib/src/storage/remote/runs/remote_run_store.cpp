@@ -6,6 +6,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/limits.h"
+#include "base/text.h"
 #include "storage/location.h"
 #include "storage/path.h"
 #include "storage/remote/commit/writer_id.h"
@@ -37,6 +38,8 @@ class RemoteRunStore final : public RunStore {
       throw Error(ErrorKind::usage, "a run in this location can only be read", folder());
   }
 
+  bool exists() override { return !list_state().empty() || !look()->names().empty(); }
+
   bool lock(Access access) override {
     if (access == Access::read) return true;
     require_writable();
@@ -55,8 +58,8 @@ class RemoteRunStore final : public RunStore {
   FolderPtr look() override {
     state_ = list_state();
     view_ = folder_at(folder());
-    if (state_.empty() && view_->type("") == PathType::file) fail_not_a_run(folder());
-    view_->names();  // It keeps that listing.
+    // It keeps that listing.
+    if (view_->names().empty() && state_.empty() && is_object()) fail_not_a_run(folder());
     return view_;
   }
 
@@ -175,6 +178,13 @@ class RemoteRunStore final : public RunStore {
   using State = std::map<std::string, ObjectInfo>;
 
   std::string key_of(std::string_view name) const { return std::string(hidden_).append(name); }
+
+  // Without listing the folder above, which the user may have no right to.
+  bool is_object() const {
+    return !run_.prefix.empty() &&
+           store_->first_read(without_suffix(run_.prefix, "/"), 1).outcome ==
+               FirstRead::Outcome::found;
+  }
 
   WallTime time_of(const std::string& name) const {
     return has(name) ? state_.at(name).modified : WallTime::max();
