@@ -105,6 +105,12 @@ std::vector<const Format*> general_formats() {
   return formats;
 }
 
+// tests/remote/test_formats.py runs this suite again, with a real server.
+std::vector<Store> stores() {
+  if (!s3_test_folder().empty()) return {Store::s3};
+  return {Store::local, Store::memory};
+}
+
 // Unset if the format says that it cannot hold the checkpoint; then it must write nothing.
 std::optional<Checkpoint> through(const Checkpoint& source, const Format& format,
                                   const std::string& stem, std::optional<int> protocol = {}) {
@@ -127,11 +133,12 @@ std::optional<Checkpoint> through(const Checkpoint& source, const Format& format
 
 }  // namespace
 
-TEST_CASE("Random value graphs survive any two formats or are refused") {
-  const Store store = GENERATE(Store::local, Store::memory);
+TEST_CASE("Random value graphs survive any two formats or are refused", "[every-format]") {
+  const Store store = GENERATE(from_range(stores()));
   const std::vector<const Format*> formats = general_formats();
   int completed = 0;
-  check_property(1500, [&] {
+  const int runs = store == Store::s3 ? 45 : 1500;
+  check_property(runs, [&] {
     Checkpoint source;
     Contents& contents = contents_of(source);
     contents.root = RandomGraph(contents.graph, pick_from(std::vector{Structure::flat_tensors,
@@ -156,11 +163,11 @@ TEST_CASE("Random value graphs survive any two formats or are refused") {
     }
     ++completed;
   });
-  CHECK(completed > 500);
+  CHECK(completed > runs / 3);
 }
 
-TEST_CASE("Every reader feeds every writer") {
-  const Store store = GENERATE(Store::local, Store::memory);
+TEST_CASE("Every reader feeds every writer", "[every-format]") {
+  const Store store = GENERATE(from_range(stores()));
   const Checkpoint source = checkpoint_of(R"({"tensor": "float32:30x7"})");
   for (const Format* first : general_formats()) {
     const Scratch scratch(store);
@@ -172,8 +179,8 @@ TEST_CASE("Every reader feeds every writer") {
   }
 }
 
-TEST_CASE("Every format holds every dtype that it lists") {
-  const Store store = GENERATE(Store::local, Store::memory);
+TEST_CASE("Every format holds every dtype that it lists", "[every-format]") {
+  const Store store = GENERATE(from_range(stores()));
   for (const Format* format : general_formats()) {
     const Scratch scratch(store);
     for (const DType dtype : format->abilities.dtypes) {
@@ -187,8 +194,8 @@ TEST_CASE("Every format holds every dtype that it lists") {
   }
 }
 
-TEST_CASE("Formats that can share keep ties and the others keep both names") {
-  const Store store = GENERATE(Store::local, Store::memory);
+TEST_CASE("Formats that can share keep ties and the others keep both names", "[every-format]") {
+  const Store store = GENERATE(from_range(stores()));
   Checkpoint source;
   const Tensor shared = random_tensor(DType::float32, {100}, 0, "");
   source.add("a", shared);

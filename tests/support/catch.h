@@ -3,6 +3,7 @@
 // Debian 12 has Catch2 version 2, and newer systems version 3.
 #if __has_include(<catch2/catch_test_macros.hpp>)
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
 #else
 #define CATCH_CONFIG_FAST_COMPILE
 #define CATCH_CONFIG_DISABLE_MATCHERS

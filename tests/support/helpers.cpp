@@ -15,18 +15,27 @@
 
 namespace ckpt::test {
 
-Scratch::Scratch(Store store)
-    : path_(store == Store::memory ? MemoryStore::root()
-                                   : temporary_folder() + "/ckpt-test-XXXXXX") {
+std::string s3_test_folder() {
+  const char* folder = std::getenv("CKPT_TEST_S3");
+  return folder != nullptr ? folder : "";
+}
+
+Scratch::Scratch(Store store) : store_(store) {
   if (store == Store::memory) {
+    path_ = MemoryStore::root();
     memory_.emplace();
+  } else if (store == Store::s3) {
+    static int made = 0;
+    REQUIRE(!s3_test_folder().empty());
+    path_ = join_path(s3_test_folder(), std::to_string(++made));
   } else {
+    path_ = temporary_folder() + "/ckpt-test-XXXXXX";
     REQUIRE(mkdtemp(path_.data()) != nullptr);
   }
 }
 
 Scratch::~Scratch() {
-  if (!memory_) remove_tree(path_);
+  if (store_ == Store::local) remove_tree(path_);
 }
 
 void write_file(const std::string& path, std::string_view bytes) {

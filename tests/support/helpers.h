@@ -15,9 +15,12 @@
 
 namespace ckpt::test {
 
-enum class Store { local, memory };
+enum class Store { local, memory, s3 };
 
-/// A folder that goes at the end of the test.
+/// $CKPT_TEST_S3: an `s3://` folder that tests may fill, as tests/remote provides. Else empty.
+std::string s3_test_folder();
+
+/// A folder that goes at the end of the test, or on S3 with its bucket.
 class Scratch {
  public:
   explicit Scratch(Store store = Store::local);
@@ -29,6 +32,7 @@ class Scratch {
   std::string operator/(std::string_view name) const { return path_ + "/" + std::string(name); }
 
  private:
+  Store store_;
   std::string path_;
   std::optional<MemoryStore> memory_;
 };
