@@ -66,6 +66,7 @@ class Request:
         path, _, query = target.partition("?")
         self.path = unquote(path)
         self.query = dict(parse_qsl(query, keep_blank_values=True))
+        self.client = None  # Its address.
         self.status = None
         self.sent = 0
         self._server = server
@@ -126,6 +127,7 @@ class _Handler(BaseHTTPRequestHandler):
         owner = self.server.owner
         target = self.requestline.split()[1]  # `self.path` has lost any second slash.
         request = Request(owner, self.command, target, self.headers, self.read_body())
+        request.client = self.client_address[0]
         owner.requests.append(request)
         try:
             answer = (owner.hook and owner.hook(request)) or request.forward()
@@ -172,15 +174,15 @@ class Server:
     `requests` is the log, which a test may clear. What a hook raises fails the test at its end.
     """
 
-    def __init__(self, certificate=None):
+    def __init__(self, certificate=None, host="127.0.0.1"):
         self.hook = None
         self.requests = []
         self.connections = []
         self.errors = []
-        self._listener = _Listener(("127.0.0.1", 0), _Handler)
+        self._listener = _Listener((host, 0), _Handler)
         self._listener.owner = self
         self.port = self._listener.socket.getsockname()[1]
-        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.port}"
+        self.url = f"{'https' if certificate else 'http'}://{host}:{self.port}"
         self.certificate = certificate
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -206,9 +208,9 @@ class Server:
 class Proxy(Server):
     """Passes requests to a plain HTTP server, with the path and `Host` that were signed."""
 
-    def __init__(self, upstream, certificate=None):
+    def __init__(self, upstream, certificate=None, host="127.0.0.1"):
         self.upstream = urlsplit(upstream).netloc
-        super().__init__(certificate)
+        super().__init__(certificate, host)
 
     def answer(self, request):
         with contextlib.closing(http.client.HTTPConnection(self.upstream)) as connection:
@@ -236,12 +238,12 @@ class Web(Server):
     `If-Match`.
     """
 
-    def __init__(self, certificate=None):
+    def __init__(self, certificate=None, host="127.0.0.1"):
         self.files = {}
         self.ranges = True
         self.etags = "strong"
         self.conditions = True
-        super().__init__(certificate)
+        super().__init__(certificate, host)
 
     def put(self, name, data):
         """Returns its URL."""

@@ -46,10 +46,10 @@ def free_port():
 class Minio:
     """A server at `url` with its data in `folder`."""
 
-    def __init__(self, folder, host="127.0.0.1"):
+    def __init__(self, folder):
         self.data = Path(folder, "data")
         self.data.mkdir(parents=True)
-        self.address = f"{host}:{free_port()}"
+        self.address = f"127.0.0.1:{free_port()}"
         self.url = f"http://{self.address}"
         self.log = Path(folder, "log")
         settings = {

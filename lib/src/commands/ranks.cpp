@@ -11,6 +11,8 @@
 #include "ckpt/files.h"
 #include "commands/rank_paths.h"
 #include "storage/location.h"
+#include "storage/remote/address.h"
+#include "storage/remote/opened_versions.h"
 
 namespace ckpt::commands {
 namespace {
@@ -22,7 +24,15 @@ std::string first_with_rank(const std::vector<std::string>& paths) {
 
 // It may also be an item such as "name=path".
 bool exists(const std::string& path) {
-  return exists_at(path) || exists_at(path.substr(path.find('=') + 1));
+  const std::string source = is_remote(path) ? path : path.substr(path.find('=') + 1);
+  if (!is_remote(source)) return exists_at(path) || exists_at(source);
+  try {
+    return exists_at(source);
+  } catch (const Error& error) {
+    // Many servers refuse where they have nothing. Other trouble comes again with the real parts.
+    if (error.kind() != ErrorKind::io) throw;
+    return false;
+  }
 }
 
 }  // namespace
@@ -163,6 +173,7 @@ std::optional<Checkpoint> Ranks::merged(const std::string& path, const Load& loa
   if (job_ != nullptr) {
     Checkpoint own;
     open_together([&] { own = selected(own_rank()); }, job_->sharing(runtime));
+    OpenedVersions().require_agreement(*job_->sharing({}).crew, false, path);
     return job_->gather(own, placement_, runtime);
   }
   warn_of_next_rank(path, count_.value_or(0));
@@ -180,6 +191,10 @@ std::optional<Checkpoint> Ranks::read(const std::string& path, const Load& load,
                                       const Transforms& transforms, const std::string& like,
                                       std::vector<Decision>* decisions, Stage last) const {
   const bool merges = job_ != nullptr ? is_gathered(path) : count_ && has_rank(path);
+  // Unless they gather, all ranks come here, and must not each find another version.
+  const Runtime together = job_ != nullptr && !gathers_ ? job_->sharing({}) : Runtime{};
+  std::optional<OpenedVersions> versions;
+  if (together.crew != nullptr) versions.emplace();
   std::optional<Checkpoint> checkpoint;
   if (merges) {
     checkpoint = merged(path, load, transforms);
@@ -187,9 +202,7 @@ std::optional<Checkpoint> Ranks::read(const std::string& path, const Load& load,
     const auto own_path = [&](const std::string& each) {
       return has_rank(each) ? for_rank(each, own_rank()) : each;
     };
-    // Unless they gather, all ranks come here, and must not each find another version.
-    const bool all_read = job_ != nullptr && !gathers_;
-    open_together([&] { checkpoint = load(own_path); }, all_read ? job_->sharing({}) : Runtime{});
+    open_together([&] { checkpoint = load(own_path); }, together);
   }
   if (!checkpoint) return std::nullopt;
   // First, since they may explain why a transform fails.
@@ -197,6 +210,8 @@ std::optional<Checkpoint> Ranks::read(const std::string& path, const Load& load,
   std::vector<Decision> made =
       transform_and_warn(*checkpoint, transforms, like,
                          {merges ? Stage::dequantizing : Stage::selection, last}, caller_);
+  // After the transforms, which open adapters and recipes.
+  if (versions) versions->require_agreement(*together.crew, source_.empty(), path);
   if (decisions != nullptr) *decisions = std::move(made);
   return checkpoint;
 }

@@ -11,6 +11,7 @@
 #include "storage/remote/commit/bucket_staging.h"
 #include "storage/remote/commit/settling.h"
 #include "storage/remote/committed_view.h"
+#include "storage/remote/opened_versions.h"
 #include "storage/remote/remote_file.h"
 
 namespace ckpt {
@@ -65,6 +66,7 @@ SourcePtr RemoteFolder::open_file(std::string_view relative) const {
     fail_system("open", path_of(relative), ENOENT);
   }
   view_->note_opened(key, first.info);
+  note_version(path_of(relative), first.info);
   if (first.whole) return first.whole;
   return open_object(address_.store, std::move(first.info), std::move(first.head));
 }

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "storage/remote/http/plumbing.h"
 #include "storage/remote/http/url.h"
+#include "storage/remote/opened_versions.h"
 
 namespace ckpt {
 namespace {
@@ -53,6 +54,7 @@ const HubCommit::Pin& HubCommit::pin() {
   if (pin_) return *pin_;
   HubClient client(repository_);
   std::string hash = client.find_commit();
+  note_commit(repository_.top, hash);
   return pin_.emplace(Pin{std::move(client), std::move(hash)});
 }
 
