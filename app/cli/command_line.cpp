@@ -188,7 +188,8 @@ class Parser {
   void add_inspect() {
     CLI::App& inspect = command("inspect", "List names, dtypes, shapes and sizes", help::kInspect,
                                 Command::inspect);
-    path(inspect, "PATH", arguments_.inspect.path, "A file, folder or prefix; - is standard input")
+    path(inspect, "PATH", arguments_.inspect.path,
+         "A file, folder, prefix or URL; - is standard input")
         ->required();
     Options& options = begin_options(inspect, arguments_.inspect);
     options.begin_group("Showing");
@@ -210,9 +211,10 @@ class Parser {
     CLI::App& convert = command("convert", "Write a checkpoint in another format", help::kConvert,
                                 Command::convert);
     commands::ConvertRequest& request = arguments_.convert;
-    path(convert, "SRC", request.source, "A file, folder or prefix; - is standard input")
+    path(convert, "SRC", request.source, "A file, folder, prefix or URL; - is standard input")
         ->required();
-    path(convert, "DST", request.destination, "A file, a folder (ending in /) or -")->required();
+    path(convert, "DST", request.destination, "A file, a folder (ending in /), an s3:// URL or -")
+        ->required();
     Options& options = begin_options(convert, request);
     add_convert_and_save_options(options);
     options.value(Option::to_ranks, "M", "Merge the N ranks, and cut the result into M");
@@ -222,7 +224,8 @@ class Parser {
     CLI::App& average = command("average", "Write the weighted sum of several checkpoints",
                                 help::kAverage, Command::average);
     commands::AverageRequest& request = arguments_.average;
-    path(average, "DST", request.destination, "A file, a folder (ending in /) or -")->required();
+    path(average, "DST", request.destination, "A file, a folder (ending in /), an s3:// URL or -")
+        ->required();
     average.add_option("SRC", request.sources, "The checkpoints, in any formats")->type_name("");
     Options& options = begin_options(average, request);
     options.begin_group("Averaging");
@@ -256,7 +259,7 @@ class Parser {
     CLI::App& save = command("save", "Build a checkpoint from parts", help::kSave, Command::save);
     commands::SaveRequest& request = arguments_.save;
     path(save, "DST", request.destination,
-         "A file, a folder (ending in /) or -; left out with --run");
+         "A file, a folder (ending in /), an s3:// URL or -; left out with --run");
     save.add_option("ITEM", request.items.items, "A part, in one of the forms below")
         ->type_name("");
     Options& options = begin_options(save, request);
@@ -312,7 +315,7 @@ class Parser {
     CLI::Option* round_trip = options.repeated(Option::roundtrip, "FORMAT,...|all",
                                                "Write in each format, read back and compare");
     round_trip->excludes(actual);
-    options.value(Option::work_dir, "DIR", "Where round trips are written")->needs(round_trip);
+    options.value(Option::work_dir, "DIR", "A local folder for the round trips")->needs(round_trip);
     options.value(Option::device, "cuda:N", "Make the round trips from that device")
         ->needs(round_trip);
     options.own_value("--junit", "FILE", "Write a JUnit XML report",

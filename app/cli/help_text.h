@@ -5,6 +5,12 @@ namespace ckpt::app::help {
 
 constexpr const char* kMain = R"(Exit codes: 0 success; 1 a check failed; 2 trouble.
 
+Locations:
+  PATH, file:///PATH                 a disk
+  s3://BUCKET/KEY                    set up as for the AWS CLI, or with AWS_ENDPOINT_URL
+  hf://ORG/REPO[@REVISION][/PATH]    the Hugging Face Hub, with HF_TOKEN; only read
+  https://HOST/PATH                  a file or an index on a web server; only read
+
 Examples:
   ckpt inspect model.pdparams
   ckpt convert model.pdparams model/
@@ -14,6 +20,7 @@ Examples:
 constexpr const char* kInspect = R"(Examples:
   ckpt inspect model.pt
   ckpt inspect model/ --tree --depth 2
+  ckpt inspect hf://distilbert/distilgpt2
   ckpt inspect last.ckpt --root state_dict --stats
   ckpt inspect model.pdparams --show fc.bias)";
 
@@ -24,6 +31,7 @@ nothing is written.
 Examples:
   ckpt convert model.pdparams model/
   ckpt convert model/ model.pt --verify
+  ckpt convert s3://runs/a/last.pt s3://models/a/ --max-shard-size 5GB
   ckpt convert model.pt model.pdparams --preset torch-to-paddle --dry-run
   ckpt convert last.ckpt out/ --root state_dict --cast bf16 --max-shard-size 5GB
   ckpt convert fused.pt llama.safetensors --recipe split-qkv.json

@@ -2,10 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cerrno>
-#include <cstring>
-#include <filesystem>
-#include <fstream>
 #include <set>
 
 #include "ckpt/files.h"
@@ -137,22 +133,7 @@ std::string command_of(const commands::VerifyRequest& request) {
 }  // namespace
 
 void require_junit_target(const std::string& path) {
-  const std::string local = local_path(path);
-  std::error_code error;
-  std::filesystem::file_type type{};
-  do {
-    type = std::filesystem::status(local, error).type();
-  } while (error == std::errc::interrupted);
-  if (type == std::filesystem::file_type::none)
-    throw Error(ErrorKind::io, "cannot look at it: " + error.message(), path);
-  if (type == std::filesystem::file_type::directory || local.ends_with('/'))
-    throw Error(ErrorKind::usage, "a report is written to a file, and this is a folder", path);
-  if (type != std::filesystem::file_type::regular) return;
-  std::string head(4096, '\0');
-  std::ifstream file(local, std::ios::binary);
-  if (!file.read(head.data(), std::ssize(head)) && !file.eof())
-    throw Error(ErrorKind::io, std::string("cannot read: ") + std::strerror(errno), path);
-  head.resize(static_cast<std::size_t>(file.gcount()));
+  const std::string head = start_of_replaced_file(path, 4096);
   const std::string_view root = root_element(head);
   if (!head.empty() && root != "testsuites" && root != "testsuite") {
     throw Error(ErrorKind::usage,

@@ -29,4 +29,8 @@ void open_together(const std::function<void()>& opening, const Runtime& runtime 
 /// replace.
 std::vector<Warning> save_text(const std::string& path, std::string_view text);
 
+/// Up to `size` first bytes of the file that `save_text` would replace, for a caller that replaces
+/// only its own kind. Empty if there is none, or a pipe. Throws if no report can go to `path`.
+std::string start_of_replaced_file(const std::string& path, std::size_t size);
+
 }  // namespace ckpt

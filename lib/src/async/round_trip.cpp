@@ -10,6 +10,7 @@
 #include "storage/local/commit/staging_folder.h"
 #include "storage/local/entries.h"
 #include "storage/path.h"
+#include "storage/remote/address.h"
 
 namespace ckpt {
 namespace {
@@ -48,6 +49,8 @@ std::vector<RoundTrip> round_trip(const Checkpoint& checkpoint, const RoundTripO
   for (const Format& format : all_formats()) {
     if (options.formats.empty() && format.write != nullptr) chosen.push_back(&format);
   }
+  if (is_remote(options.work_dir))
+    fail_usage("{} must be a local folder, not {}", Option::work_dir, quote(options.work_dir));
   const std::string work_dir =
       options.work_dir.empty() ? temporary_folder() : local_path(options.work_dir);
   std::optional<Checkpoint> on_device;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "storage/location.h"
+#include "storage/remote/address.h"
 
 namespace ckpt::commands {
 namespace {
@@ -20,7 +21,8 @@ std::string filled(std::string path, unsigned rank) {
 }  // namespace
 
 bool has_rank(const std::string& path) {
-  return filled(path, 0) != path && !exists_at(path);
+  // A store is not asked: that would be a request each time, which it may refuse.
+  return filled(path, 0) != path && (is_remote(path) || !exists_at(path));
 }
 
 std::string for_rank(const std::string& path, unsigned rank) {

@@ -1,12 +1,15 @@
 #include "engine/report_file.h"
 
+#include <algorithm>
 #include <cerrno>
 
 #include "base/error.h"
 #include "ckpt/files.h"
 #include "engine/write_engine.h"
+#include "model/tensor.h"
 #include "storage/location.h"
 #include "storage/path.h"
+#include "storage/remote/address.h"
 
 namespace ckpt {
 
@@ -39,6 +42,18 @@ std::vector<Warning> save_text(const std::string& path, std::string_view text) {
   ReportFile file(target, true);
   file.stage(text);
   return file.commit();
+}
+
+std::string start_of_replaced_file(const std::string& path, std::size_t size) {
+  const Location location = resolve(is_remote(path)           ? target_path(path)
+                                    : path == kStandardStream ? "./-"
+                                                              : path);
+  const PathType type = location.type();
+  if (type == PathType::folder || path.ends_with('/'))
+    fail_at(ErrorKind::usage, "a report is written to a file, and this is a folder", path);
+  if (type != PathType::file) return {};
+  const SourcePtr file = location.open();
+  return read_string(*file, 0, std::min<std::uint64_t>(size, file->size()));
 }
 
 }  // namespace ckpt
