@@ -85,10 +85,14 @@ class Minio:
         if importlib.util.find_spec("boto3") is None:
             lacking("there is no boto3")
         import boto3
+        from botocore.handlers import add_expect_header
 
         session = boto3.Session(ACCESS_KEY, SECRET_KEY, region_name="us-east-1")
         config = boto3.session.Config(signature_version="s3v4")
-        return session.client("s3", endpoint_url=self.url, config=config)
+        client = session.client("s3", endpoint_url=self.url, config=config)
+        # After an empty body with `Expect`, boto3 misreads MinIO's next answer, and waits 30 s.
+        client.meta.events.unregister("before-call.s3", add_expect_header)
+        return client
 
     def environment(self):
         """The variables that lead a client here."""

@@ -87,7 +87,7 @@ def test_inspect_says_the_same_of_a_bucket_a_web_server_and_a_disk(ckpt, model, 
 
 
 def test_every_input_of_a_save_may_be_remote(ckpt, s3, model, web):
-    ckpt("save", "b.npy", "b=random:f32:3", "--no-sync")
+    ckpt("save", "b.npy", "b=random:f32:3", "--root", "b")
     Path("c.raw").write_bytes(bytes(range(8)))
     Path("value.json").write_text('{"lr": 0.5}')
 
