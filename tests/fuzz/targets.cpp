@@ -6,12 +6,16 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "base/text.h"
 #include "check/safety/safety.h"
 #include "ckpt/inspect.h"
 #include "ckpt/items.h"
 #include "ckpt/run.h"
 #include "ckpt/transform.h"
 #include "ckpt/verify.h"
+#include "storage/remote/http/plumbing.h"
+#include "storage/remote/http/ranges.h"
+#include "storage/remote/http/retry.h"
 
 namespace ckpt::test {
 namespace {
@@ -301,6 +305,44 @@ std::string run_recipe(const std::string& folder, const std::string& file) {
   return objection;
 }
 
+// A status, a header on each line, an empty line and a body. libcurl's own parsing is left out.
+http::Response answer_in(const std::string& text) {
+  const std::size_t end = std::min(text.find("\n\n"), text.size());
+  const std::vector<std::string_view> lines = split(std::string_view(text).substr(0, end), '\n');
+  http::Response answer;
+  answer.status = static_cast<int>(parse_integer(lines[0]).value_or(0) % 1000);
+  for (const std::string_view line : lines) {
+    if (const std::size_t colon = line.find(':'); colon != std::string_view::npos)
+      answer.headers.emplace_back(line.substr(0, colon), trim(line.substr(colon + 1)));
+  }
+  answer.body = text.substr(std::min(end + 2, text.size()));
+  return answer;
+}
+
+// The server gives that one answer to every request.
+std::string read_http_answer(const std::string& /*folder*/, const std::string& file) {
+  const http::Response answer = answer_in(text_of(file));
+  const auto get = [&](const http::Request& request) {
+    if (const http::BodySink sink = request.sink_for(answer))
+      sink(std::as_bytes(std::span(answer.body)));
+    return http::Response(answer);
+  };
+  const http::ObjectAccess access{"url", 1, get, [](const http::Response&) { return "refused"; }};
+  return objection_of([&] {
+    http::wait_asked_by(answer);
+    const FirstRead first = http::first_read(access, "key", 16);
+    if (first.outcome != FirstRead::Outcome::found) return "not found";
+    if (first.head.size() != std::min<std::uint64_t>(first.info.size, 16))
+      throw std::logic_error("the head has the wrong size");
+    std::string bytes(std::min(first.info.size, kMostBytesRead), '\0');
+    http::read_range(access, first.info, 0, std::as_writable_bytes(std::span(bytes)));
+    if (!answer.body.starts_with(bytes)) throw std::logic_error("bytes were made up");
+    const bool is_sound = bytes.starts_with('<') ? http::parse_xml(bytes).has_value()
+                                                 : http::parse_json_tree(bytes).has_value();
+    return is_sound ? "" : "neither XML nor JSON";
+  });
+}
+
 constexpr FuzzTarget kTargets[] = {
     {"pickle", "input.pkl", "", read_alone, "numpy/protocol2.pkl"},
     {"zip", "input.pt", "", read_alone, "torch/views.pt"},
@@ -332,6 +374,7 @@ constexpr FuzzTarget kTargets[] = {
     {"assignment", "assignment.txt", "ckpt-v1/shards", apply_assignment, "fuzz/assignment/seed"},
     {"recipe", "recipe.json", "ckpt-v1/shards", run_recipe, "fuzz/recipe/seed"},
     {"glob", "glob.txt", "ckpt-v1/shards", select_by_glob, "fuzz/glob/seed"},
+    {"http-answer", "answer.txt", "", read_http_answer, "fuzz/http-answer/seed"},
 };
 
 }  // namespace
