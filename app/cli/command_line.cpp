@@ -1,10 +1,12 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <charconv>
 #include <deque>
 #include <utility>
 
+#include "ckpt/files.h"
 #include "ckpt/text.h"
 #include "cli/arguments.h"
 #include "cli/command_info.h"
@@ -23,8 +25,24 @@ unsigned count_up_to(std::uint64_t most, std::string_view flag, std::string_view
   std::uint64_t count = 0;
   const auto result = std::from_chars(text.data(), text.data() + text.size(), count);
   if (result.ec != std::errc() || result.ptr != text.data() + text.size())
-    fail_usage(fmt::format("{} '{}' is not a whole number from 0 up", flag, printable(text)));
+    fail_usage(fmt::format("{} '{}' is not a whole number from 0 up", flag,
+                           printable(without_secrets(text))));
   return static_cast<unsigned>(std::min(count, most));
+}
+
+// CLI11 repeats the words that it refuses, or the part after a flag's '='.
+std::string without_secrets_of(std::vector<std::string> words, std::string message) {
+  // One URL may be the start of another.
+  std::ranges::sort(words, std::greater(), &std::string::size);
+  for (const std::string& word : words) {
+    const std::string secret = word.substr(word.starts_with('-') ? word.find('=') + 1 : 0);
+    const std::string shown = without_secrets(secret);
+    if (shown == secret) continue;
+    for (std::size_t at = message.find(secret); at != std::string::npos;
+         at = message.find(secret, at + shown.size()))
+      message.replace(at, secret.size(), shown);
+  }
+  return message;
 }
 
 // Newer versions of CLI11 reflow them, which ruins the examples.
@@ -70,7 +88,7 @@ class Parser {
       }
       if (const auto unknown = explain_unknown_word(describe_commands(), words))
         fail_usage(*unknown);
-      fail_bad_line(error.what());
+      fail_bad_line(without_secrets_of(words, error.what()));
     }
     if (arguments_.command == Command::none)
       fail_bad_line(

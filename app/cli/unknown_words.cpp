@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "ckpt/files.h"
 #include "ckpt/suggestion.h"
 #include "ckpt/text.h"
 
@@ -85,8 +86,8 @@ std::string explain_unknown_command(const std::vector<CommandInfo>& commands,
   add_commands_below(commands, parent, names);
   // Other programs have these as commands.
   names.insert(names.end(), {"--help", "--version"});
-  return fmt::format("'{}' is not a command of '{}'; {}", printable(word), parent.name,
-                     advice(parent, word, names));
+  return fmt::format("'{}' is not a command of '{}'; {}", printable(without_secrets(word)),
+                     parent.name, advice(parent, word, names));
 }
 
 std::optional<std::string> explain_unknown_word(const std::vector<CommandInfo>& commands,
@@ -99,7 +100,8 @@ std::optional<std::string> explain_unknown_word(const std::vector<CommandInfo>& 
       if (const OptionInfo* option = find_flag(*command, flag)) {
         if (!option->value.empty() && flag == word) ++i;
       } else if (!is_run_of_short_flags(*command, word)) {
-        return explain_unknown_flag(commands, *command, flag);
+        const std::string shown = without_secrets(word);
+        return explain_unknown_flag(commands, *command, shown.substr(0, shown.find('=')));
       }
     } else if (contains(command->subcommands, word)) {
       command = &command_named(commands, command->name + " " + word);

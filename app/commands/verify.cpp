@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ckpt/files.h"
 #include "ckpt/text.h"
 #include "commands/commands.h"
 #include "report/findings.h"
@@ -51,13 +52,13 @@ std::string outcome(const commands::VerifyRequest& request, const commands::Veri
   }
   if (!report.opened) {
     return fmt::format(
-        "{} holds {} ({}){}; {}", printable(request.expected),
+        "{} holds {} ({}){}; {}", printable(without_secrets(request.expected)),
         counted(result.checked.size(), "whole checkpoint"), extent,
         safety(request.options, " and is "),
         result.checksummed ? "the checksums match" : "not all of the data has a checksum to check");
   }
-  return fmt::format("{} ({}) is whole ({}){}; {}", printable(request.expected), report.format,
-                     extent, safe,
+  return fmt::format("{} ({}) is whole ({}){}; {}", printable(without_secrets(request.expected)),
+                     report.format, extent, safe,
                      !request.options.manifest.empty() ? "it matches the manifest"
                      : result.checksummed              ? "its checksums match"
                                                        : "its data has no checksum to check");

@@ -124,9 +124,10 @@ void add_names(const commands::VerifyRequest& request, const commands::VerifyRep
 }
 
 std::string command_of(const commands::VerifyRequest& request) {
-  std::string command = "ckpt verify " + (request.each.empty() ? request.expected : "--each");
-  if (request.actual) command += " " + *request.actual;
-  for (const std::string& path : request.each) command.append(" ").append(path);
+  std::string command =
+      "ckpt verify " + (request.each.empty() ? without_secrets(request.expected) : "--each");
+  if (request.actual) command += " " + without_secrets(*request.actual);
+  for (const std::string& path : request.each) command.append(" ").append(without_secrets(path));
   return command;
 }
 

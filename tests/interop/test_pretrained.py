@@ -193,3 +193,13 @@ def test_a_published_model_in_the_hub_cache_converts_with_its_tokenizer(
     converted = answer("out")
     assert converted.dtype == torch.bfloat16
     assert torch.equal(converted, answer(source, dtype=torch.bfloat16))
+
+
+def test_a_published_model_on_the_hub_is_what_its_own_client_downloads(ckpt, published):
+    name = "distilbert/distilgpt2"
+    source = published(name, "tokenizer.json")
+    commit = Path(source).name
+    ckpt("convert", f"hf://{name}@{commit}", "out", "--to", "hf", "--no-sync")
+    ckpt("verify", source, "out")
+    for file in ("config.json", "tokenizer.json"):
+        assert Path("out", file).read_bytes() == Path(source, file).read_bytes()

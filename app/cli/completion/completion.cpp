@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "ckpt/files.h"
 #include "ckpt/io.h"
 #include "ckpt/suggestion.h"
 #include "ckpt/text.h"
@@ -69,7 +70,7 @@ std::string completion_script(std::string_view shell) {
   }
   const std::string question = did_you_mean(shell, shells());
   throw Error(ErrorKind::usage,
-              fmt::format("the shell '{}' is not one of {}{}{}", printable(shell),
+              fmt::format("the shell '{}' is not one of {}{}{}", printable(without_secrets(shell)),
                           fmt::join(shells(), "|"), question.empty() ? "" : "; ", question));
 }
 

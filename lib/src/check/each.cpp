@@ -11,6 +11,7 @@
 #include "check/safety/safety.h"
 #include "check/safety/signatures.h"
 #include "checkpoint/findings.h"
+#include "ckpt/files.h"
 #include "formats/registry.h"
 #include "model/contents.h"
 #include "model/glob.h"
@@ -37,7 +38,7 @@ std::optional<std::string> static_prefix_of(const Location& file) {
       !folder.has_file(stem + ".pdparams") ||
       !(folder.has_file(stem + ".pdmodel") || folder.has_file(stem + ".json")))
     return std::nullopt;
-  return file.path.substr(0, file.path.size() - file.name.size()) + stem;
+  return file.path.substr(0, file.path.size() - (file.name.size() - stem.size()));
 }
 
 Finding finding_for(const Error& error) {
@@ -67,6 +68,7 @@ class EachCheck final : public FolderWalk {
     std::erase_if(report_.unchecked, [&](const UncheckedFile& file) {
       return verdicts_.contains(normal_path(file.path));
     });
+    for (UncheckedFile& file : report_.unchecked) file.path = without_secrets(file.path);
     note_paths_without_checkpoints(paths);
     for (auto& [key, verdict] : verdicts_) {
       sort_worst_first(verdict.findings);
@@ -82,7 +84,7 @@ class EachCheck final : public FolderWalk {
  private:
   CheckpointVerdict& verdict_on(const std::string& path) {
     CheckpointVerdict& verdict = verdicts_[normal_path(path)];
-    if (verdict.path.empty()) verdict.path = path;
+    if (verdict.path.empty()) verdict.path = without_secrets(path);
     return verdict;
   }
 
@@ -265,7 +267,7 @@ VerifyReport verify_each(const std::vector<std::string>& paths, bool allow_unfin
   for (const std::string& path : paths) {
     if (path.empty()) fail_usage("the path of a checkpoint is empty");
     if (path == kStandardStream) fail_usage("{} cannot search standard input", Option::each);
-    plain.push_back(without_trailing_slashes(plain_path(path)));
+    plain.push_back(without_trailing_slashes(resolve(path).path));
     // A slip in a path is trouble, and is told before hours of reading.
     if (!exists_at(path) && Opening(plain.back(), {}).taken.empty())
       fail_system("open", path, ENOENT);

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "check/file_kinds.h"
 #include "checkpoint/findings.h"
+#include "ckpt/files.h"
 #include "codecs/json.h"
 #include "formats/registry.h"
 #include "runtime/workers.h"
@@ -84,7 +85,7 @@ void FolderWalk::list_skipped(VerifyReport& report) {
     if (taken_.contains(normal_path(each.file.path))) continue;
     if (each.matters) {
       report.warnings.push_back(
-          {"not-checked", each.file.path,
+          {"not-checked", without_secrets(each.file.path),
            fmt::format("{} is not checked: {}", quote(each.file.path), each.file.reason)});
     }
     report.unchecked.push_back(std::move(each.file));
@@ -146,7 +147,7 @@ void FolderWalk::visit_file(const Location& location) {
   if (is_unreadable_weights_name(name)) {
     if (location.open()->size() > 0)
       return skip(path, "ckpt cannot read such a file on its own", true);
-    return flaw(path, {"damaged", "", path + ": the file is empty"});
+    return flaw(path, {"damaged", "", without_secrets(path) + ": the file is empty"});
   }
   const bool named = is_checkpoint_name(name);
   const bool bare = name.find('.') == std::string::npos;
@@ -195,7 +196,8 @@ void add_warnings_on_wholeness(const std::string& path, const Checkpoint& checkp
   for (const Warning& warning : checkpoint.warnings()) {
     if (warning.kind.starts_with("unlisted-") || warning.kind == "trailing-data" ||
         warning.kind == "missing-component")
-      warnings.push_back({warning.kind, warning.name, path + ": " + warning.message});
+      warnings.push_back(
+          {warning.kind, warning.name, without_secrets(path) + ": " + warning.message});
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "ckpt/files.h"
 
 namespace ckpt {
 namespace {
@@ -64,7 +65,8 @@ void set_hint(Finding& finding, const Message& hint) {
 }
 
 void name_file(Finding& finding, const std::string& path) {
-  const Message message = say("{}: {}", path, Message(finding.message, finding.wording));
+  const Message message =
+      say("{}: {}", without_secrets(path), Message(finding.message, finding.wording));
   finding.message = message.text();
   finding.wording = message.wording();
 }

@@ -6,12 +6,14 @@
 #include "base/suggestion.h"
 #include "base/text.h"
 #include "checkpoint/set_value.h"
+#include "ckpt/files.h"
 #include "codecs/json.h"
 #include "formats/model_folder/reading.h"
 #include "model/expect.h"
 #include "runtime/job.h"
 #include "sources/generated.h"
 #include "storage/location.h"
+#include "storage/remote/address.h"
 #include "storage/text_file.h"
 
 namespace ckpt {
@@ -58,6 +60,17 @@ Shape parse_shape(std::string_view text) {
   return shape;
 }
 
+// Whether the last two parts of an item are a dtype and a shape.
+bool ends_with_type(const std::vector<std::string_view>& parts) {
+  try {
+    parse_dtype(parts[parts.size() - 2]);
+    parse_shape(parts.back());
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 class Assembler {
  public:
   Assembler(const OpenOptions& options, std::uint64_t seed) : options_(options), seed_(seed) {}
@@ -80,7 +93,7 @@ class Assembler {
     OpenOptions options = options_;
     if (resolve(path).type() != PathType::folder) options.variant.clear();
     has_read_variant_ |= !options.variant.empty();
-    if (path.ends_with(".npy")) options.format.clear();
+    if (without_secrets(path).ends_with(".npy")) options.format.clear();
     return open(path, options);
   }
 
@@ -145,7 +158,9 @@ class Assembler {
   void add_named(const std::string& name, const std::string& source) {
     if (source.empty()) fail_usage("the item {} has nothing after its '='", quote(name));
     const std::vector<std::string_view> parts = split(source, ':');
-    if (exists_at(plain_path(source)) || (parts.size() == 1 && !is_generator(source)))
+    // A server may refuse what it lacks, so a URL is told by its spelling alone.
+    const bool is_path = is_remote(source) ? !ends_with_type(parts) : exists_at(plain_path(source));
+    if (is_path || (parts.size() == 1 && !is_generator(source)))
       return checkpoint_.add(name, open_part(source));
     if (parts.size() < 3) {
       fail_usage(

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "ckpt/files.h"
 #include "commands/ranks.h"
 #include "storage/location.h"
 
@@ -82,15 +83,16 @@ SaveReport average(const AverageRequest& request, const Context& context) {
   Caller caller(context, report);
   const Reading& reading = request.reading;
   report.options = request.options;
-  report.sources = sources_to_average(request);
+  const std::vector<std::string> paths = sources_to_average(request);
+  for (const std::string& path : paths) report.sources.push_back(without_secrets(path));
   const std::vector<double> weights = weights_for(request, report.sources.size());
   if (request.sources.size() == 1 && request.weights.empty()) {
     caller.warn(std::array{
-        make_warning("one-source", request.sources[0],
+        make_warning("one-source", report.sources[0],
                      say("there is just one source, since the first path, {}, is the output",
                          quote(request.destination)))});
   }
-  const Ranks ranks(reading, report.sources, {request.destination, request.options}, caller);
+  const Ranks ranks(reading, paths, {request.destination, request.options}, caller);
   report.result.path = request.destination;
   report.result.written = ranks.takes_part();
   report.transfer = scope.transfer();
@@ -98,7 +100,7 @@ SaveReport average(const AverageRequest& request, const Context& context) {
 
   std::vector<Checkpoint> sources;
   sources.reserve(report.sources.size());
-  for (const std::string& path : report.sources)
+  for (const std::string& path : paths)
     sources.push_back(read_source(ranks, path, reading, report.decisions));
   Checkpoint sum =
       average_checkpoints(std::move(sources), weights, reading.transforms.allow_overflow);

@@ -8,12 +8,13 @@
 #include "base/error.h"
 #include "base/suggestion.h"
 #include "base/text.h"
+#include "ckpt/files.h"
 
 namespace ckpt::commands {
 namespace {
 
 [[noreturn]] void fail_value(const Setting& setting, std::string_view problem) {
-  fail_usage("{} '{}' {}", setting.option, printable(setting.value), problem);
+  fail_usage("{} '{}' {}", setting.option, printable(without_secrets(setting.value)), problem);
 }
 
 template <class Number>

@@ -131,8 +131,8 @@ void Ranks::check_options_without_mpi() const {
                Setting(Option::ranks, "N"), Option::mpi);
   } else if (!source_.empty() && !output_has_rank_ && !launcher_world() &&
              exists(for_rank(source_, 1))) {
-    fail_usage("'{}' names several ranks' files, and no launcher says which rank this is",
-               printable(source_), with({{Option::ranks, "N"}}, "merges them"));
+    fail_usage("{} names several ranks' files, and no launcher says which rank this is",
+               quote(source_), with({{Option::ranks, "N"}}, "merges them"));
   }
 }
 
@@ -157,8 +157,8 @@ void Ranks::warn_of_next_rank(const std::string& path, unsigned count) const {
   const std::string next = for_rank(path, count);
   if (!exists(next)) return;
   const Option option = count == count_ ? Option::ranks : Option::to_ranks;
-  caller_.warn(std::array{make_warning("more-ranks", next,
-                                       say("'{}' exists too, but {} leaves it out", printable(next),
+  caller_.warn(std::array{make_warning("more-ranks", without_secrets(next),
+                                       say("{} exists too, but {} leaves it out", quote(next),
                                            Setting(option, std::to_string(count))))});
 }
 

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "checkpoint/findings.h"
+#include "ckpt/files.h"
 #include "ckpt/suggestion.h"
 #include "model/glob.h"
 #include "storage/path.h"
@@ -70,7 +71,7 @@ void AllowList::judge_globals(const std::string& path, const Exposure& exposure,
   }
   for (const auto& [global, use] : exposure.globals) {
     if (allows(global) || use < Use::fetches || (use == Use::fetches && fetched.empty())) continue;
-    std::string message = fmt::format("loading {} could call it", printable(path));
+    std::string message = fmt::format("loading {} could call it", printable(without_secrets(path)));
     if (use == Use::fetches) message += ", to get " + quote_some(fetched);
     findings.push_back(allowable(global.dotted(), message));
     constexpr std::size_t kMostSuggested = 1000;
@@ -83,7 +84,7 @@ void AllowList::judge_globals(const std::string& path, const Exposure& exposure,
 
 std::vector<Finding> AllowList::judge(const std::string& path, const Exposure& exposure) {
   std::vector<Finding> findings;
-  const std::string shown = printable(path);
+  const std::string shown = printable(without_secrets(path));
   if (!exposure.unread.empty())
     findings.push_back(
         {"unsafe", "", fmt::format("{} cannot be judged: {}", shown, exposure.unread)});

@@ -54,7 +54,8 @@ std::string plain_url(const std::string& text) {
 }
 
 void require_entry_or_listing(const std::string& url) {
-  if (store_kind(url) == StoreKind::web && url.size() == store_top_size(url))
+  if (store_kind(url) == StoreKind::web &&
+      (url.ends_with('/') || url.size() == store_top_size(url)))
     fail_at(ErrorKind::usage, Message(std::string(kNoWebFolders)), url);
 }
 

@@ -23,7 +23,7 @@ bool is_remote(std::string_view text);
 /// throws a usage error if the location is malformed.
 std::string plain_url(const std::string& text);
 
-/// Throws a usage error for the top of a web server, which could only be read by a listing.
+/// Throws a usage error for a folder of a web server, which could only be read by a listing.
 void require_entry_or_listing(const std::string& url);
 /// Throws a usage error unless its kind of store can be written.
 void require_writable_store(const std::string& text);

@@ -71,6 +71,13 @@ SourcePtr RemoteFolder::open_file(std::string_view relative) const {
   return open_object(address_.store, std::move(first.info), std::move(first.head));
 }
 
+int RemoteFolder::access_error(std::string_view name) const {
+  // `type` reports a refusal of the named entry, with its cause.
+  const bool is_missing = type(name) == PathType::missing;
+  return is_missing && view_->file(key_of(name)).outcome == FirstRead::Outcome::refused ? EACCES
+                                                                                        : 0;
+}
+
 FolderPtr RemoteFolder::child(std::string_view relative) const {
   return std::make_shared<RemoteFolder>(view_, key_of(relative), path_of(relative));
 }

@@ -30,6 +30,7 @@ class RemoteFolder final : public Folder {
                                             bool flush) const override;
   bool holds_just_files(std::string_view relative,
                         std::initializer_list<std::string_view> names) const override;
+  int access_error(std::string_view name) const override;
   void require_whole(std::string_view prefix) const override;
   void clear_up(const Runtime& runtime) const override;
   bool can_swap(const std::string& name) const override { return !name.empty(); }

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "checkpoint/integrity.h"
+#include "ckpt/files.h"
 #include "formats/registry.h"
 #include "model/names.h"
 #include "storage/location.h"
@@ -190,7 +191,8 @@ Adapter open_adapter(const std::string& path, Contents& base) {
     in_file(file.path, [&] { take_tensors(file, adapter); });
     for (const Warning& warning : file.warnings) {
       base.warn(warning.kind, warning.name,
-                say("{}: {}", printable(file.path), Message(warning.message, warning.wording)));
+                say("{}: {}", printable(without_secrets(file.path)),
+                    Message(warning.message, warning.wording)));
     }
     base.checksums.insert(base.checksums.end(), file.checksums.begin(), file.checksums.end());
     return adapter;

@@ -4,6 +4,7 @@
 #include "base/limits.h"
 #include "base/suggestion.h"
 #include "base/text.h"
+#include "ckpt/files.h"
 #include "kernels/cast.h"
 #include "storage/location.h"
 #include "storage/text_file.h"
@@ -242,7 +243,7 @@ std::vector<RecipeStep> read_recipe(const std::string& path) {
   std::vector<RecipeStep> steps;
   for (const Value object : graph.items(list)) {
     RecipeStep& step = steps.emplace_back();
-    step.place = {path, steps.size(), line};
+    step.place = {without_secrets(path), steps.size(), line};
     in_step(step.place, [&] { read_step(graph, lines, object, step); });
     line = step.place.line;
   }

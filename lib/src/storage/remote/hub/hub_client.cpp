@@ -105,7 +105,7 @@ std::string HubClient::explain(const http::Response& refusal) const {
     return explain_access(refusal);
   // A mirror may not say which.
   if (refusal.status == 404) {
-    return fmt::format("the Hub lacks the {} {}, its revision {} or this file (HTTP 404)",
+    return fmt::format("the Hub does not find it; check the {} {} and the revision {} (HTTP 404)",
                        repository_.kind, quote(repository_.id), quote(repository_.revision));
   }
   if (refusal.status == 429) {

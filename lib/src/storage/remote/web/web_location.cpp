@@ -166,7 +166,6 @@ std::string_view WebSite::query_for(const std::string& key) const {
 
 std::string plain_web_url(const std::string& text) {
   const WebSite site = split_web_url(text);
-  if (site.path.ends_with('/')) fail_usage("{}", kNoWebFolders);
   const std::string key = join(names_in_path(site.path), "/");
   const bool is_plain = site.login.empty() && site.query.empty() &&
                         site.path == (key.empty() ? "" : "/" + escaped_path(key));
