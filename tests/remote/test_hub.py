@@ -90,7 +90,7 @@ def test_a_listing_that_is_wrong_is_never_taken_for_a_short_one(ckpt, hub):
         hub.hook = first(10_000, answer, is_for("tree"))
         assert "does not answer as the Hub does" in ckpt.error("verify", URL)
     hub.page_size = 2
-    hub.hook = nth(2, lambda _: refusal(404, "EntryNotFound"), is_for("tree"))
+    hub.hook = lambda request: refusal(404, "EntryNotFound") if "cursor" in request.query else None
     assert "does not answer as the Hub does" in ckpt.error("verify", URL)
     hub.hook = lambda _: Response(200, '{"sha": "../../other/model/resolve/main"}')
     assert "does not answer as the Hub does" in ckpt.error("inspect", URL)

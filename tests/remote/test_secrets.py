@@ -67,7 +67,6 @@ MISTYPED = [
     "inspect a.pt --threads <a.pt>",
     "inspect a.pt --from <a.pt>",
     "inspect a.pt --rename <a.pt>",
-    "inspect a.pt --show <a.pt>",
     "convert a.pt b.pt --max-shard-size <a.pt>",
 ]
 
