@@ -358,5 +358,8 @@ def test_expired_keys_are_replaced_once(ckpt, store):
 def test_ctrl_c_ends_a_credential_process(ckpt, store):
     write("config", "[default]\ncredential_process = sh -c 'echo $$ > id; exec sleep 600'\n")
     written = Path("id")
-    interrupt(ckpt, ["inspect", URL], lambda: written.exists() and written.read_text())
+    Path("in.safetensors").write_bytes(weights())
+    interrupt(
+        ckpt, ["convert", "in.safetensors", URL], lambda: written.exists() and written.read_text()
+    )
     assert not Path("/proc", written.read_text().strip()).exists()

@@ -16,6 +16,7 @@ from .servers import DROP, STALL, Proxy, Response, first, lose_answer, s3_error
 from .store import SECRET_KEY
 
 TWO_PARTS = (8 << 20) + 100
+COPIED_BY_PARTS = (1 << 20) + 1
 KEY = "m.safetensors"
 
 
@@ -83,23 +84,22 @@ def failed_save(ckpt, s3, proxy):
 def replace_folder(ckpt, s3, proxy):
     """Replaces a folder, which copies and removes objects, while a hook is at work."""
 
-    def run(hook=None, name="f", code=0):
-        for seed in (1, 2):
-            Path("in.safetensors").write_bytes(weights(seed=seed))
-            proxy.hook = hook if seed == 2 else None
-            command = ["convert", "in.safetensors", s3.url(name), "--to", "oneflow", "--force"]
-            result = ckpt(*command, code=code if seed == 2 else 0)
-        if code == 0:
-            ckpt("verify", "in.safetensors", s3.download(name, "copy"))
-            assert not [key for key in s3.keys() if ".ckpt-" in key]
-        return result.stderr
+    def run(hook=None, name="f", size=16):
+        Path("old.safetensors").write_bytes(weights())
+        Path("new.safetensors").write_bytes(weights(size, seed=1))
+        ckpt("convert", "old.safetensors", "old", "--to", "oneflow-dir", "--no-sync")
+        url = s3.upload("old", name)
+        proxy.hook = hook
+        ckpt("convert", "new.safetensors", url, "--to", "oneflow-dir", "--force")
+        ckpt("verify", "new.safetensors", s3.download(name, "copy"))
+        assert ".ckpt-" not in str(s3.keys())
 
     return run
 
 
 @pytest.mark.parametrize("name", ["a b+c%2F?x=1&y#z", "é/日本/~*'(),;:@$=<\">", "tab\tand\rreturn"])
 def test_odd_keys_are_signed_as_botocore_does(replace_folder, proxy, name):
-    replace_folder(name=name)
+    replace_folder(name=name, size=COPIED_BY_PARTS)
     for kind in (is_listing, is_copy, is_complete, is_batch):
         assert any(map(kind, proxy.requests))
     for request in proxy.requests:
@@ -218,14 +218,19 @@ def test_ctrl_c_ends_a_wait(ckpt, s3, proxy, answer):
     assert (s3.keys(), s3.open_uploads()) == ([], [])
 
 
-def test_copies_and_removals_that_fail_inside_a_200_are_made_again(replace_folder):
+def test_copies_and_removals_that_fail_inside_a_200_are_made_again(replace_folder, proxy):
     failure = "<DeleteResult><Error><Key>?</Key><Code>InternalError</Code></Error></DeleteResult>"
     late_error = first(1, always(s3_error(200, "InternalError")), is_copy)
-    replace_folder(each_of(late_error, always(Response(200, failure), is_batch)))
+    replace_folder(
+        each_of(late_error, always(Response(200, failure), is_batch)), size=COPIED_BY_PARTS
+    )
+    assert len(list(filter(is_copy, proxy.requests))) == 2
+    assert any(map(is_batch, proxy.requests))
 
 
-def test_a_store_that_refuses_batches_gets_single_removals(replace_folder):
+def test_a_store_that_refuses_batches_gets_single_removals(replace_folder, proxy):
     replace_folder(always(s3_error(400, "MissingContentMD5"), is_batch))
+    assert len(list(filter(is_batch, proxy.requests))) == 1
 
 
 def test_etags_need_not_be_spelled_alike(replace_folder):
@@ -255,7 +260,7 @@ def entry(key):
 def folder(ckpt, s3, proxy):
     """The URL of a OneFlow folder that equals the local `KEY`."""
     Path(KEY).write_bytes(weights())
-    ckpt("convert", KEY, "f", "--to", "oneflow", "--no-sync")
+    ckpt("convert", KEY, "f", "--to", "oneflow-dir", "--no-sync")
     return s3.upload("f")
 
 

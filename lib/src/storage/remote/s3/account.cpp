@@ -27,6 +27,8 @@ constinit Immortal<Accounts> accounts;
     ::pthread_atfork([] { accounts->mutex.lock(); }, [] { accounts->mutex.unlock(); },
                      [] { accounts->mutex.unlock(); });
 
+constexpr WallTime kAtOnce{};
+
 // 15 minutes ahead, or halfway for keys that have less than twice that left.
 WallTime renewal_time(const AccessKeys& keys) {
   using namespace std::chrono_literals;
@@ -58,26 +60,16 @@ Account::Account(Configuration configuration)
 
 AccessKeys Account::keys() {
   std::unique_lock lock(accounts->mutex);
+  const std::shared_ptr<const Error> earlier_failure = last_failure_;
   while (!keys_ || wall_time_now() >= renew_at_) {
-    if (renewing_process_ != ::getpid()) {
-      renewing_process_ = ::getpid();
-      const std::optional<AccessKeys> old = keys_;
-      lock.unlock();
-      try {
-        AccessKeys found = renew_keys(old);
-        lock.lock();
-        keys_ = std::move(found);
-      } catch (...) {
-        lock.lock();
-        renewing_process_ = 0;
-        throw;
-      }
-      renewing_process_ = 0;
-      found_at_ = wall_time_now();
-      renew_at_ = renewal_time(*keys_);
+    const bool is_under_way = renewing_process_ == ::getpid();
+    const bool still_serve = is_unexpired(keys_) && renew_at_ != kAtOnce;
+    if (still_serve && (is_under_way || job_context().winding_up)) break;
+    if (last_failure_ != earlier_failure) throw Error(*last_failure_);
+    if (!is_under_way) {
+      renew_keys(lock);
       break;
     }
-    if (is_unexpired(keys_) && renew_at_ != WallTime()) break;
     lock.unlock();
     sleep_in_job(std::chrono::milliseconds(5));
     lock.lock();
@@ -85,7 +77,32 @@ AccessKeys Account::keys() {
   return *keys_;
 }
 
-AccessKeys Account::renew_keys(const std::optional<AccessKeys>& old) {
+void Account::renew_keys(std::unique_lock<std::mutex>& lock) {
+  const std::optional<AccessKeys> old = keys_;
+  renewing_process_ = ::getpid();
+  lock.unlock();
+  const auto finish = [&] {
+    lock.lock();
+    renewing_process_ = 0;
+  };
+  AccessKeys found;
+  try {
+    found = keys_after(old);
+  } catch (const Error& error) {
+    finish();
+    if (!job_is_cancelled()) last_failure_ = std::make_shared<const Error>(error);
+    throw;
+  } catch (...) {
+    finish();
+    throw;
+  }
+  finish();
+  found_at_ = wall_time_now();
+  renew_at_ = renewal_time(found);
+  keys_ = std::move(found);
+}
+
+AccessKeys Account::keys_after(const std::optional<AccessKeys>& old) const {
   if (!old) return find_keys(configuration_);
   try {
     // Some tools keep fresh keys in the credentials file.
@@ -107,7 +124,7 @@ bool Account::replace_keys(const AccessKeys& refused) {
     const std::lock_guard lock(accounts->mutex);
     // The search that finds none is slow, since it waits for the metadata service.
     if (refused.id.empty() && wall_time_now() < found_at_ + std::chrono::minutes(1)) return false;
-    if (keys_ && is_refused(*keys_)) renew_at_ = {};
+    if (keys_ && is_refused(*keys_)) renew_at_ = kAtOnce;
   }
   return !is_refused(keys());
 }

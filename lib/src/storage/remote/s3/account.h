@@ -4,8 +4,10 @@
 #include <chrono>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 
+#include "ckpt/error.h"
 #include "storage/remote/s3/keys.h"
 #include "storage/remote/s3/settings.h"
 
@@ -41,7 +43,8 @@ class Account {
   void set_region(const std::string& bucket, const std::string& region);
 
  private:
-  AccessKeys renew_keys(const std::optional<AccessKeys>& old);
+  void renew_keys(std::unique_lock<std::mutex>& lock);
+  AccessKeys keys_after(const std::optional<AccessKeys>& old) const;
 
   const Configuration configuration_;
   const Settings settings_;
@@ -50,6 +53,7 @@ class Account {
   WallTime found_at_ = {};
   WallTime renew_at_ = {};
   int renewing_process_ = 0;  ///< A forked child must not wait for its parent's thread.
+  std::shared_ptr<const Error> last_failure_;  ///< Of a renewal, for those who waited for it.
   std::map<std::string, BucketFacts> facts_;
   std::map<std::string, std::string> regions_;
 };

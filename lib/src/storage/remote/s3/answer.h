@@ -20,8 +20,6 @@ struct Answer {
   /// An error's cause in the user's terms, if the trouble is not with the one object.
   std::string diagnosis = {};
   unsigned attempts = 1;
-  /// An attempt may have taken effect, though it gave no answer that says so.
-  bool is_in_doubt = false;
 
   int status() const { return response.status; }
   bool is_ok() const { return status() >= 200 && status() < 300; }

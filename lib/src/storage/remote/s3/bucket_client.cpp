@@ -53,12 +53,8 @@ std::string BucketClient::url_of(const std::string& key) const {
 }
 
 Answer BucketClient::send(const Call& call) const {
-  bool is_in_doubt = false;
   for (http::Backoff backoff(most_attempts());;) {
     Answer answer = attempt(call);
-    is_in_doubt =
-        is_in_doubt || answer.status() == 0 || (answer.status() >= 500 && answer.may_pass());
-    answer.is_in_doubt = is_in_doubt;
     answer.attempts = backoff.attempts();
     if (!answer.may_pass() || !backoff.wait_after(answer.response)) return answer;
   }

@@ -53,6 +53,10 @@ void require_etag(Answer& answer) {
   if (etag_in(answer).empty()) answer.set_malformed("the answer has no ETag");
 }
 
+bool is_by(const std::string& writer, const std::optional<ObjectStatus>& found) {
+  return found && !writer.empty() && found->writer == writer;
+}
+
 bool holds_for(const Condition& condition, const std::optional<ObjectStatus>& found) {
   if (condition.kind == Condition::Kind::absent) return !found;
   return condition.kind == Condition::Kind::any ||
@@ -137,10 +141,9 @@ class S3Bucket final : public Bucket {
          .check = require_etag,
          .wants_checksum = true});
     if (answer.is_ok()) return etag_in(answer);
-    if (answer.is_in_doubt) {
+    if (answer.may_pass() || breaks(condition, answer)) {
       const auto found = look_after(answer, key);
-      if (found && found->writer == writer && has_bytes(found->info, bytes))
-        return found->info.version;
+      if (is_by(writer, found) && has_bytes(found->info, bytes)) return found->info.version;
     }
     if (!breaks(condition, answer)) client_.fail_to("write", key, answer);
     return std::nullopt;
@@ -216,10 +219,9 @@ class S3Bucket final : public Bucket {
     if (answer.is_ok()) return etag_in(answer);
     // A race with another writer, which AWS answers with 409, ends the upload too.
     const bool has_ended = answer.code == "NoSuchUpload" || answer.status() == 409;
-    if (answer.is_in_doubt || has_ended) {
+    if (answer.may_pass() || breaks(condition, answer) || has_ended) {
       const auto found = look_after(answer, upload.key);
-      if (found && !upload.writer.empty() && found->writer == upload.writer &&
-          found->info.version != condition.version)
+      if (is_by(upload.writer, found) && found->info.version != condition.version)
         return found->info.version;
       if (has_ended && found && !holds_for(condition, found)) return std::nullopt;
     }
@@ -287,7 +289,8 @@ class S3Bucket final : public Bucket {
     return refusal;
   }
 
-  // What is at the key after a write that failed, or seemed to.
+  // What is at the key after a write that failed, or seemed to. Even a first refusal may be of our
+  // own write, since libcurl and proxies repeat a request whose connection broke.
   std::optional<ObjectStatus> look_after(const Answer& failed, const std::string& key) const {
     if (!failed.may_pass()) return status(key);
     // The store has had all its attempts, so it gets only one more.
