@@ -33,7 +33,7 @@ using BodySink = std::function<void(std::span<const std::byte>)>;
 
 struct Request {
   std::string method = "GET";
-  std::string url;  ///< Sent exactly as it is.
+  std::string url = {};  ///< Sent exactly as it is.
   Headers headers = {};
   std::span<const std::byte> body = {};
   /// Called once the status and headers have come. If it gives a sink, that takes the body. What
