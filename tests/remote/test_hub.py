@@ -65,11 +65,14 @@ def test_a_branch_that_moves_is_read_at_one_commit(ckpt, hub):
         hub.commit("newer")
         return answer
 
+    Path("model/other.bin").write_bytes(b"left behind")
+    old = hub.commit("model")
     hub.hook = first(1, move_after)
-    ckpt("convert", URL, "copy/", "--to", "hf", "--like", URL, "--no-sync")
+    result = ckpt("convert", URL, "copy/", "--to", "hf", "--like", URL, "--no-sync")
+    # The library may copy the companions in a later call, so it names them by their commit.
+    assert f"not copied from '{URL}@{old}'" in result.stderr
     ckpt("verify", "model", "copy")
     assert json.loads(Path("copy/config.json").read_text())["origin"] == "model"
-    old = hub.commit("model", revision="old")
     assert ckpt.json("verify", URL, f"{URL}@{old}", code=1)["findings"]
 
 
@@ -94,6 +97,16 @@ def test_a_listing_that_is_wrong_is_never_taken_for_a_short_one(ckpt, hub):
     assert "does not answer as the Hub does" in ckpt.error("verify", URL)
     hub.hook = lambda _: Response(200, '{"sha": "../../other/model/resolve/main"}')
     assert "does not answer as the Hub does" in ckpt.error("inspect", URL)
+
+
+def test_a_config_that_cannot_be_fetched_is_not_passed_over(ckpt, hub):
+    ckpt("save", "model/other.safetensors", "other=ones:f32:2", "--no-sync")
+    config = {**CONFIG, "transformers_weights": "other.safetensors"}
+    Path("model/config.json").write_text(json.dumps(config))
+    hub.commit("model")
+    assert list(ckpt.tensors(URL)) == ["other"]
+    hub.hook = lambda request: Response(403) if request.path.endswith("config.json") else None
+    assert "config.json: cannot read: the Hub refuses it" in ckpt.error("inspect", URL)
 
 
 def test_a_signed_url_is_used_again_until_it_expires(ckpt, hub):

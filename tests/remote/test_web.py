@@ -40,7 +40,8 @@ def test_a_model_is_read_by_its_index_with_the_config_beside_it(ckpt, tls_web, m
     monkeypatch.setenv("SSL_CERT_FILE", tls_web.certificate)
     Path(model, "config.json").write_text('{"model_type": "made-up"}')
     url = f"{tls_web.upload(model)}/{INDEX}"
-    ckpt("convert", url, "copy/", "--to", "hf", "--no-sync")
+    result = ckpt("convert", url, "copy/", "--to", "hf", "--no-sync")
+    assert "only the config is copied" in result.stderr
     assert "made-up" in Path("copy/config.json").read_text()
     ckpt("verify", url.replace("https", "HTTPS") + "#fragment", "copy", "--safe")
     del tls_web.files["model/model-00002-of-00002.safetensors"]

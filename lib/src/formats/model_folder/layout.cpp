@@ -10,6 +10,7 @@
 #include "model/glob.h"
 #include "storage/opened_files.h"
 #include "storage/path.h"
+#include "storage/remote/address.h"
 #include "storage/text_file.h"
 
 namespace ckpt {
@@ -117,7 +118,9 @@ Hints::Hints(const Folder& folder, std::string_view file) {
     if (!folder.has_file(file)) return;
     root_ = parse_json(graph_, read_text(*folder.open(file)), RepeatedKeys::keep_all,
                        NonFinite::accept);
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    // A request that fails must not change which weights are read.
+    if (error.kind() == ErrorKind::io && is_remote(folder.path())) throw;
     root_ = kAbsent;
   }
 }

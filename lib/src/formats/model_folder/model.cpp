@@ -12,6 +12,7 @@
 #include "formats/model_folder/reading.h"
 #include "storage/opened_files.h"
 #include "storage/path.h"
+#include "storage/remote/address.h"
 #include "storage/text_file.h"
 
 namespace ckpt {
@@ -172,7 +173,8 @@ OriginalWeights original_weights(const Model& model) {
       std::string name = base_name(path);
       if (name == files[0] || !name.ends_with(".json")) original.files.push_back(std::move(name));
     }
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::io && is_remote(folder.path())) throw;
     return {};  // They are only a guide, and may be what is left of a download.
   }
   return original;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "ckpt/files.h"
 #include "formats/common/shards/shards.h"
 #include "formats/model_folder/companions.h"
 #include "formats/model_folder/config_update.h"
@@ -11,6 +12,7 @@
 #include "formats/safetensors/format.h"
 #include "storage/path.h"
 #include "storage/text_file.h"
+#include "storage/url_text.h"
 
 namespace ckpt {
 namespace {
@@ -64,6 +66,12 @@ class FolderWriter {
       request_.warnings.push_back(
           {"left-behind", folder_->path_of(left[0]),
            fmt::format("not copied from {}: {}", quote(folder_->path()), quote_some(left, 50))});
+    }
+    if (store_kind(folder_->path()) == StoreKind::web) {
+      request_.warnings.push_back(make_warning(
+          "left-behind", without_secrets(folder_->path()),
+          say("only the config is copied from {}, since a web server does not list the other files",
+              quote(folder_->path()))));
     }
     OutputPlan plan = std::move(companions_.files());
     std::ranges::move(own_files_, std::back_inserter(plan));
