@@ -159,9 +159,9 @@ def test_each_source_gives_way_to_those_before_it(identity, env, sts, container,
     assert [len(server.requests) for server in (instance, container, sts)] == [3, 1, 2]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_are_read_as_people_type_them(identity, store, env, encoding):
-    config = f"""# My settings
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8-sig", "\r\n"), ("utf-16", "\r")])
+def test_files_are_read_as_people_type_them(identity, store, env, encoding, end):
+    config = """# My settings
 
         [ profile  "my work" ]  ; the usual one
         REGION: eu-west-3  # Paris
@@ -169,19 +169,12 @@ def test_files_are_read_as_people_type_them(identity, store, env, encoding):
           region = nested
           ; a comment
           addressing_style = path
-        services = local
-        [services local]
-        s3 =
-        \tendpoint_url = {store.url}/
         [default]
         region = us-west-1"""
-    write("other", config.replace("\n        ", "\r\n"), encoding)
-    write("credentials", f"[my work]\n{keys('work')}".replace("\n", "\r\n"), encoding)
-    env(CONFIG_FILE="~/.aws/other", PROFILE="my work", ENDPOINT_URL=None)
-    # Should the endpoint be missed, the request still goes no further than the mock.
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("https_proxy", store.url)
-        assert identity() == "work"
+    write("other", config.replace("\n        ", end), encoding)
+    write("credentials", f"[my work]\n{keys('work')}".replace("\n", end), encoding)
+    env(CONFIG_FILE="~/.aws/other", PROFILE="my work")
+    assert identity() == "work"
     assert signer_of(store.requests[0]) == ("work", "eu-west-3")
 
 

@@ -340,7 +340,7 @@ def test_messages_say_what_is_wrong(ckpt, s3, proxy, failed_save, monkeypatch, c
         ("AWS_ACCESS_KEY_ID", "nobody", "the access key id from the environment is not known"),
         ("AWS_SECRET_ACCESS_KEY", "wrong", "the secret access key from the environment is wrong"),
         ("AWS_SESSION_TOKEN", "wrong", "the session token from the environment is not valid"),
-        ("AWS_ENDPOINT_URL", closed_port, f"{closed_port} (from AWS_ENDPOINT_URL)"),
+        ("AWS_ENDPOINT_URL", closed_port, f"{closed_port} set by AWS_ENDPOINT_URL"),
     ]:
         with monkeypatch.context() as patch:
             patch.setenv(variable, value)

@@ -66,6 +66,9 @@ TEST_CASE("a bucket is in the host's name only where that works") {
   CHECK(bucket_url("models", {{"AWS_ENDPOINT_URL", "http://[::1]:90"}}, in_host) ==
         "http://[::1]:90/models");
   CHECK(bucket_url("models", {}, "s3 =\n endpoint_url = http://a:80") == "http://a/models");
+  CHECK(bucket_url("models", {},
+                   "endpoint_url = http://a\nservices = own\n"
+                   "[services own]\ns3 =\n\tendpoint_url = http://b/") == "http://b/models");
   CHECK(bucket_url("models", own, "ignore_configured_endpoint_urls = true") ==
         "https://models.s3.us-east-1.amazonaws.com");
 }

@@ -40,7 +40,7 @@ bool fits_in_host_name(std::string_view bucket) {
 }  // namespace
 
 std::string Endpoint::shown() const {
-  return fmt::format("the endpoint {}{}", url(), origin.empty() ? "" : " (from " + origin + ")");
+  return fmt::format("the endpoint {}{}", url(), origin.empty() ? "" : " set by " + origin);
 }
 
 std::string_view Endpoint::host_without_port() const {

@@ -15,7 +15,7 @@ struct Endpoint {
   std::string origin = {};  ///< Where the user set it. Empty for AWS's own.
 
   std::string url() const { return scheme + "://" + host + path; }
-  /// "the endpoint URL (from VARIABLE)"
+  /// "the endpoint URL set by VARIABLE"
   std::string shown() const;
   std::string_view host_without_port() const;
 };

@@ -6,6 +6,15 @@
 namespace ckpt::s3 {
 namespace {
 
+std::vector<std::string_view> lines_in(std::string_view text) {
+  std::vector<std::string_view> lines;
+  for (std::string_view run : split(text, '\n')) {
+    if (run.ends_with('\r')) run.remove_suffix(1);
+    for (const std::string_view line : split(run, '\r')) lines.push_back(line);
+  }
+  return lines;
+}
+
 std::string_view without_comment(std::string_view value) {
   for (const std::string_view start : {" #", " ;", "\t#", "\t;"})
     value = value.substr(0, value.find(start));
@@ -26,7 +35,7 @@ IniFile parse_ini(std::string_view text) {
   std::string outer;  // The last name that was not indented under another.
   std::size_t outer_indent = 0;
   std::size_t number = 0;
-  for (const std::string_view whole_line : split(text, '\n')) {
+  for (const std::string_view whole_line : lines_in(text)) {
     ++number;
     const std::string_view line = trim(whole_line);
     if (line.empty() || line.front() == '#' || line.front() == ';') continue;
