@@ -28,4 +28,5 @@ dependencies:
   - catch2
   - rapidcheck
   - pytest
+  - boto3
   - time

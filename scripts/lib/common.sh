@@ -75,7 +75,7 @@ export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
 if command -v ccache >/dev/null || command -v dpkg-query >/dev/null; then
   export CMAKE_CXX_COMPILER_LAUNCHER=ccache
 fi
-warnings_as_errors=CKPT_WARNINGS_AS_ERRORS=${CI:-OFF}
+warnings_as_errors=CKPT_WARNINGS_AS_ERRORS=${CKPT_WARNINGS_AS_ERRORS:-${CI:-OFF}}
 
 # build FOLDER TARGET [CMAKE OPTION...]
 build() {
