@@ -402,6 +402,13 @@ TEST_CASE("A run that was killed in a bucket goes on in a copy on a disk") {
   }
 }
 
+TEST_CASE("A pending manifest from a bucket still reads", "[training]") {
+  const Run run("fixtures/ckpt-v1/run-from-bucket");
+  CHECK(listed_ids(run) == "20 3");
+  CHECK(run.latest(true).value().sequence == 2);
+  CHECK(run.prune({1}, true).removed.at(0).id == "20");
+}
+
 TEST_CASE("Version 1 of the run index goes on in a bucket", "[training]") {
   const RunInBucket place;
   const std::string top = "fixtures/ckpt-v1/";
