@@ -195,7 +195,7 @@ bool RunState::has_unrecorded_entry() const {
     recorded.insert(record.entries.begin(), record.entries.end());
   return std::ranges::any_of(view_->names(), [&](const std::string& name) {
     return (name.starts_with(kCheckpointPrefix) || name.starts_with(kFinalName)) &&
-           !recorded.contains(name);
+           !recorded.contains(name) && !store_->is_uncommitted(name);
   });
 }
 
