@@ -12,20 +12,20 @@ namespace {
 
 std::vector<PairOutcome> compare_here(const std::vector<TensorPair>& pairs,
                                       std::optional<Tolerance> tolerance, const Runtime& runtime) {
-  Chunks chunks(runtime, 2);
-  std::vector<std::pair<DenseTensor, DenseTensor>> sides;
-  sides.reserve(pairs.size());
+  std::vector<DenseTensor> all_expected;
+  std::vector<DenseTensor> all_actual;
+  all_expected.reserve(pairs.size());
+  all_actual.reserve(pairs.size());
   for (const TensorPair& pair : pairs) {
-    const auto& [expected, actual] = sides.emplace_back(pair.expected, pair.actual);
-    chunks.add(expected.bytes->size() / item_size(expected.dtype),
-               std::max(item_size(expected.dtype), item_size(actual.dtype)),
-               expected.contiguous && actual.contiguous);
+    all_expected.emplace_back(pair.expected);
+    all_actual.emplace_back(pair.actual);
   }
+  const Chunks chunks(runtime, all_expected, all_actual);
   Progress progress(runtime, "comparing", chunks.total_bytes());
   const auto compare_chunk = [&](std::size_t task, unsigned worker) {
     const Chunk chunk = chunks[task];
-    const DenseTensor& expected = sides[chunk.tensor].first;
-    const DenseTensor& actual = sides[chunk.tensor].second;
+    const DenseTensor& expected = all_expected[chunk.tensor];
+    const DenseTensor& actual = all_actual[chunk.tensor];
     PairOutcome outcome;
     outcome.damage = damage_in([&] {
       chunks.for_each_part(
@@ -43,12 +43,11 @@ std::vector<PairOutcome> compare_here(const std::vector<TensorPair>& pairs,
     return outcome;
   };
   std::vector<PairOutcome> outcomes(pairs.size());
-  parallel_fold<PairOutcome>(runtime, chunks.size(), compare_chunk,
-                             [&](std::size_t task, const PairOutcome& outcome) {
-                               PairOutcome& total = outcomes[chunks[task].tensor];
-                               total.difference.merge(outcome.difference, 0);
-                               if (total.damage.empty()) total.damage = outcome.damage;
-                             });
+  chunks.fold<PairOutcome>(compare_chunk, [&](std::size_t task, const PairOutcome& outcome) {
+    PairOutcome& total = outcomes[chunks[task].tensor];
+    total.difference.merge(outcome.difference, 0);
+    if (total.damage.empty()) total.damage = outcome.damage;
+  });
   return outcomes;
 }
 

@@ -59,15 +59,15 @@ void count_non_finite(DType dtype, std::span<const std::byte> data, std::uint64_
 
 std::vector<Scan> scan_here(const Graph& graph, const std::vector<Named>& tensors,
                             ScanOptions options, const Runtime& runtime) {
-  Chunks chunks(runtime, 1);
   std::vector<DenseTensor> dense;
   dense.reserve(tensors.size());
   const Tensor nothing = make_tensor(DType::uint8, {0}, memory_source({}));
   for (const Named& tensor : tensors) {
     const TensorNode& node = graph.tensor(tensor.value);
     const Tensor view = in_tensor(tensor.name, [&] { return without_repeats(node); });
-    chunks.add(dense.emplace_back(view.storage ? view : nothing));
+    dense.emplace_back(view.storage ? view : nothing);
   }
+  const Chunks chunks(runtime, dense);
   Progress progress(runtime, "reading", chunks.total_bytes());
   // A chunk's `digest` holds the raw digests of its parts.
   const auto scan_chunk = [&](std::size_t task, unsigned worker) {
@@ -93,7 +93,7 @@ std::vector<Scan> scan_here(const Graph& graph, const std::vector<Named>& tensor
   Scan empty;
   if (options.digests) empty.digest = digest.finish();
   std::vector<Scan> scans(tensors.size(), empty);
-  parallel_fold<Scan>(runtime, chunks.size(), scan_chunk, [&](std::size_t task, const Scan& part) {
+  chunks.fold<Scan>(scan_chunk, [&](std::size_t task, const Scan& part) {
     const std::size_t tensor = chunks[task].tensor;
     Scan& total = scans[tensor];
     if (total.damage.empty()) total.damage = part.damage;

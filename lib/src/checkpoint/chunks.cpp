@@ -4,6 +4,7 @@
 
 #include "base/bytes.h"
 #include "sources/element_source.h"
+#include "storage/remote/reading/bulk_reads.h"
 
 namespace ckpt {
 namespace {
@@ -11,12 +12,31 @@ namespace {
 // Whatever the number of workers, so that sums are grouped the same way.
 constexpr std::size_t kTaskBytes = 4 * kMiB;
 
+bool any_is_remote(std::span<const DenseTensor> tensors) {
+  return std::ranges::any_of(tensors,
+                             [](const DenseTensor& each) { return reads_remotely(*each.bytes); });
+}
+
 }  // namespace
 
 DenseTensor::DenseTensor(const Tensor& tensor)
     : dtype(tensor.dtype), bytes(dense_bytes(tensor)), contiguous(is_contiguous(tensor)) {}
 
-Chunks::Chunks(const Runtime& runtime, unsigned sides) : sides_(sides), buffers_(runtime, sides) {}
+Chunks::Chunks(const Runtime& runtime, std::span<const DenseTensor> tensors,
+               std::span<const DenseTensor> others)
+    : first_side_(tensors),
+      second_side_(others),
+      remote_(any_is_remote(tensors) || any_is_remote(others)),
+      runtime_(remote_ ? for_remote_reads(runtime) : runtime),
+      sides_(others.empty() ? 1 : 2),
+      buffers_(runtime_, sides_) {
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const DenseTensor& one = tensors[i];
+    const DenseTensor& other = others.empty() ? one : others[i];
+    add(one.bytes->size() / item_size(one.dtype),
+        std::max(item_size(one.dtype), item_size(other.dtype)), one.contiguous && other.contiguous);
+  }
+}
 
 void Chunks::add(std::uint64_t elements, std::size_t widest, bool contiguous) {
   const std::size_t per_task = kTaskBytes / widest;
@@ -26,8 +46,18 @@ void Chunks::add(std::uint64_t elements, std::size_t widest, bool contiguous) {
   total_bytes_ += elements * widest;
 }
 
-void Chunks::add(const DenseTensor& tensor) {
-  add(tensor.bytes->size() / item_size(tensor.dtype), item_size(tensor.dtype), tensor.contiguous);
+void Chunks::for_each_task(const std::function<void(std::size_t, unsigned)>& task) const {
+  if (!remote_) return parallel_for(runtime_, size(), task);
+  const auto reads_of = [&](std::size_t index, RemoteRanges& ranges) {
+    const Chunk chunk = (*this)[index];
+    for (const std::span<const DenseTensor> side : {first_side_, second_side_}) {
+      if (side.empty()) continue;
+      const DenseTensor& tensor = side[chunk.tensor];
+      const std::size_t width = item_size(tensor.dtype);
+      foretell(*tensor.bytes, {chunk.first * width, (chunk.first + chunk.count) * width}, ranges);
+    }
+  };
+  parallel_reads(runtime_, size(), reads_of, task);
 }
 
 Chunk Chunks::operator[](std::size_t task) const {

@@ -2,6 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -31,16 +34,31 @@ struct Chunk {
 /// Cuts tensors into tasks for the workers, and gives each worker its buffers.
 class Chunks {
  public:
-  /// A task reads from `sides` tensors at once.
-  Chunks(const Runtime& runtime, unsigned sides);
-
-  /// `widest` is the largest element size among the sides.
-  void add(std::uint64_t elements, std::size_t widest, bool contiguous);
-  void add(const DenseTensor& tensor);
+  /// The tensors must outlive it. With `others`, a task reads from one of each.
+  Chunks(const Runtime& runtime, std::span<const DenseTensor> tensors,
+         std::span<const DenseTensor> others = {});
 
   std::size_t size() const { return tensors_.empty() ? 0 : tensors_.back().end_task; }
   std::uint64_t total_bytes() const { return total_bytes_; }
   Chunk operator[](std::size_t task) const;
+
+  /// Runs `task(index, worker)` for each, and hands the results to `fold_result(index, result)`, in
+  /// order and one at a time, so that sums and digests do not depend on the number of threads.
+  template <class Result, class Task, class Fold>
+  void fold(Task&& task, Fold&& fold_result) const {
+    std::mutex mutex;
+    std::map<std::size_t, Result> early;
+    std::size_t next = 0;
+    for_each_task([&](std::size_t index, unsigned worker) {
+      Result result = task(index, worker);
+      const std::lock_guard lock(mutex);
+      early.emplace(index, std::move(result));
+      while (!early.empty() && early.begin()->first == next) {
+        fold_result(next++, early.begin()->second);
+        early.erase(early.begin());
+      }
+    });
+  }
 
   /// Calls `visit(part, data)` for consecutive parts of a chunk, small enough to stay in the cache
   /// unless the tensor needs large reads. Their sizes are multiples of 64 KiB, but for the last.
@@ -69,6 +87,9 @@ class Chunks {
   }
 
  private:
+  /// `widest` is the largest element size among the sides.
+  void add(std::uint64_t elements, std::size_t widest, bool contiguous);
+  void for_each_task(const std::function<void(std::size_t index, unsigned worker)>& task) const;
   RangeReader reader_of(const Chunk& chunk, const DenseTensor& tensor, unsigned worker,
                         unsigned side) const;
 
@@ -86,6 +107,10 @@ class Chunks {
     std::size_t end_task;
   };
 
+  std::span<const DenseTensor> first_side_;
+  std::span<const DenseTensor> second_side_;
+  bool remote_;
+  Runtime runtime_;
   unsigned sides_;
   mutable ReadBuffers buffers_;
   std::vector<Cut> tensors_;

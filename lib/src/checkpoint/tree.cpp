@@ -15,6 +15,7 @@
 #include "runtime/job.h"
 #include "runtime/workers.h"
 #include "sources/checksummed.h"
+#include "storage/remote/reading/bulk_reads.h"
 
 namespace ckpt {
 namespace {
@@ -244,10 +245,16 @@ void read_array(const Tree::Array& array, std::span<std::byte> out, const Runtim
   if (out.size() != bytes->size())
     fail_usage("the tensor takes {} bytes, not {}", bytes->size(), out.size());
   constexpr std::size_t kBlock = 4 * kMiB;
-  parallel_for(runtime, divide_up(out.size(), kBlock), [&](std::size_t block, unsigned) {
-    bytes->read(block * kBlock,
-                out.subspan(block * kBlock, std::min(kBlock, out.size() - block * kBlock)));
-  });
+  // A smaller tensor is left to the reading ahead, which takes the next ones along.
+  const bool planned = out.size() > kBlock && reads_remotely(*bytes);
+  const std::size_t block = planned && out.size() < 8 * kBlock ? kMiB : kBlock;
+  parallel_for(
+      planned ? for_remote_reads(runtime) : runtime, divide_up(out.size(), block),
+      [&](std::size_t index, unsigned) {
+        const std::size_t at = index * block;
+        const SourceRead read{bytes.get(), at, out.subspan(at, std::min(block, out.size() - at))};
+        planned ? read_together({&read, 1}) : bytes->read(at, read.out);
+      });
   for (const ChecksummedSource* record : records_behind(tensor)) record->check(runtime);
 }
 

@@ -7,9 +7,12 @@
 #include "base/text.h"
 #include "codecs/cursor.h"
 #include "codecs/zip_format.h"
+#include "codecs/zip_headers.h"
 #include "codecs/zip_listing.h"
 #include "model/tensor.h"
 #include "sources/basic.h"
+#include "storage/remote/reading/prefetch.h"
+#include "storage/remote/remote_file.h"
 
 namespace ckpt {
 namespace {
@@ -29,30 +32,34 @@ struct Extent {
   std::uint64_t end = 0;
 };
 
-constexpr std::uint64_t kLongestDescriptor = 24;
+constexpr std::size_t kEndSize = 22;
+constexpr std::size_t kLocatorSize = 20;
 
-struct Entry {
-  std::string name;
-  std::uint16_t flags = 0;
-  std::uint16_t method = 0;
-  std::uint32_t crc = 0;
-  std::uint64_t stored_size = 0;
-  std::uint64_t size = 0;
-  std::uint64_t header_offset = 0;
-};
+std::size_t end_record_in(const std::string& tail) {
+  return tail.size() < kEndSize ? std::string::npos : tail.rfind(zip::kEnd, tail.size() - kEndSize);
+}
+
+// The record that ends the directory may be followed by a long comment, but seldom is.
+std::string tail_of(const Source& file) {
+  const auto last = [&](std::uint64_t most) {
+    const std::uint64_t size = std::min(file.size(), most);
+    return read_string(file, file.size() - size, size);
+  };
+  if (reads_remotely(file)) {
+    std::string tail = last(kKiB);
+    const std::size_t end = end_record_in(tail);
+    if (end != std::string::npos && end >= kLocatorSize) return tail;
+  }
+  return last(kLocatorSize + kEndSize + 0xFFFF);
+}
 
 Directory find_directory(const Source& file) {
-  constexpr std::size_t kEndSize = 22;
-  constexpr std::size_t kLocatorSize = 20;
-  constexpr std::uint64_t kLongestTail = kLocatorSize + kEndSize + 0xFFFF;
-  const std::uint64_t tail_size = std::min(file.size(), kLongestTail);
-  const std::string tail = read_string(file, file.size() - tail_size, tail_size);
-  const std::size_t end =
-      tail.size() < kEndSize ? std::string::npos : tail.rfind(zip::kEnd, tail.size() - kEndSize);
+  const std::string tail = tail_of(file);
+  const std::size_t end = end_record_in(tail);
   if (end == std::string::npos) {
     fail_truncated("the zip file ends at byte {} without its directory", file.size());
   }
-  const std::uint64_t last = file.size() - tail_size + end + kEndSize;
+  const std::uint64_t last = file.size() - tail.size() + end + kEndSize;
   if (end < kLocatorSize || tail.compare(end - kLocatorSize, 4, zip::kEnd64Locator) != 0) {
     return {load<std::uint16_t>(&tail[end + 10]), load<std::uint32_t>(&tail[end + 12]),
             load<std::uint32_t>(&tail[end + 16]), kEndSize, last};
@@ -70,7 +77,7 @@ Directory find_directory(const Source& file) {
           record_offset + closing_size != last};
 }
 
-void apply_zip64_extra(std::string_view extras, Entry& entry) {
+void apply_zip64_extra(std::string_view extras, ZipEntry& entry) {
   while (extras.size() >= 4) {
     const auto id = load<std::uint16_t>(extras.data());
     std::string_view field = extras.substr(4, load<std::uint16_t>(&extras[2]));
@@ -84,37 +91,73 @@ void apply_zip64_extra(std::string_view extras, Entry& entry) {
   }
 }
 
-Entry read_entry(Cursor& directory) {
+ZipEntry read_entry(Cursor& directory) {
   const std::string fixed(directory.take(46));
   if (!fixed.starts_with(zip::kCentralHeader)) fail_damaged("the zip directory is corrupt");
-  Entry entry{std::string(directory.take(load<std::uint16_t>(&fixed[28]))),
-              load<std::uint16_t>(&fixed[8]),
-              load<std::uint16_t>(&fixed[10]),
-              load<std::uint32_t>(&fixed[16]),
-              load<std::uint32_t>(&fixed[20]),
-              load<std::uint32_t>(&fixed[24]),
-              load<std::uint32_t>(&fixed[42])};
+  ZipEntry entry{std::string(directory.take(load<std::uint16_t>(&fixed[28]))),
+                 load<std::uint16_t>(&fixed[8]),
+                 load<std::uint16_t>(&fixed[10]),
+                 load<std::uint32_t>(&fixed[16]),
+                 load<std::uint32_t>(&fixed[20]),
+                 load<std::uint32_t>(&fixed[24]),
+                 load<std::uint32_t>(&fixed[42])};
   apply_zip64_extra(directory.take(load<std::uint16_t>(&fixed[30])), entry);
   directory.take(load<std::uint16_t>(&fixed[32]));
   return entry;
 }
 
-SourcePtr data_of(const SourcePtr& file, const Entry& entry,
+/// Finds the data of each member, in the directory's order.
+class MemberLocator {
+ public:
+  MemberLocator(SourcePtr file, const Directory& directory) : file_(std::move(file)) {
+    if (!reads_remotely(*file_)) return;
+    prefetch(*file_, {directory.offset, directory.offset + directory.size});
+    // Damage is left to be met in its turn.
+    damage_in([&] {
+      for (Cursor in(slice(file_, directory.offset, directory.size)); in.remaining() > 0;)
+        entries_.push_back(read_entry(in));
+    });
+    if (file_->size() > 2 * kRemoteHeadSize)
+      damage_in([&] { deferred_ = defer_members(file_, entries_, directory.offset); });
+    for (std::size_t i = 0; i < entries_.size(); ++i) {
+      if (!is_deferred(i)) others_.push_back(&entries_[i]);
+    }
+    ahead_.emplace(true, others_.size(), [this](std::size_t item, const Prefetcher::Want& want) {
+      const ZipEntry& entry = *others_[item];
+      want(file_, {entry.header_offset, entry.header_offset + checked_header_size(entry)});
+    });
+  }
+  MemberLocator(const MemberLocator&) = delete;
+  MemberLocator& operator=(const MemberLocator&) = delete;
+
+  StoredMember next(const ZipEntry& entry) {
+    const std::size_t index = count_++;
+    if (is_deferred(index)) return std::move(deferred_[index]);
+    if (ahead_) ahead_->reach(others_read_++);
+    return locate_member(file_, entry);
+  }
+
+ private:
+  bool is_deferred(std::size_t index) const {
+    return index < deferred_.size() && deferred_[index].bytes;
+  }
+
+  SourcePtr file_;
+  std::vector<ZipEntry> entries_;
+  std::vector<StoredMember> deferred_;
+  std::vector<const ZipEntry*> others_;
+  std::optional<Prefetcher> ahead_;
+  std::size_t count_ = 0;
+  std::size_t others_read_ = 0;
+};
+
+SourcePtr data_of(MemberLocator& locator, const ZipEntry& entry,
                   const std::shared_ptr<InflationSpool>& spool, std::vector<Extent>& extents) {
   if ((entry.flags & 1) != 0) fail_unsupported("the zip member {} is encrypted", quote(entry.name));
-  // Only the local header says how long its own padding is.
-  const std::string header =
-      read_string(*file, entry.header_offset, zip::kLocalHeaderSize + entry.name.size());
-  if (!header.starts_with(zip::kLocalHeader) || !header.ends_with(entry.name) ||
-      load<std::uint16_t>(&header[26]) != entry.name.size()) {
-    fail_damaged("the header of zip member {} at byte {} is corrupt", quote(entry.name),
-                 entry.header_offset);
-  }
-  const std::uint64_t start =
-      entry.header_offset + header.size() + load<std::uint16_t>(&header[28]);
-  SourcePtr stored = slice(file, start, entry.stored_size);
-  extents.push_back({entry.header_offset, start + entry.stored_size + kLongestDescriptor});
-  if (entry.method == zip::kDeflated) return inflated(std::move(stored), entry.size, spool);
+  StoredMember stored = locator.next(entry);
+  extents.push_back(
+      {entry.header_offset, stored.start + entry.stored_size + kLongestZipDescriptor});
+  if (entry.method == zip::kDeflated) return inflated(std::move(stored.bytes), entry.size, spool);
   if (entry.method != zip::kStored) {
     fail_unsupported(
         "the zip member {} uses compression method {}; only stored and deflated are read",
@@ -122,7 +165,7 @@ SourcePtr data_of(const SourcePtr& file, const Entry& entry,
   }
   if (entry.size != entry.stored_size)
     fail_damaged("the zip member {} has two sizes", quote(entry.name));
-  return stored;
+  return std::move(stored.bytes);
 }
 
 std::uint64_t bytes_outside(std::vector<Extent> extents, std::uint64_t file_size) {
@@ -162,13 +205,15 @@ ZipListing list_zip(const SourcePtr& file, const std::string& path) {
   const Directory directory = find_directory(*file);
   const auto spool = std::make_shared<InflationSpool>();
   Cursor cursor(slice(file, directory.offset, directory.size));
+  MemberLocator locator(file, directory);
   std::vector<Extent> extents = {
       {directory.offset, directory.offset + directory.size + directory.closing_size}};
   std::uint64_t count = 0;
   std::uint64_t stored_bytes = 0;
   for (; cursor.remaining() > 0; ++count) {
-    const Entry entry = read_entry(cursor);
-    ZipMember member{entry.name, data_of(file, entry, spool, extents), nullptr, entry.stored_size};
+    const ZipEntry entry = read_entry(cursor);
+    ZipMember member{entry.name, data_of(locator, entry, spool, extents), nullptr,
+                     entry.stored_size};
     if (entry.name.ends_with('/') && entry.size == 0) continue;
     stored_bytes += entry.stored_size;
     if (stored_bytes > file->size()) fail_damaged("zip members overlap");

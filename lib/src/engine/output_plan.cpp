@@ -4,6 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include "storage/remote/reading/bulk_reads.h"
+
 namespace ckpt {
 
 void PlannedBytes::append(std::string_view bytes) {
@@ -59,10 +61,14 @@ std::vector<const Source*> PlannedBytes::sources() const {
 void PlannedBytes::read(std::uint64_t offset, std::span<std::byte> out) const {
   auto segment = std::partition_point(segments_.begin(), segments_.end(),
                                       [&](const Segment& each) { return each.end <= offset; });
+  const bool may_be_remote = has_remote_sources();
+  std::vector<SourceRead> reads;
   for (; !out.empty(); ++segment) {
     const std::uint64_t inside = offset - (segment == segments_.begin() ? 0 : segment[-1].end);
     const std::span<std::byte> part = out.first(std::min(out.size(), segment->end - offset));
-    if (segment->source) {
+    if (segment->source && may_be_remote) {
+      reads.push_back({segment->source.get(), inside, part});
+    } else if (segment->source) {
       segment->source->read(inside, part);
     } else {
       std::memcpy(part.data(), literals_.data() + segment->literal_offset + inside, part.size());
@@ -70,6 +76,7 @@ void PlannedBytes::read(std::uint64_t offset, std::span<std::byte> out) const {
     offset += part.size();
     out = out.subspan(part.size());
   }
+  if (!reads.empty()) read_together(reads);
 }
 
 }  // namespace ckpt

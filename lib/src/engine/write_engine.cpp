@@ -9,6 +9,7 @@
 #include "engine/block_filler.h"
 #include "runtime/rank_group.h"
 #include "runtime/workers.h"
+#include "storage/remote/reading/bulk_reads.h"
 
 namespace ckpt {
 namespace {
@@ -126,9 +127,18 @@ void write_here(const FileList& plan, OutputFolder& output, const Runtime& runti
   if (plan.empty()) return;
   std::uint64_t total = 0;
   for (const PlannedFile* file : plan) total += file->bytes.size();
-  const WriteStyle style = output.begin(plan.size(), total);
+  WriteStyle style = output.begin(plan.size(), total);
   Runtime writers = runtime;
   if (runtime.threads == 0) writers.threads = std::max(worker_count(runtime), style.fewest_workers);
+  // An output that asks for its own size of block has chosen its workers to fit the memory too.
+  if (style.block_size == 0 && has_remote_sources() &&
+      std::ranges::any_of(plan, [](const PlannedFile* file) {
+        return any_reads_remotely(file->bytes.sources());
+      })) {
+    if (runtime.threads == 0)
+      writers.threads = std::max(writers.threads, worker_count(for_remote_reads(runtime)));
+    style.block_size = remote_block_size(writers);
+  }
   if (style.most_workers != 0)
     writers.threads = std::min(worker_count(writers), style.most_workers);
   Progress progress(runtime, "writing", total);

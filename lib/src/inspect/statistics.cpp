@@ -34,8 +34,7 @@ struct Measured {
 };
 
 std::vector<Measured> measure_all(const std::vector<DenseTensor>& tensors, const Runtime& runtime) {
-  Chunks chunks(runtime, 1);
-  for (const DenseTensor& tensor : tensors) chunks.add(tensor);
+  const Chunks chunks(runtime, tensors);
   Progress progress(runtime, "measuring", chunks.total_bytes());
   const auto measure_chunk = [&](std::size_t task, unsigned worker) {
     const Chunk chunk = chunks[task];
@@ -53,11 +52,10 @@ std::vector<Measured> measure_all(const std::vector<DenseTensor>& tensors, const
     return measured;
   };
   std::vector<Measured> totals(tensors.size());
-  parallel_fold<Measured>(runtime, chunks.size(), measure_chunk,
-                          [&](std::size_t task, const Measured& part) {
-                            totals[chunks[task].tensor].moments.merge(part.moments);
-                            totals[chunks[task].tensor].histogram.merge(part.histogram);
-                          });
+  chunks.fold<Measured>(measure_chunk, [&](std::size_t task, const Measured& part) {
+    totals[chunks[task].tensor].moments.merge(part.moments);
+    totals[chunks[task].tensor].histogram.merge(part.histogram);
+  });
   return totals;
 }
 

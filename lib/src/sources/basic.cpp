@@ -8,6 +8,7 @@
 #include "model/derived_source.h"
 #include "model/tensor.h"
 #include "storage/file_place.h"
+#include "storage/remote/reading/foretelling.h"
 
 namespace ckpt {
 namespace {
@@ -24,7 +25,7 @@ class MemorySource final : public Source {
   std::string bytes_;
 };
 
-class Slice final : public PlacedSource {
+class Slice final : public PlacedSource, public Foretelling {
  public:
   Slice(SourcePtr whole, std::uint64_t offset, std::uint64_t size)
       : whole_(std::move(whole)), offset_(offset), size_(size) {}
@@ -39,6 +40,10 @@ class Slice final : public PlacedSource {
     ckpt::note_seen(*whole_, offset_ + offset, data);
   }
 
+  void foretell(ByteRange range, RemoteRanges& ranges) const override {
+    ckpt::foretell(*whole_, {offset_ + range.begin, offset_ + range.end}, ranges);
+  }
+
   Inputs inputs() const override { return {whole_.get()}; }
 
  private:
@@ -47,7 +52,7 @@ class Slice final : public PlacedSource {
   std::uint64_t size_;
 };
 
-class Joined final : public DerivedSource {
+class Joined final : public DerivedSource, public Foretelling {
  public:
   explicit Joined(std::vector<SourcePtr> parts) {
     for (SourcePtr& part : parts) content_.append(std::move(part));
@@ -55,6 +60,15 @@ class Joined final : public DerivedSource {
   std::uint64_t size() const override { return content_.size(); }
   void read(std::uint64_t offset, std::span<std::byte> out) const override {
     content_.read(offset, out);
+  }
+
+  void foretell(ByteRange range, RemoteRanges& ranges) const override {
+    std::uint64_t at = 0;
+    for (const Source* part : content_.sources()) {
+      if (at >= range.end) break;
+      ckpt::foretell(*part, {range.begin - std::min(range.begin, at), range.end - at}, ranges);
+      at += part->size();
+    }
   }
 
   Inputs inputs() const override { return content_.sources(); }

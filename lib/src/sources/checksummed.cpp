@@ -10,12 +10,14 @@
 #include "runtime/workers.h"
 #include "sources/element_source.h"
 #include "storage/range_reader.h"
+#include "storage/remote/reading/bulk_reads.h"
 
 namespace ckpt {
 namespace {
 
 // Scattered small reads, as for a transposed view, cost more to note than to read again.
 constexpr std::size_t kSmallestNoted = 32 * kKiB;
+constexpr std::size_t kMostSmallNotes = 256;
 constexpr std::uint64_t kGapTask = 4 * kMiB;
 
 // Slices that are joined again lead to one source by many ways.
@@ -30,7 +32,7 @@ void add_records(const Source* source, std::vector<const ChecksummedSource*>& re
   for (const Source* input : inputs) add_records(input, records, seen_joins);
 }
 
-class Copy final : public DerivedSource {
+class Copy final : public DerivedSource, public Foretelling {
  public:
   Copy(SourcePtr copy, SourcePtr original)
       : copy_(std::move(copy)), original_(std::move(original)) {}
@@ -38,6 +40,9 @@ class Copy final : public DerivedSource {
   std::uint64_t size() const override { return copy_->size(); }
   void read(std::uint64_t offset, std::span<std::byte> out) const override {
     copy_->read(offset, out);
+  }
+  void foretell(ByteRange range, RemoteRanges& ranges) const override {
+    ckpt::foretell(*copy_, range, ranges);
   }
   Inputs inputs() const override { return {original_.get()}; }
 
@@ -68,11 +73,17 @@ ChecksummedSource::ChecksummedSource(SourcePtr data, std::uint32_t recorded, std
       file_(std::move(file)) {}
 
 void ChecksummedSource::read(std::uint64_t offset, std::span<std::byte> out) const {
-  const bool worth_noting = out.size() >= std::min<std::uint64_t>(kSmallestNoted, size() / 2);
+  bool worth_noting = out.size() >= std::min<std::uint64_t>(kSmallestNoted, size() / 2);
   // In steps, so that each is still in the cache for its CRC.
-  constexpr std::size_t kStep = 256 * kKiB;
-  for (std::size_t done = 0; done < out.size(); done += kStep) {
-    const std::span<std::byte> part = out.subspan(done, std::min(kStep, out.size() - done));
+  std::size_t step = 256 * kKiB;
+  if (reads_remotely(*data_)) {
+    // But a long read makes one request, and what goes unnoted is fetched again.
+    step = out.size();
+    const std::lock_guard lock(mutex_);
+    worth_noting = worth_noting || noted_.size() < kMostSmallNotes;
+  }
+  for (std::size_t done = 0; done < out.size(); done += step) {
+    const std::span<std::byte> part = out.subspan(done, std::min(step, out.size() - done));
     data_->read(offset + done, part);
     if (worth_noting) note(offset + done, part);
   }
@@ -159,15 +170,23 @@ std::vector<const ChecksummedSource*> ChecksummedSource::find_damaged(
     if (gaps.empty()) break;
     for (const Gap& gap : gaps) total += gap.end - gap.begin;
     Progress progress(runtime, "checking", total);
-    ReadBuffers buffers(runtime, 1);
-    parallel_for(runtime, gaps.size(), [&](std::size_t index, unsigned worker) {
+    const bool remote = std::ranges::any_of(
+        gaps, [](const Gap& gap) { return reads_remotely(*gap.source->data_); });
+    const Runtime readers = remote ? for_remote_reads(runtime) : runtime;
+    ReadBuffers buffers(readers, 1);
+    const auto fill_gap = [&](std::size_t index, unsigned worker) {
       const Gap& gap = gaps[index];
       RangeReader reader(*gap.source->data_, gap.begin, gap.end - gap.begin, buffers, worker);
       for (std::uint64_t at = gap.begin; at < gap.end; at += kScratchBytes)
         gap.source->note(at, reader.next(std::min<std::uint64_t>(kScratchBytes, gap.end - at)));
       reader.finish();
       progress.advance(gap.end - gap.begin);
-    });
+    };
+    const auto reads_of = [&](std::size_t index, RemoteRanges& ranges) {
+      foretell(*gaps[index].source->data_, {gaps[index].begin, gaps[index].end}, ranges);
+    };
+    remote ? parallel_reads(readers, gaps.size(), reads_of, fill_gap)
+           : parallel_for(readers, gaps.size(), fill_gap);
   }
   std::vector<const ChecksummedSource*> damaged = sources;
   std::erase_if(damaged, [](const ChecksummedSource* source) { return source->matches(); });

@@ -4,11 +4,13 @@
 #include <cstring>
 #include <set>
 
+#include "base/bytes.h"
 #include "base/error.h"
 #include "ckpt/text.h"
 #include "model/dtype.h"
 #include "model/tensor.h"
 #include "sources/element_source.h"
+#include "storage/remote/reading/foretelling.h"
 
 namespace ckpt {
 namespace {
@@ -34,7 +36,7 @@ std::uint64_t elements_before(const TensorBox& piece, const Shape& strides,
   return count;
 }
 
-class ConcatenatedBoxes final : public ElementSource {
+class ConcatenatedBoxes final : public ElementSource, public Foretelling {
  public:
   ConcatenatedBoxes(DType dtype, const Shape& shape, std::vector<TensorBox> pieces)
       : ElementSource(element_count(shape), item_size(dtype)),
@@ -47,6 +49,16 @@ class ConcatenatedBoxes final : public ElementSource {
     all.reserve(pieces_.size());
     for (const TensorBox& piece : pieces_) all.push_back(piece.bytes.get());
     return all;
+  }
+
+  void foretell(ByteRange range, RemoteRanges& ranges) const override {
+    const std::size_t size = element_size();
+    for (const TensorBox& piece : pieces_) {
+      ckpt::foretell(*piece.bytes,
+                     {elements_before(piece, strides_, range.begin / size) * size,
+                      elements_before(piece, strides_, divide_up(range.end, size)) * size},
+                     ranges);
+    }
   }
 
  private:

@@ -9,13 +9,14 @@
 #include "model/derived_source.h"
 #include "sources/element_source.h"
 #include "storage/local/temporary_file.h"
+#include "storage/remote/reading/read_plan.h"
 
 namespace ckpt {
 namespace {
 
 constexpr std::size_t kStep = kScratchBytes / 2;
 
-class Inflated final : public DerivedSource {
+class Inflated final : public DerivedSource, public Foretelling {
  public:
   Inflated(SourcePtr stream, std::uint64_t size, std::shared_ptr<InflationSpool> spool)
       : stream_(std::move(stream)), size_(size), spool_(std::move(spool)) {}
@@ -33,6 +34,15 @@ class Inflated final : public DerivedSource {
     }
   }
 
+  // A longer stream is fetched by whichever thread comes to inflate it.
+  void foretell(ByteRange range, RemoteRanges& ranges) const override {
+    if (range.end <= kStep) {
+      ckpt::foretell(*stream_, {0, kStep}, ranges);
+    } else if (stream_->size() <= kScratchBytes) {
+      ckpt::foretell(*stream_, {0, stream_->size()}, ranges);
+    }
+  }
+
   Inputs inputs() const override { return {stream_.get()}; }
 
  private:
@@ -42,6 +52,7 @@ class Inflated final : public DerivedSource {
     const std::lock_guard lock(mutex_);
     if (!spooled_at_) {
       const std::uint64_t start = spool_->reserve(size_);
+      const ReadPlan plan(*stream_, {0, stream_->size()}, ReadPlan::Company::alone);
       inflate(size_, [&](std::uint64_t offset, std::span<const std::byte> data) {
         spool_->file().write_at(data, start + offset);
       });

@@ -10,7 +10,9 @@
 #include "sources/basic.h"
 #include "sources/element_source.h"
 #include "sources/gather.h"
+#include "sources/remote/remote_view.h"
 #include "storage/local/temporary_file.h"
+#include "storage/remote/reading/foretelling.h"
 
 namespace ckpt {
 namespace {
@@ -226,7 +228,10 @@ class Strided final : public ElementSource {
 SourcePtr dense_bytes(const Tensor& tensor) {
   check_view(tensor);
   const std::uint64_t size = byte_size(tensor);
-  if (!is_contiguous(tensor)) return std::make_shared<Strided>(tensor);
+  if (!is_contiguous(tensor)) {
+    return reads_remotely(*tensor.storage) ? dense_bytes_of_remote_view(tensor)
+                                           : std::make_shared<Strided>(tensor);
+  }
   const auto offset = static_cast<std::uint64_t>(size == 0 ? 0 : tensor.offset);
   return slice(tensor.storage, offset * item_size(tensor.dtype), size);
 }

@@ -17,6 +17,8 @@ class OpenedFiles {
   ~OpenedFiles();
 
   static void note(const Folder& folder, std::string_view relative);
+  /// Those that another thread opened on behalf of this one.
+  static void note_all(const std::vector<std::string>& paths);
   /// Tells the one around it of the files after all.
   void pass_on() const;
   const std::vector<std::string>& paths() const { return paths_; }

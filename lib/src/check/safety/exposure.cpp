@@ -18,6 +18,7 @@
 #include "runtime/workers.h"
 #include "sources/basic.h"
 #include "storage/path.h"
+#include "storage/remote/reading/prefetch.h"
 
 namespace ckpt {
 namespace {
@@ -208,7 +209,12 @@ class FileScan {
       is_script = is_script || base_name(name) == "constants.pkl";
     }
     exposure_.is_torchscript = exposure_.is_torchscript || is_script;
+    Prefetcher heads(reads_remotely(*file), zip.members.size(),
+                     [&](std::size_t item, const Prefetcher::Want& want) {
+                       want(zip.members[item].data, {0, kSignatureBytes});
+                     });
     for (const ZipMember& member : zip.members) {
+      heads.reach(static_cast<std::size_t>(&member - zip.members.data()));
       const std::string name = base_name(member.name);
       if (is_script && is_code_name(name)) continue;
       attempt(member.name, [&] {

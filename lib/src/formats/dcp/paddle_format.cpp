@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "formats/common/parts.h"
 #include "formats/dcp/common.h"
 #include "formats/dcp/formats.h"
 #include "formats/paddle/pickle.h"
@@ -95,8 +96,11 @@ class PaddleReader {
       locations_[{key, local_part_of(graph(), index)}] =
           *files.emplace(expect_string(graph(), file, "a piece's file")).first;
     });
-    folder_.require_files(files, "data file");
-    for (const std::string& file : files) read_data_file(file);
+    require_parts(folder_, files, "data file");
+    read_parts(
+        folder_, files,
+        [&](const std::string& file) { return read_contents(locate(folder_, file), {}); },
+        [&](const std::string& file, const Contents& data) { add_data_file(file, data); });
     contents_.properties.emplace_back("data files", std::to_string(files.size()));
   }
 
@@ -130,8 +134,7 @@ class PaddleReader {
                        fmt::format("the metadata's {}", name));
   }
 
-  void read_data_file(const std::string& file) {
-    const Contents data = read_contents(locate(folder_, file), {});
+  void add_data_file(const std::string& file, const Contents& data) {
     contents_.merge_warnings(data);
     for (const Named& each : named_tensors(data.graph, data.root)) {
       stored_[file].emplace(each.name, data.graph.tensor(each.value));

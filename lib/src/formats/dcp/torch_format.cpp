@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "formats/common/parts.h"
 #include "formats/dcp/common.h"
 #include "formats/dcp/formats.h"
 #include "formats/dcp/torch_items.h"
@@ -11,7 +12,10 @@
 #include "model/expect.h"
 #include "model/glob.h"
 #include "model/tensor.h"
+#include "sources/basic.h"
 #include "sources/concat.h"
+#include "storage/remote/reading/prefetch.h"
+#include "storage/remote/remote_file.h"
 
 namespace ckpt {
 namespace {
@@ -55,9 +59,13 @@ std::vector<std::string> metadata_files(const Folder& folder) {
 
 class TorchReader {
  public:
-  explicit TorchReader(const Folder& folder) : items_(folder, contents_) {
+  explicit TorchReader(const Folder& folder) : folder_(folder), items_(folder, contents_) {
     contents_.framework = Framework::torch;
-    for (const std::string& name : metadata_files(folder)) {
+    const std::vector<std::string> names = metadata_files(folder);
+    Prefetcher heads = prefetch_heads(
+        folder, names.size(), [&](std::size_t item) { return names[item]; }, kRemoteHeadSize);
+    for (const std::string& name : names) {
+      heads.reach(metadata_.size());
       const Contents& metadata = metadata_.emplace_back(
           read_dcp_metadata(folder, name,
                             {"torch.distributed.checkpoint.", "torch.distributed._shard.",
@@ -66,12 +74,18 @@ class TorchReader {
       index_locations(metadata.graph, metadata.root);
       index_entries(metadata.graph, metadata.root);
     }
-    folder.require_files(files_, "data file");
+    require_parts(folder, files_, "data file");
   }
 
   Contents read() && {
     Nest nest(contents_.graph);
+    Prefetcher indexes(is_remote_folder(folder_), order_.size(),
+                       [&](std::size_t item, const Prefetcher::Want& want) {
+                         want_indexes_of(order_[item], want);
+                       });
+    std::size_t count = 0;
     for (const std::string_view name : order_) {
+      indexes.reach(count++);
       in_tensor(name, [&] {
         const Entry& entry = entries_.at(name);
         nest.add(*entry.graph, entry.path, name,
@@ -174,6 +188,16 @@ class TorchReader {
     return found->second[0];
   }
 
+  void want_indexes_of(std::string_view name, const Prefetcher::Want& want) const {
+    const bool is_tensor = entries_.at(name).dtype.has_value();
+    for (auto each = locations_.lower_bound({name, {}});
+         each != locations_.end() && each->first.first == name; ++each) {
+      const ItemLocation& item = each->second[0];
+      if (!item.zstd || !is_tensor)
+        want_ends_of_item(slice(folder_.open(item.file), item.offset, item.length), want);
+    }
+  }
+
   Value read_tensor(std::string_view name, const Entry& entry) {
     const DType dtype = entry.dtype.value();
     TensorNode node;
@@ -187,6 +211,7 @@ class TorchReader {
     return contents_.graph.add_tensor(std::move(node));
   }
 
+  const Folder& folder_;
   Contents contents_;
   TorchItems items_;
   std::deque<Contents> metadata_;

@@ -67,6 +67,12 @@ class CompressedPiece final : public Source {
 
 }  // namespace
 
+void want_ends_of_item(const SourcePtr& item, const Prefetcher::Want& want) {
+  const std::uint64_t size = std::min(2 * kKiB, item->size());
+  want(item, {0, size});
+  want(item, {item->size() - size, item->size()});
+}
+
 std::string TorchItems::path_of(const ItemLocation& location) const {
   return folder_.path_of(location.file);
 }

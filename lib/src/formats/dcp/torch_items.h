@@ -5,6 +5,7 @@
 
 #include "formats/common/input.h"
 #include "sources/zstd.h"
+#include "storage/remote/reading/prefetch.h"
 
 namespace ckpt {
 
@@ -15,6 +16,9 @@ struct ItemLocation {
   std::uint64_t length = 0;
   bool zstd = false;
 };
+
+/// An item is a zip file, with its pickle at one end and its directory at the other.
+void want_ends_of_item(const SourcePtr& item, const Prefetcher::Want& want);
 
 /// Reads the items of torch's `.distcp` files. Each is a whole `torch.save` file, perhaps
 /// compressed, or a tensor of the one safetensors file that ends the data file.

@@ -16,6 +16,7 @@
 #include "model/expect.h"
 #include "model/names.h"
 #include "sources/basic.h"
+#include "storage/remote/reading/prefetch.h"
 
 namespace ckpt {
 namespace {
@@ -106,7 +107,14 @@ Contents read_npz(Input& input) {
   Contents contents;
   contents.framework = Framework::numpy;
   contents.root = contents.graph.add_dict();
-  for (const ZipMember& member : input.zip()->members()) {
+  const std::vector<ZipMember>& members = input.zip()->members();
+  Prefetcher headers(reads_remotely(*input.file()), members.size(),
+                     [&](std::size_t item, const Prefetcher::Want& want) {
+                       constexpr std::uint64_t kUsualHeader = 512;
+                       want(members[item].data, {0, kUsualHeader});
+                     });
+  for (const ZipMember& member : members) {
+    headers.reach(static_cast<std::size_t>(&member - members.data()));
     if (!member.name.ends_with(kMemberSuffix)) {
       warn_of_stray(contents, member.name);
       continue;

@@ -13,6 +13,7 @@
 #include "model/expect.h"
 #include "sources/elementwise.h"
 #include "storage/path.h"
+#include "storage/remote/reading/prefetch.h"
 
 namespace ckpt {
 namespace {
@@ -108,6 +109,17 @@ Evidence probe_external(Input& input) {
                                                                     : Evidence::none;
 }
 
+// In the order in which they are lifted.
+std::vector<std::string> tensor_paths(const Graph& graph) {
+  std::vector<std::string> paths;
+  graph.for_each_node([&](Value value) {
+    if (!is_tensor(graph, value)) return;
+    const Value path = graph.find(graph.part(value, Part::state), "path");
+    if (graph.is(path, Kind::string)) paths.emplace_back(graph.text(path));
+  });
+  return paths;
+}
+
 Contents read_external(Input& input) {
   const Folder& folder = input.folder();
   Contents contents = in_file(folder.path_of(kPickledData), [&] {
@@ -120,7 +132,13 @@ Contents read_external(Input& input) {
   VariableReader reader(input, contents);
   std::map<std::string, TensorNode> variables;
   std::set<std::string> used = {std::string(kPickledData)};
+  const std::vector<std::string> paths =
+      is_remote_folder(folder) ? tensor_paths(contents.graph) : std::vector<std::string>();
+  Prefetcher metas = prefetch_heads(
+      folder, paths.size(), [&](std::size_t item) { return join_path(paths[item], "meta"); });
+  std::size_t count = 0;
   lift_tensors(contents, [&](Value state) {
+    metas.reach(count++);
     const std::string path(
         expect_string(contents.graph, contents.graph.find(state, "path"), "a tensor's path"));
     if (!stays_inside(path))

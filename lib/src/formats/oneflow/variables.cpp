@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "storage/path.h"
+#include "storage/remote/reading/prefetch.h"
 #include "storage/text_file.h"
 
 namespace ckpt {
@@ -170,7 +171,11 @@ Value VariableReader::read_all(const std::set<std::string_view>& expected) {
   Graph& graph = contents_.graph;
   const Value dict = graph.add_dict();
   std::vector<std::string> untyped;
-  for (const std::string& name : root_.names()) {
+  const std::vector<std::string> names = root_.names();
+  Prefetcher metas =
+      prefetch_heads(root_, names.size(), [&](std::size_t item) { return names[item] + "/meta"; });
+  for (const std::string& name : names) {
+    metas.reach(static_cast<std::size_t>(&name - names.data()));
     // The usual case, which spares a look at each file.
     if (root_.holds_just_files(name, {"out", "meta"})) {
       graph.insert(dict, name,
@@ -185,7 +190,11 @@ Value VariableReader::read_all(const std::set<std::string_view>& expected) {
         root_, name, !is_piece && is_variable_folder(root_, name),
         [&](const std::string& path) { return spec_.contains(path) || assumed_.contains(path); },
         found);
+    Prefetcher nested = prefetch_heads(root_, found.variables.size(), [&](std::size_t item) {
+      return found.variables[item] + "/meta";
+    });
     for (const std::string& variable : found.variables) {
+      nested.reach(static_cast<std::size_t>(&variable - found.variables.data()));
       const Value tensor = graph.add_tensor(read(variable));
       graph.insert(dict, variable, tensor);
       if (graph.tensor(tensor).layout == Layout::untyped) untyped.push_back(variable);

@@ -11,6 +11,7 @@
 #include "model/expect.h"
 #include "storage/location.h"
 #include "storage/path.h"
+#include "storage/remote/reading/prefetch.h"
 
 namespace ckpt {
 namespace {
@@ -111,7 +112,11 @@ void read_stream(const Input& input, const Folder& folder, const std::string& na
 void read_variable_files(const Folder& folder, const std::string& below, int depth,
                          Contents& contents) {
   constexpr int kDeepest = 8;
-  for (const std::string& entry : folder.names_in(below)) {
+  const std::vector<std::string> entries = folder.names_in(below);
+  Prefetcher heads = prefetch_heads(
+      folder, entries.size(), [&](std::size_t item) { return join_path(below, entries[item]); });
+  for (const std::string& entry : entries) {
+    heads.reach(static_cast<std::size_t>(&entry - entries.data()));
     const std::string name = join_path(below, entry);
     if (is_record_file(folder, name)) {
       const Records records =

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "base/error.h"
 #include "base/limits.h"
@@ -14,6 +15,10 @@
 #include "formats/torch/torchscript.h"
 #include "model/expect.h"
 #include "model/glob.h"
+#include "sources/basic.h"
+#include "sources/remote/located_later.h"
+#include "storage/remote/reading/prefetch.h"
+#include "storage/remote/remote_file.h"
 
 namespace ckpt {
 namespace {
@@ -40,6 +45,7 @@ Contents read_record(const ZipArchive& zip, const std::string& stem, bool big_en
                      Framework framework, std::vector<bool>& used) {
   const ZipMember& pickle = *zip.find(stem + ".pkl");
   pickle.require_modest_inflation();
+  prefetch(*pickle.data, {0, pickle.data->size()});
   pickle.check();
   Contents contents;
   read_pickle_into(contents, pickle.data);
@@ -100,6 +106,24 @@ void account_for_records(Contents& contents, const ZipArchive& zip, const std::s
   warn_of_unread_bytes(contents, zip);
 }
 
+constexpr std::uint64_t kCountSize = sizeof(std::int64_t);
+
+/// The number of elements that stands before a storage in a legacy stream.
+struct LegacyCount {
+  std::uint64_t offset;
+  std::string key;
+  DType dtype;
+  std::uint64_t bytes;  ///< By the pickle.
+
+  void check(const Source& file) const {
+    const std::uint64_t found =
+        element_count({load<std::int64_t>(read_string(file, offset, kCountSize).data())}) *
+        item_size(dtype);
+    if (found != bytes)
+      fail_damaged("storage {} has {} bytes where the pickle says {}", quote(key), found, bytes);
+  }
+};
+
 /// The legacy stream: three pickles of header, the object, the keys of its storages, their data.
 class LegacyStream {
  public:
@@ -126,21 +150,58 @@ class LegacyStream {
   Contents contents;
 
  private:
+  using StorageIds = std::map<std::string_view, StorageId>;
+
   void locate_storages(const Graph& key_graph, const Pickle& keys, const SourcePtr& file) {
     // Only the object's pickle says how wide each storage's elements are.
-    std::map<std::string_view, DType> dtypes;
+    StorageIds ids;
     contents.graph.for_each_node([&](Value value) {
-      if (const auto id = storage_id_of(contents.graph, value)) dtypes.emplace(id->key, id->dtype);
+      if (const auto id = storage_id_of(contents.graph, value)) ids.emplace(id->key, *id);
     });
+    if (reads_remotely(*file) && defer_counts(key_graph, keys, ids, file)) return;
     Cursor in(file, keys.end);
     for (const Value item : expect_sequence(key_graph, keys.root, "the list of storages")) {
-      const auto found = dtypes.find(expect_string(key_graph, item, "a storage's key"));
-      if (found == dtypes.end())
+      const auto found = ids.find(expect_string(key_graph, item, "a storage's key"));
+      if (found == ids.end())
         fail_damaged("storage {} belongs to no tensor", quote(key_graph.text(item)));
       const std::uint64_t count = element_count({in.number<std::int64_t>()});
-      storages_[found->first] = in.skip(count * item_size(found->second));
+      storages_[found->first] = in.skip(count * item_size(found->second.dtype));
     }
     warn_of_trailing_bytes(contents, in.position(), file->size());
+  }
+
+  // The count before each storage would cost a request. If the sizes in the pickle account for
+  // the whole file, each count is checked when its storage is read.
+  bool defer_counts(const Graph& key_graph, const Pickle& keys, const StorageIds& ids,
+                    const SourcePtr& file) {
+    if (file->size() <= 2 * kRemoteHeadSize) return false;
+    std::vector<const StorageId*> order;
+    std::uint64_t end = keys.end;
+    for (const Value item : expect_sequence(key_graph, keys.root, "the list of storages")) {
+      const auto found = ids.find(expect_string(key_graph, item, "a storage's key"));
+      if (found == ids.end() || end > file->size() || found->second.bytes > file->size())
+        return false;
+      order.push_back(&found->second);
+      end += kCountSize + found->second.bytes;
+    }
+    if (end != file->size()) return false;
+    // Nobody reads an empty storage, so its count is checked with the next one.
+    std::vector<LegacyCount> counts;
+    std::uint64_t at = keys.end;
+    for (const StorageId* id : order) {
+      counts.push_back({at, std::string(id->key), id->dtype, id->bytes});
+      at += kCountSize + id->bytes;
+      const LikelyPlace place{counts[0].offset, at - id->bytes, id->bytes};
+      storages_[id->key] =
+          id->bytes == 0
+              ? slice(file, at, 0)
+              : located_later(file, place, [own = std::exchange(counts, {})](const Source& whole) {
+                  for (const LegacyCount& each : own) each.check(whole);
+                  return own.back().offset + kCountSize;
+                });
+    }
+    for (const LegacyCount& count : counts) count.check(*file);
+    return true;
   }
 
   std::map<std::string_view, SourcePtr> storages_;

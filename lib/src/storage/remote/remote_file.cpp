@@ -1,27 +1,34 @@
 #include "storage/remote/remote_file.h"
 
+#include "storage/remote/reading/object_cache.h"
+#include "storage/remote/reading/read_plan.h"
+
 namespace ckpt {
 namespace {
 
-class RemoteFile final : public Source {
+class RemoteFile final : public Source, public Foretelling {
  public:
-  RemoteFile(StorePtr store, ObjectInfo object)
-      : store_(std::move(store)), object_(std::move(object)) {}
+  explicit RemoteFile(std::shared_ptr<CachedObject> object) : object_(std::move(object)) {}
 
-  std::uint64_t size() const override { return object_.size; }
+  std::uint64_t size() const override { return object_->size(); }
   void read(std::uint64_t offset, std::span<std::byte> out) const override {
-    if (!out.empty()) store_->read(object_, offset, out);
+    ReadPlan::read(*object_, offset, out);
   }
 
+  void foretell(ByteRange range, RemoteRanges& ranges) const override {
+    ranges.push_back({object_.get(), range});
+  }
+  bool is_remote_object() const override { return true; }
+
  private:
-  StorePtr store_;
-  ObjectInfo object_;
+  std::shared_ptr<CachedObject> object_;
 };
 
 }  // namespace
 
-SourcePtr open_object(StorePtr store, ObjectInfo object, std::string /*head*/) {
-  return std::make_shared<RemoteFile>(std::move(store), std::move(object));
+SourcePtr open_object(StorePtr store, ObjectInfo object, std::string_view head) {
+  return std::make_shared<RemoteFile>(
+      CachedObject::open(std::move(store), std::move(object), head));
 }
 
 }  // namespace ckpt

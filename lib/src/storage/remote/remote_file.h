@@ -1,6 +1,6 @@
 #pragma once
 
-#include <string>
+#include <string_view>
 
 #include "storage/remote/object_store.h"
 
@@ -10,6 +10,6 @@ namespace ckpt {
 constexpr std::size_t kRemoteHeadSize = std::size_t{64} << 10;
 
 /// One version of an object. This makes no request. `head` is its first bytes, as far as known.
-SourcePtr open_object(StorePtr store, ObjectInfo object, std::string head = {});
+SourcePtr open_object(StorePtr store, ObjectInfo object, std::string_view head = {});
 
 }  // namespace ckpt

@@ -68,7 +68,7 @@ SourcePtr RemoteFolder::open_file(std::string_view relative) const {
   view_->note_opened(key, first.info);
   note_version(path_of(relative), first.info);
   if (first.whole) return first.whole;
-  return open_object(address_.store, std::move(first.info), std::move(first.head));
+  return open_object(address_.store, std::move(first.info), first.head);
 }
 
 int RemoteFolder::access_error(std::string_view name) const {

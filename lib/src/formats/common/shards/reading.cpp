@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "codecs/json.h"
+#include "formats/common/parts.h"
 #include "formats/common/shards/shards.h"
 #include "formats/registry.h"
 #include "formats/safetensors/structure.h"
@@ -98,16 +99,17 @@ void warn_of_forgotten_shards(Contents& contents, const Folder& folder,
 }
 
 Contents read_index(const Folder& folder, const Index& index, const std::string& format) {
-  folder.require_files(index.shards(), "shard");
+  require_parts(folder, index.shards(), "shard");
   Contents contents;
   std::map<std::pair<std::string_view, std::string>, Value> found;
-  for (const std::string& name : index.shards()) {
-    const Contents shard = read_shard(folder, name, format);
-    contents.format = shard.format;
-    for (Named& leaf : named_leaves(contents.graph, contents.absorb(shard))) {
-      found.emplace(std::pair(std::string_view(name), std::move(leaf.name)), leaf.value);
-    }
-  }
+  read_parts(
+      folder, index.shards(),
+      [&](const std::string& name) { return read_shard(folder, name, format); },
+      [&](const std::string& name, const Contents& shard) {
+        contents.format = shard.format;
+        for (Named& leaf : named_leaves(contents.graph, contents.absorb(shard)))
+          found.emplace(std::pair(std::string_view(name), std::move(leaf.name)), leaf.value);
+      });
   std::vector<Named> entries;
   for (const auto& [name, shard] : index.entries()) {
     const auto entry = found.extract({shard, std::string(name)});
