@@ -1,7 +1,7 @@
 """What a competent user would write with the real libraries. It reads only the benchmark's files.
 
-Usage: convert SRC DST [PROTOCOL] | compare A B | list PATH. The last line on stderr is the seconds
-that the work took after the imports.
+Usage: convert[-unflushed] SRC DST [PROTOCOL] | compare A B | list PATH. The last line on stderr is
+the seconds that the work took after the imports.
 """
 
 from __future__ import annotations
@@ -82,9 +82,10 @@ def main(job: str, *arguments: str) -> None:
     for path in paths:
         importlib.import_module(LIBRARIES.get(path.suffix, "numpy"))
     start = time.perf_counter()
-    if job == "convert":
+    if job in ("convert", "convert-unflushed"):
         save(load(paths[0]), paths[1], int(arguments[2]) if len(arguments) > 2 else 4)
-        flush(paths[1])
+        if job == "convert":
+            flush(paths[1])
     elif job == "compare":
         first, second = load(paths[0]), load(paths[1])
         if first.keys() != second.keys() or not all(

@@ -24,6 +24,7 @@ class Contender:
     is_script: bool = False  # Each command ends its stderr with its time without the imports.
     check: Command | None = None  # Proves that the output is right.
     is_limit: bool = False  # Only moves the bytes, so nothing can be much faster.
+    undo: Sequence[Command] = ()  # They remove outputs that are not one local path.
 
 
 Prepare = Callable[[Contender], None]
@@ -82,7 +83,7 @@ def warm_with_free_memory(contender: Contender) -> None:
 def time_once(contender: Contender, prepare: Prepare) -> tuple[float, float]:
     """With and without Python's imports. Short commands are repeated, for their median."""
     runs: list[tuple[float, float]] = []
-    repeats = contender.output is None and prepare is warm
+    repeats = contender.output is None and not contender.undo and prepare is warm
     prepare(contender)
     while not runs or (repeats and sum(each[0] for each in runs) < 0.3):
         results = [run(command) for command in contender.commands]
@@ -93,7 +94,9 @@ def time_once(contender: Contender, prepare: Prepare) -> tuple[float, float]:
 
 
 def clear(contender: Contender) -> None:
-    if contender.output is not None:
+    for command in contender.undo:
+        run(command)
+    if contender.output is not None or contender.undo:
         remove(contender.output)
         os.sync()
 
