@@ -57,8 +57,7 @@ std::string MemoryBucket::url_of(const std::string& key) const {
 
 ObjectStatus MemoryBucket::status_of(const std::string& key) const {
   const Stored& object = objects_.at(key);
-  const auto now = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
-  return {{key, object.bytes.size(), object.version, now - object.age}, object.writer, object.age};
+  return {{key, object.bytes.size(), object.version, now_ - object.age}, object.writer, object.age};
 }
 
 const std::string& MemoryBucket::pinned(const ObjectInfo& object) const {

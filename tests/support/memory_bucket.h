@@ -72,6 +72,8 @@ class MemoryBucket final : public Bucket {
   std::optional<std::string> store(const std::string& key, Object object,
                                    const Condition& condition) const;
 
+  // Only `pass_time` moves its clock.
+  WallTime now_ = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
   Hook hook_;
   std::size_t page_size_ = 1000;
   std::string listable_;

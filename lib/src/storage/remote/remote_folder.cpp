@@ -51,7 +51,7 @@ PathType RemoteFolder::type(std::string_view relative) const {
   const FirstRead first = view_->file(key);
   if (first.outcome == FirstRead::Outcome::found) return PathType::file;
   if (view_->is_folder(key)) return PathType::folder;
-  if (first.outcome == FirstRead::Outcome::refused && relative == named_)
+  if (first.outcome == FirstRead::Outcome::refused && !named_.empty() && relative == named_)
     fail_at(ErrorKind::io, Message(first.refusal), path_of(relative));
   return PathType::missing;
 }
