@@ -71,6 +71,7 @@ Examples:
   ckpt verify model.pdparams model/
   ckpt verify last.ckpt --safe --allow argparse.Namespace
   ckpt verify --each runs/ downloads/ --finite --junit report.xml
+  ckpt verify --each 's3://runs/*/last.pt'
   ckpt verify ref/ new.pt --rtol 1e-5 --finite --junit report.xml
   ckpt verify model.safetensors --manifest model.manifest.json
   ckpt verify model.pdparams --roundtrip all --nonzero '*.w_0')";

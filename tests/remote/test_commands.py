@@ -172,6 +172,21 @@ def test_each_and_safe_judge_a_bucket_as_they_do_a_disk(ckpt, s3):
         assert remote == ckpt.json("verify", "all", *flags, code=1)
 
 
+def test_each_expands_the_patterns_that_no_shell_can(ckpt, s3, model):
+    for key in ("r/1/last.pt", "r/2/last.pt", "r/2/best.pt", "r/.3/last.pt", "r/4", "r/[1]/b.pt"):
+        s3.upload("a.pt", key)
+
+    def found(pattern):
+        report = ckpt.json("verify", "--each", s3.url(pattern))
+        return [each["path"].removeprefix(s3.url()) for each in report["checkpoints"]]
+
+    assert found("r/*/last.pt") == ["r/1/last.pt", "r/2/last.pt"]
+    assert found("r/[2-4]/") == ["r/2/best.pt", "r/2/last.pt"]
+    assert found("?.pt") == ["a.pt"]
+    assert found("r/[1]") == ["r/[1]/b.pt"]
+    assert "r/*.bin" in ckpt.error("verify", "--each", model, s3.url("r/*.bin"))
+
+
 def test_each_does_not_pass_a_checkpoint_that_it_may_not_read(ckpt, s3, model, proxy):
     s3.upload("a.pt", "secret.pt")
     proxy.hook = lambda r: s3_error(403, "AccessDenied") if r.path.endswith("secret.pt") else None

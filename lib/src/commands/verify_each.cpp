@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "check/each.h"
+#include "commands/url_patterns.h"
 
 namespace ckpt::commands {
 namespace {
@@ -76,8 +77,9 @@ std::vector<Option> options_for_one_checkpoint(const Reading& reading) {
 void run_verify_each(const VerifyRequest& request, Caller& caller, VerifyReport& report) {
   refuse_what_needs_one(request, caller.context());
   caller.begin_cancellable_work();
-  report.result = verify_each(request.each, request.reading.open.allow_unfinished, request.options,
-                              caller.context().runtime, report.checkpoints.emplace());
+  report.result =
+      verify_each(with_url_patterns_expanded(request.each), request.reading.open.allow_unfinished,
+                  request.options, caller.context().runtime, report.checkpoints.emplace());
   caller.warn(std::exchange(report.result.warnings, {}));
 }
 
