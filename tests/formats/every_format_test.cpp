@@ -185,6 +185,8 @@ TEST_CASE("Every format holds every dtype that it lists", "[every-format]") {
     const Scratch scratch(store);
     for (const DType dtype : format->abilities.dtypes) {
       if (family(dtype) == Family::quantized) continue;
+      // A real server takes its time, and dtypes are all the same to it.
+      if (store == Store::s3 && dtype != DType::boolean && dtype != DType::bfloat16) continue;
       INFO(format->name << " " << to_string(dtype));
       Checkpoint source;
       source.add("tensor", random_tensor(dtype, {4, 3}, 0, ""));

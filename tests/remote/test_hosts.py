@@ -4,6 +4,7 @@ import contextlib
 import json
 import shutil
 import subprocess
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,7 +12,7 @@ import pytest
 from conftest import BINARY
 
 from .hosts import SWITCH, Host, launcher, private_network
-from .servers import Proxy, Response, Web, s3_error
+from .servers import Proxy, Response, Web, first, s3_error
 from .store import Minio
 
 has_mpi = shutil.which("mpirun") and Path(BINARY).with_name("libckpt_mpi.so").exists()
@@ -137,6 +138,29 @@ def test_nothing_changes_if_one_host_may_not_write(ckpt, cluster, s3, proxy, job
         assert "rank 2" in error["message"]
         assert contents(s3, "") == before
         assert s3.open_uploads() == []
+
+
+def test_a_source_that_is_replaced_while_ranks_open_it_is_not_mixed(ckpt, cluster, s3, proxy, job):
+    ckpt("save", "old.safetensors", *MODEL)
+    ckpt("save", "new.safetensors", *MODEL, "--seed", 1)
+    source, has_old = s3.upload("old.safetensors", "in.safetensors"), threading.Event()
+
+    def replace(request):
+        assert has_old.wait(60)
+        s3.upload("new.safetensors", "in.safetensors")
+
+    replace_once = first(1, replace, lambda request: request.client == cluster.hosts[2].address)
+
+    def hook(request):
+        replace_once(request)
+        answer = request.forward()
+        if request.path.endswith("in.safetensors"):
+            has_old.set()
+        return answer
+
+    proxy.hook = hook
+    job("convert", source, s3.url("out/"), *SHARDS)
+    ckpt("verify", "new.safetensors", s3.url("out/"))
 
 
 def test_hosts_that_reach_different_copies_write_nothing(ckpt, cluster, s3, serve, job):
