@@ -129,6 +129,7 @@ ckpt.async_save(state, url + "at-exit.pt")
     [
         ("ckpt.load(url + 'a.pt')", "GET"),
         ("ckpt.save(state, url + 'a.pt')", "PUT"),
+        ("ckpt.set_staging_budget(1); ckpt.async_save(state, url + 'a.pt')", "PUT"),
         ("ckpt.Run(url + 'run').latest()", "GET"),
     ],
 )

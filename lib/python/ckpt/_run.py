@@ -74,6 +74,7 @@ class Run:
         with borrowed(value, chosen) as checkpoint:
             return finished(self._run.save(checkpoint, commit, chosen))
 
+    @interruptible
     def async_save(
         self,
         value: Any,

@@ -101,6 +101,7 @@ def save(value: Any, target: Path | IO[bytes], **options: Unpack[SaveOptions]) -
         finished(_core.save(checkpoint, _target(target), chosen))
 
 
+@interruptible
 def async_save(
     value: Any,
     target: Path | IO[bytes],
@@ -114,6 +115,8 @@ def async_save(
     """
     chosen = core_options(options, force=True)
     chosen.sync_other_task = sync_other_task
+    if sync_other_task:
+        _pending.wait_for_all()
     with borrowed(value, chosen) as checkpoint:
         return SaveHandle(_core.async_save(checkpoint, _target(target), chosen))
 

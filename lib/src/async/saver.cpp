@@ -54,6 +54,7 @@ SaveHandle BackgroundSaver::submit(Checkpoint checkpoint, Write write, bool afte
   // It also covers the background thread, if that has to read the caller's memory.
   const OrderedReads ordered(contents_of(job.checkpoint));
   const bool staged = take_snapshot(job.checkpoint, pool_, {});
+  if (!staged) job.context = job_context();
 
   std::unique_lock lock(mutex_);
   if (!worker_.joinable()) worker_ = std::thread([this] { work(); });
@@ -103,6 +104,7 @@ void BackgroundSaver::run(Job job) {
   SaveReport report;
   std::exception_ptr failure;
   try {
+    const JobScope scope(job.context);
     report = job.write(job.checkpoint);
     // A handle that returns promises a durable file, and a failed read-back leaves none.
     for (const Finding& finding : report.findings) {

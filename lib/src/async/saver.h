@@ -12,6 +12,7 @@
 
 #include "async/snapshot_pool.h"
 #include "ckpt/async.h"
+#include "runtime/job.h"
 
 namespace ckpt {
 
@@ -46,6 +47,7 @@ class BackgroundSaver {
     Checkpoint checkpoint;
     Write write;
     std::shared_ptr<SaveHandle::State> state;
+    JobContext context = {};  ///< That of a caller who waits, and so can cancel the requests.
   };
 
   void work();
