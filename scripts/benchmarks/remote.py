@@ -87,13 +87,16 @@ def stored(name: str) -> str:
     return f"{BUCKET}/{name}"
 
 
-def upload(workload: str, suffix: str) -> None:
+def upload(workload: str, suffix: str) -> int:
+    """Returns the file's size."""
     path = workload + suffix
     Path("items.json").write_text(json.dumps(random_items(shapes_of(workload))))
     run([CKPT, "save", path, "--items", "items.json", "--no-sync", "--force"])
     run([S5CMD, "cp", path, stored(path)])
+    size = Path(path).stat().st_size
     if path != SOURCE:
         Path(path).unlink()
+    return size
 
 
 def contender(
@@ -122,29 +125,31 @@ def convert(job: str, source: str, output: str) -> None:
     race(job, ours, peers, ROUNDS)
 
 
-def count(*arguments: str) -> None:
+def count(file_size: int, *arguments: str) -> None:
     """Prints what one command takes."""
     command = ["/usr/bin/time", "-f", "%e %M", str(CKPT), *arguments, "--json"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
-    report = json.loads(result.stdout)
+    transfer = json.loads(result.stdout)["transfer"]
     seconds, peak = result.stderr.split()[-2:]
-    requests, size = report["transfer"]["requests"], report["transfer"]["bytes_read"]
+    requests, size = transfer["requests"], transfer["bytes_read"]
     print(
         f"  {' '.join(arguments):72} {seconds:>6} s {requests:5} requests {size / 1e6:9.2f} MB"
-        f" ({size / report['total_bytes']:7.2%} of the data) {int(peak) / 1024:4.0f} MiB",
+        f" ({size / file_size:7.2%} of the file) {int(peak) / 1024:4.0f} MiB",
         flush=True,
     )
 
 
 def main() -> None:
     forget_settings()
-    small = "S" if WORKLOAD == "M" else "S0"
-    files = [(each, suffix) for each in (WORKLOAD, small) for suffix in (".pt", ".safetensors")]
+    workloads = [WORKLOAD, "S"] if WORKLOAD == "M" else [WORKLOAD]
     with minio() as port:
         plain, far = f"http://127.0.0.1:{port}", LatencyProxy(port, LATENCY).url
         use_endpoint(plain)
-        for workload, suffix in files:
-            upload(workload, suffix)
+        sizes = {
+            stored(workload + suffix): upload(workload, suffix)
+            for workload in workloads
+            for suffix in (".pt", ".safetensors")
+        }
         os.sync()
         for link, url in (("plain", plain), (f"{LATENCY * 1000:g} ms", far)):
             use_endpoint(url)
@@ -152,12 +157,12 @@ def main() -> None:
             convert(f"{WORKLOAD}, down, {link}", stored(SOURCE), OUTPUT)
             convert(f"{WORKLOAD}, bucket to bucket, {link}", stored(SOURCE), stored(OUTPUT))
         print(f"\nWith {link}. Targets: inspect in 16 requests and 2% of M; 128 MiB for all.")
-        for workload, suffix in files:
-            count("inspect", stored(workload + suffix))
-        for workload in (WORKLOAD, small):
+        for source, size in sizes.items():
+            count(size, "inspect", source)
+        for workload in workloads:
             source = stored(f"{workload}.pt")
-            count("verify", source)
-            count("convert", source, stored(f"{workload}-bf16.pt"), "--cast", "bf16")
+            count(sizes[source], "verify", source)
+            count(sizes[source], "convert", source, stored(f"{workload}-bf16.pt"), "--cast", "bf16")
 
 
 if __name__ == "__main__":

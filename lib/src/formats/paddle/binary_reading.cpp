@@ -164,8 +164,12 @@ Evidence probe_paddle_binary(Input& input) {
                           [](const std::string& name) { return name.ends_with(".pdparams"); }))
     return Evidence::none;
   constexpr std::size_t kMostTried = 16;
-  for (std::size_t i = 0; i < std::min(names.size(), kMostTried); ++i) {
+  const std::size_t tried = std::min(names.size(), kMostTried);
+  Prefetcher heads =
+      prefetch_heads(input.folder(), tried, [&](std::size_t item) { return names[item]; });
+  for (std::size_t i = 0; i < tried; ++i) {
     if (names[i].ends_with(kParametersSuffix)) break;
+    heads.reach(i);
     if (is_record_file(input.folder(), names[i])) return Evidence::container;
   }
   return Evidence::none;

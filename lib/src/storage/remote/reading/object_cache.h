@@ -14,7 +14,7 @@
 
 namespace ckpt {
 
-constexpr std::size_t kObjectCacheBudget = std::size_t{32} << 20;
+constexpr std::size_t kObjectCacheBudget = std::size_t{28} << 20;
 
 class ObjectCache;
 struct CachedPiece;
