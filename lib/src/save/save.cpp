@@ -14,6 +14,7 @@
 #include "engine/write_engine.h"
 #include "formats/common/program.h"
 #include "formats/registry.h"
+#include "runtime/job.h"
 #include "runtime/rank_group.h"
 #include "runtime/workers.h"
 #include "save/destination.h"
@@ -265,6 +266,7 @@ void write_and_commit(const std::vector<Save*>& saves, bool flush, const Runtime
 
 std::vector<SaveReport> save_to_disk(const std::vector<Output>& outputs, const Runtime& runtime,
                                      const BeforeCommit& before_commit) {
+  const JobScope scope(runtime);
   std::deque<Save> saves;
   std::vector<Save*> to_write;
   bool flush = false;
@@ -308,6 +310,7 @@ std::vector<SaveReport> save_together(const std::vector<Output>& outputs, const 
 
 SaveReport save(const Checkpoint& checkpoint, const Stream& stream, const SaveOptions& options,
                 const Runtime& runtime) {
+  const JobScope scope(runtime);
   Save save(contents_of(checkpoint), std::string(kStandardStream), options, runtime);
   if (save.report().written) save.with_places([&] { save.to_stream(stream); });
   return std::move(save.report());
