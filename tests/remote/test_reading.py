@@ -108,8 +108,9 @@ def test_every_format_reads_as_on_a_disk(ckpt, s3, family):
     ],
 )
 def test_larger_files_are_fetched_once(ckpt, s3, path, flags):
-    make(ckpt, path, LARGE, *flags)
-    url = s3.upload(path)
+    url = s3.upload(make(ckpt, path, LARGE, *flags))
+    for companion in Path().glob("*.info"):
+        s3.upload(companion)
     for command in (
         ["convert", url, "out.safetensors", "--cast", "bf16", "--no-sync"],
         ["verify", url, "--write-manifest", "manifest.json"],
