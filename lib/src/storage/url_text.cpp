@@ -30,11 +30,11 @@ std::size_t hub_top_size(std::string_view url, std::size_t start) {
 std::string unescaped_except(std::string_view text, std::string_view kept) {
   std::string plain;
   while (!text.empty()) {
-    auto byte =
-        text[0] == '%' && text.size() > 2 ? from_hex(lowercase(text.substr(1, 2))) : std::nullopt;
-    if (byte && kept.find(byte->front()) != std::string_view::npos) byte.reset();
-    plain += byte ? byte->front() : text[0];
-    text.remove_prefix(byte ? 3 : 1);
+    const bool is_escape = text[0] == '%' && text.size() > 2;
+    const std::string byte = is_escape ? from_hex(lowercase(text.substr(1, 2))).value_or("") : "";
+    const bool is_undone = !byte.empty() && kept.find(byte) == std::string_view::npos;
+    plain += is_undone ? byte[0] : text[0];
+    text.remove_prefix(is_undone ? 3 : 1);
   }
   return plain;
 }
