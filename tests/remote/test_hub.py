@@ -109,6 +109,14 @@ def test_a_config_that_cannot_be_fetched_is_not_passed_over(ckpt, hub):
     assert "config.json: cannot read: the Hub refuses it" in ckpt.error("inspect", URL)
 
 
+def test_what_is_fetched_ahead_is_not_fetched_again(ckpt, hub):
+    ckpt("save", "flow/", *(f"{name}=ones:f32:2" for name in "abc"), "--no-sync")
+    hub.commit("flow")
+    assert len(ckpt.tensors(URL)) == 3
+    fetched = [request.path for request in hub.asked("resolve-cache")]
+    assert sum(path.endswith("/meta") for path in fetched) == 3
+
+
 def test_a_signed_url_is_used_again_until_it_expires(ckpt, hub):
     ckpt("save", "large/w.safetensors", "w=random:u8:200000", "--no-sync")
     hub.commit("large")

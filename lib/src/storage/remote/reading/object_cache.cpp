@@ -80,7 +80,7 @@ class ObjectCache {
 
   /// The open object of the same version, or else this one.
   std::shared_ptr<CachedObject> share(const std::shared_ptr<CachedObject>& object) {
-    if (object->info_.version.empty()) return object;
+    if (object->info_.version.empty() && !object->store_->is_immutable()) return object;
     if (const auto known = objects_.find(object.get()); known != objects_.end()) {
       if (std::shared_ptr<CachedObject> alive = (*known)->weak_from_this().lock()) return alive;
       objects_.erase(known);
