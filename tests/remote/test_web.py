@@ -151,12 +151,14 @@ def test_a_login_goes_to_every_shard_but_to_no_other_server(ckpt, web, serve, mo
     assert "does not accept the user" in ckpt.error("verify", right, with_login(url, "me:other"))
 
 
-def test_a_link_that_moves_gives_one_of_its_files_whole(ckpt, web):
+@pytest.mark.parametrize("cuts", [0, 1])
+def test_a_link_that_moves_gives_one_of_its_files_whole(ckpt, web, cuts):
     web.etags = None
     names = ["ones.safetensors", "zeros.safetensors"]
     urls = [web.put(name, file_of(ckpt, name, f"w={Path(name).stem}:u8:300000")) for name in names]
     moving = itertools.cycle(Response(302, "", {"Location": url}) for url in urls)
-    web.hook = lambda request: next(moving) if request.path == "/latest" else None
+    cut = first(cuts, lambda request: request.forward().cut(1000), lambda r: r.path[1:] in names)
+    web.hook = lambda request: next(moving) if request.path == "/latest" else cut(request)
     ckpt("convert", f"{web.url}/latest", "copy.pt", "--no-sync")
     assert sorted(ckpt("verify", "copy.pt", name, code=None).returncode for name in names) == [0, 1]
 

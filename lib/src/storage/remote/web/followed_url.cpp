@@ -39,9 +39,16 @@ http::Response FollowedUrl::get(const http::Request& request) {
   }
   target_.clear();
   std::string reached;
-  http::Response response = http::send_following(request, &reached);
-  if (response.status == 200 || response.status == 206) target_ = std::move(reached);
-  return response;
+  http::Request first = request;
+  // The headers settle it: the body may take long, break off, or not be wanted to its end.
+  first.sink_for = [&](const http::Response& response) {
+    if (response.status == 200 || response.status == 206) {
+      target_ = reached;
+      lock.unlock();
+    }
+    return request.sink_for ? request.sink_for(response) : http::BodySink();
+  };
+  return http::send_following(std::move(first), &reached);
 }
 
 std::string FollowedUrl::target() const {

@@ -14,7 +14,7 @@ class FollowedUrl {
   /// As `send_following`. The request is always for the same URL, which is followed again if its
   /// target has expired.
   http::Response get(const http::Request& request);
-  /// Empty until a request has succeeded. May hold secrets.
+  /// Empty until an answer has had content. May hold secrets.
   std::string target() const;
 
  private:
