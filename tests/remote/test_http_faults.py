@@ -61,6 +61,11 @@ def part(data, start, end):
     return Response(206, data[start:end], headers)
 
 
+def page_without_length(request):
+    headers = {"Content-Length": None, "Last-Modified": "Tue, 02 Jan 2024 00:00:00 GMT"}
+    return Response(200, "<html>" * 100_000, headers).cut(600_000)
+
+
 FAULTS = {
     "429": lambda request: Response(429, headers={"Retry-After": "0"}),
     "500": lambda request: Response(500, "<html>"),
@@ -137,6 +142,7 @@ def test_an_empty_file_is_called_empty(ckpt, web):
         (with_headers(content_range=None), "Content-Range '' is wrong"),
         (with_headers(content_range="bytes 9-1/3\x1b[0m"), "Content-Range 'bytes 9-1/3\\"),
         (lambda request: Response(200, "<html>", {"Content-Length": None}).cut(6), "stopped"),
+        (page_without_length, "stopped"),
         (lambda request: Response(204), "HTTP 204"),
         (lambda request: Response(418), "HTTP 418"),
         (lambda request: Response(404), "changed while it was read"),

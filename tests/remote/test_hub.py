@@ -109,6 +109,14 @@ def test_a_config_that_cannot_be_fetched_is_not_passed_over(ckpt, hub):
     assert "config.json: cannot read: the Hub refuses it" in ckpt.error("inspect", URL)
 
 
+def test_a_page_is_not_copied_as_a_file(ckpt, hub):
+    Path("model/vocab.txt").write_text("a\nb\n")
+    hub.commit("model")
+    page = Response(200, "<html>Log in</html>", {"Content-Length": None, "ETag": 'W/"1"'}).cut(19)
+    hub.hook = lambda request: page if request.path.endswith("vocab.txt") else None
+    assert "more bytes than the file has" in ckpt.error("convert", URL, "copy/", "--to", "hf")
+
+
 def test_what_is_fetched_ahead_is_not_fetched_again(ckpt, hub):
     ckpt("save", "flow/", *(f"{name}=ones:f32:2" for name in "abc"), "--no-sync")
     hub.commit("flow")

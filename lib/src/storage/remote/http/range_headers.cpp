@@ -61,6 +61,11 @@ bool contradicts(const Response& response, std::string_view version) {
   return !version.empty() && !tag.empty() && bare_etag(tag) != bare_etag(version);
 }
 
+bool shows_version(const Response& response, std::string_view version) {
+  if (version.empty()) return !version_in(response).empty();
+  return !response.header(version.starts_with(kDatedVersion) ? "last-modified" : "etag").empty();
+}
+
 bool is_strong_etag(std::string_view version) {
   return version.starts_with('"');
 }

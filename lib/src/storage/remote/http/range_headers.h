@@ -24,6 +24,8 @@ std::optional<std::uint64_t> content_length_of(const Response& response);
 std::string version_in(const Response& response);
 /// Whether the answer shows that it comes from another version.
 bool contradicts(const Response& response, std::string_view version);
+/// Whether it has the header by which `contradicts` can tell.
+bool shows_version(const Response& response, std::string_view version);
 /// Only a strong ETag can satisfy `If-Match`.
 bool is_strong_etag(std::string_view version);
 

@@ -180,7 +180,7 @@ Filling filling_from(const ObjectAccess& access, const Response& response, const
   if (total.value_or(object.size) != object.size) fail_other_version(access);
   if (range) return {out.first(std::min<std::uint64_t>(out.size(), range->size))};
   // This could be any page, such as a gateway's.
-  if (!total && version_in(response).empty())
+  if (!total && !shows_version(response, object.version))
     fail_to_read(access, "the server has stopped answering with ranges");
   return {out, offset};
 }
@@ -227,6 +227,8 @@ void read_range(const ObjectAccess& access, const ObjectInfo& object, std::uint6
     const std::optional<Response> response = get_what_is_wanted(access, std::move(request));
     offset += filling.filled;
     out = out.subspan(filling.filled);
+    if (!response && offset == object.size)
+      fail_to_read(access, "the server sent more bytes than the file has");
     if (filling.filled > 0) backoff.note_progress();
     // A server may send a shorter range than it was asked for.
     if (!response || (filling.filled > 0 && filling.filled == filling.room.size())) continue;
