@@ -146,7 +146,7 @@ def test_an_empty_file_is_called_empty(ckpt, web):
         (lambda request: Response(204), "HTTP 204"),
         (lambda request: Response(418), "HTTP 418"),
         (lambda request: Response(404), "changed while it was read"),
-        (lambda request: Response(429, headers={"Retry-After": "3600"}), "HTTP 429"),
+        (lambda request: Response(429, headers={"Retry-After": "3600"}), "again in 3600 s"),
         (with_headers(**{f"x{n}": "x" * 9000 for n in range(40)}), "headers are too long"),
     ],
 )
@@ -213,10 +213,10 @@ def interrupt(ckpt, url, has_begun):
     with subprocess.Popen(
         [ckpt.binary, "convert", url, "copy.safetensors"],
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        stderr=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
     ) as process:
         try:
-            assert has_begun()
+            assert has_begun(process)
             process.send_signal(signal.SIGINT)
             assert process.wait(timeout=8) in (-signal.SIGINT, 128 + signal.SIGINT)
         finally:
@@ -224,17 +224,22 @@ def interrupt(ckpt, url, has_begun):
     assert not [name for name in os.listdir() if name != LOCAL]
 
 
-@pytest.mark.parametrize("answer", [STALL, Response(503, headers={"Retry-After": "100"})])
-def test_ctrl_c_ends_a_wait(ckpt, web, url, answer):
+def test_ctrl_c_ends_a_stall(ckpt, web, url):
     asked = threading.Event()
-    web.hook = always(lambda request: asked.set() or answer, is_later)
-    interrupt(ckpt, url, lambda: asked.wait(30))
+    web.hook = always(lambda request: asked.set() or STALL, is_later)
+    interrupt(ckpt, url, lambda _: asked.wait(30))
+
+
+def test_a_long_wait_is_announced_and_ctrl_c_ends_it(ckpt, web, url):
+    web.hook = always(lambda request: Response(503, headers={"Retry-After": "100"}), is_later)
+    notice = b"ckpt: waiting 100 s, as the server asks (HTTP 503)\n"
+    interrupt(ckpt, url, lambda process: process.stderr.readline() == notice)
 
 
 def test_ctrl_c_ends_a_handshake(ckpt):
     with socket.create_server(("127.0.0.1", 0)) as mute:
         url = f"https://127.0.0.1:{mute.getsockname()[1]}/a.pt"
-        interrupt(ckpt, url, lambda: select.select([mute], [], [], 30)[0])
+        interrupt(ckpt, url, lambda _: select.select([mute], [], [], 30)[0])
 
 
 def test_requests_share_a_connection_and_are_counted(ckpt, web, url, model):

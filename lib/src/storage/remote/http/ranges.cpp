@@ -32,9 +32,7 @@ std::string cause_in(const ObjectAccess& access, const Response& response) {
 
 void wait_or_give_up(const ObjectAccess& access, Backoff& backoff, const Response& failed) {
   if (is_transient(failed) && backoff.wait_after(failed)) return;
-  std::string why = cause_in(access, failed);
-  if (backoff.attempts() > 1) why += fmt::format(" (after {} attempts)", backoff.attempts());
-  fail_to_read(access, why);
+  fail_to_read(access, cause_in(access, failed) + backoff.account_of(failed));
 }
 
 // Only its end shows where a body without a length ends, so one that is cut looks whole.

@@ -1,6 +1,11 @@
 #include "storage/remote/http/retry.h"
 
+#include <fmt/format.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <atomic>
+#include <cstdio>
 
 #include "base/entropy.h"
 #include "base/text.h"
@@ -27,6 +32,20 @@ std::chrono::milliseconds random_wait(unsigned attempts, bool is_throttled) {
   // At least half of it, so that the attempts outlast a restart.
   const auto half = static_cast<std::uint64_t>(most.count() / 2);
   return std::chrono::milliseconds(half + random_number() % half);
+}
+
+// Nothing else moves meanwhile, so the program would seem to hang.
+void tell_of_long_wait(const Response& failed, std::chrono::seconds asked) {
+  using Clock = std::chrono::steady_clock;
+  static constinit std::atomic<Clock::time_point> told_until{};
+  const Clock::time_point now = Clock::now();
+  Clock::time_point until = told_until;
+  // Every worker gets the same answer, and one of them speaks.
+  if (asked < 10s || now < until || !told_until.compare_exchange_strong(until, now + asked)) return;
+  const char* over_progress_bar = ::isatty(STDERR_FILENO) != 0 ? "\r\x1b[K" : "";
+  const std::string line = fmt::format("{}ckpt: waiting {} s, as the server asks (HTTP {})\n",
+                                       over_progress_bar, asked.count(), failed.status);
+  static_cast<void>(std::fputs(line.c_str(), stderr));
 }
 
 }  // namespace
@@ -69,13 +88,22 @@ bool Backoff::wait_after(const Response& failed) {
   std::chrono::milliseconds wait =
       random_wait(attempts_, failed.status == 429 || failed.status == 503);
   if (!winding_up) {
-    wait += wait_asked_by(failed);
+    const std::chrono::seconds asked = wait_asked_by(failed);
+    wait += asked;
     if (waited_ + wait > kLongestWaiting) return false;
+    tell_of_long_wait(failed, asked);
   }
   sleep_in_job(wait);
   waited_ += wait;
   ++attempts_;
   return true;
+}
+
+std::string Backoff::account_of(const Response& last) const {
+  std::string text = attempts_ > 1 ? fmt::format(" (after {} attempts)", attempts_) : "";
+  if (const std::chrono::seconds asked = wait_asked_by(last); is_transient(last) && asked > 0s)
+    text += fmt::format("; the server says to try again in {} s", asked.count());
+  return text;
 }
 
 void Backoff::note_progress() {

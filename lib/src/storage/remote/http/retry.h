@@ -21,11 +21,14 @@ class Backoff {
 
   /// Waits, as long as the server asks if it does, or returns false if the attempts are used up.
   /// There are fewer after stalls and for a server that was never reached, and all the waits
-  /// together take at most six minutes. Throws if the job is cancelled meanwhile.
+  /// together take at most six minutes. Throws if the job is cancelled meanwhile. A long wait that
+  /// the server asks for is announced on standard error.
   bool wait_after(const Response& failed);
   /// Some bytes did arrive, so the count starts again.
   void note_progress();
   unsigned attempts() const { return attempts_; }
+  /// To end a message: how many attempts were made, and when to try again. It may be empty.
+  std::string account_of(const Response& last) const;
 
  private:
   unsigned most_attempts_;

@@ -60,10 +60,9 @@ std::optional<http::Response> HubClient::ask(const std::string& url) const {
     if (response.status == 404 && response.header("x-error-code") == "EntryNotFound")
       return std::nullopt;
     if (http::is_transient(response) && backoff.wait_after(response)) continue;
-    std::string why =
+    const std::string why =
         response.status == 0 ? "cannot ask the Hub: " + response.failure : explain(response);
-    if (backoff.attempts() > 1) why += fmt::format(" (after {} attempts)", backoff.attempts());
-    fail_at(ErrorKind::io, why, repository_.top);
+    fail_at(ErrorKind::io, why + backoff.account_of(response), repository_.top);
   }
 }
 
