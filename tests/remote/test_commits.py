@@ -137,6 +137,18 @@ def test_a_kill_at_any_request_leaves_one_whole_checkpoint(ckpt, s3, proxy, has_
     assert outcomes == {False, True}
 
 
+def test_a_file_is_not_lost_to_a_journal_in_the_folder_above(ckpt, s3, proxy):
+    def is_move(request):
+        return request.method == "PUT" and "/job/0/model-" in request.path
+
+    parts = ["convert", make(ckpt, "in.npz", "ones"), s3.url("job/{rank}"), "--ranks", "2", *SHARDS]
+    assert run_until(ckpt, proxy, parts, 1, is_move) == -signal.SIGKILL
+    ckpt("convert", "in.npz", s3.url("job/0/extra.pt"))
+    ckpt("convert", "in.npz", s3.url("job/next.pt"))
+    assert "job/0/extra.pt" in s3.keys()
+    assert s3.keys() == sorted(visible(s3))
+
+
 def test_the_next_save_aborts_the_upload_of_a_killed_one(ckpt, s3, proxy):
     stranger = s3.client.create_multipart_upload(Bucket=s3.name, Key="run/theirs")
     arguments = ["save", s3.url("run/1.pt"), "w=ones:int8:9000000"]

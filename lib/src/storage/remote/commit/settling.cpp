@@ -99,6 +99,13 @@ bool has_record_on(const Home& home, const std::string& entry) {
   });
 }
 
+// Folders that were saved together have their journal in the folder above.
+bool has_record_above(const Home& home) {
+  if (home.prefix.empty()) return false;
+  const Home above{home.bucket, prefix_above(home.prefix)};
+  return has_record_on(above, without_suffix(home.prefix.substr(above.prefix.size()), "/"));
+}
+
 void remove_staged(const Home& home, const std::string& staging,
                    const std::vector<ObjectInfo>& objects) {
   const std::size_t start = home.key_of(staging).size() + 1;
@@ -127,18 +134,16 @@ void discard_if_abandoned(const Home& home, const std::string& staging) {
 
 std::unique_ptr<Lease> take_settled(const Home& home, IfHeld if_held, const Runtime& runtime) {
   auto lease = take_and_settle_own(home, if_held, runtime);
-  if (!lease || home.prefix.empty()) return lease;
-  // Folders that were saved together have their journal in the folder above.
-  const Home above{home.bucket, prefix_above(home.prefix)};
-  const std::string name = without_suffix(home.prefix.substr(above.prefix.size()), "/");
-  if (!has_record_on(above, name)) return lease;
+  if (!lease || !has_record_above(home)) return lease;
   lease.reset();
+  const Home above{home.bucket, prefix_above(home.prefix)};
   if (!take_and_settle_own(above, if_held, runtime)) return nullptr;
   return take_settled(home, if_held, runtime);
 }
 
 void settle_entry(const Home& home, const std::string& entry, const Runtime& runtime) {
-  if (has_record_on(home, entry)) take_settled(home, IfHeld::wait, runtime);
+  if (has_record_on(home, entry) || has_record_above(home))
+    take_settled(home, IfHeld::wait, runtime);
 }
 
 void apply_journal(const Home& home, const JournalRecord& journal, Lease& lease,
