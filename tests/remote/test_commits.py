@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from .servers import DROP, STALL, files_under, nth
+from .servers import DROP, STALL, files_under, nth, s3_error
 
 SHARDS = ("--to", "safetensors", "--max-shard-size", "40")
 
@@ -84,6 +84,19 @@ def test_force_replaces_only_the_checkpoints_own_objects(ckpt, s3):
     ckpt("convert", "new.npz", "local", *SHARDS)
     assert visible(s3) == {**as_objects("local", "model"), **others}
     assert len(s3.keys()) == 6
+
+
+def test_without_the_right_to_list_only_one_plain_file_is_saved(ckpt, s3, proxy):
+    source = make(ckpt, "in.npz", "ones")
+    ckpt("convert", source, s3.url("model/"), "--to", "safetensors")
+    before = s3.keys()
+    proxy.hook = lambda request: (
+        s3_error(403, "AccessDenied") if "list-type" in request.query else None
+    )
+    for target, *flags in [("model", *SHARDS), ("a.pt", "--verify")]:
+        assert "s3:ListBucket" in ckpt.error("convert", source, s3.url(target), *flags)
+        assert s3.keys() == before
+    ckpt("convert", source, s3.url("a.pt"))
 
 
 def test_a_file_that_appears_meanwhile_is_kept(ckpt, s3, proxy):

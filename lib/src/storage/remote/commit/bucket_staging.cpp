@@ -116,9 +116,14 @@ class BucketStaging final : public Staging {
                     const OutputOutline& outline) {
     const JobScope scope(runtime_);
     const std::uint64_t block_size = block_size_in_bucket(outline.largest_file_size);
-    last_files_.push_back(prefix_of(subfolder) + outline.last_file);
     const bool is_alone =
         !outline.is_among_others && subfolder.empty() && replaced.removals.empty();
+    // Without listings an old folder looks empty, and staged files cannot be moved or removed.
+    const bool needs_listings =
+        !is_alone || outline.files > 1 || outline.is_folder || outline.is_read_back;
+    if (needs_listings && last_files_.empty())
+      page_of(*home_.bucket, home_.prefix, ListDepth::level);
+    last_files_.push_back(prefix_of(subfolder) + outline.last_file);
     way_ = is_alone && outline.files == 1                         ? Way::one_file
            : is_alone && outline.is_folder && try_claim(replaced) ? Way::in_place
                                                                   : Way::journal;

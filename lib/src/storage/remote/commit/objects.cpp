@@ -19,17 +19,23 @@ void remove_objects(const Bucket& bucket, const std::vector<std::string>& keys, 
   });
 }
 
+ListPage page_of(const Bucket& bucket, const std::string& prefix, ListDepth depth,
+                 const std::string& page) {
+  std::optional<ListPage> found = bucket.list(prefix, depth, page);
+  if (!found) {
+    fail_at(ErrorKind::io, "cannot list it: access is denied; that needs the right s3:ListBucket",
+            bucket.url_of(prefix));
+  }
+  return std::move(*found);
+}
+
 std::vector<ObjectInfo> objects_below(const Bucket& bucket, const std::string& prefix) {
   std::vector<ObjectInfo> objects;
   std::string next;
   do {
-    std::optional<ListPage> page = bucket.list(prefix, ListDepth::all, next);
-    if (!page) {
-      fail_at(ErrorKind::io, "cannot list it: access is denied; that needs the right s3:ListBucket",
-              bucket.url_of(prefix));
-    }
-    next = std::move(page->next);
-    for (ObjectInfo& object : page->objects) {
+    ListPage page = page_of(bucket, prefix, ListDepth::all, next);
+    next = std::move(page.next);
+    for (ObjectInfo& object : page.objects) {
       if (object.key.starts_with(prefix)) objects.push_back(std::move(object));
     }
   } while (!next.empty());

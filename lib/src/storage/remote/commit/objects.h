@@ -28,6 +28,10 @@ constexpr unsigned kRequestsAtOnce = 16;
 void remove_objects(const Bucket& bucket, const std::vector<std::string>& keys,
                     Lease* lease = nullptr);
 
+/// As `ObjectStore::list`, but a refusal is an error.
+ListPage page_of(const Bucket& bucket, const std::string& prefix, ListDepth depth,
+                 const std::string& page = {});
+
 /// Everything below the prefix, whatever its keys are like.
 std::vector<ObjectInfo> objects_below(const Bucket& bucket, const std::string& prefix);
 
