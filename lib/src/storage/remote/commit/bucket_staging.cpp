@@ -1,7 +1,7 @@
 #include "storage/remote/commit/bucket_staging.h"
 
 #include <algorithm>
-#include <map>
+#include <set>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -37,12 +37,6 @@ void decide(const std::function<void()>& request) {
     if (!job_is_cancelled()) throw;
     fail_in_commit(error, "the save was being committed, so the target is the old or the new one");
   }
-}
-
-bool has_any_of(Listing& listing, const Home& home, const std::vector<std::string>& entries) {
-  return std::ranges::any_of(entries, [&](const std::string& entry) {
-    return !listing.files_at(home.key_of(entry)).empty();
-  });
 }
 
 class BucketStaging final : public Staging {
@@ -143,7 +137,7 @@ class BucketStaging final : public Staging {
   bool try_claim(const Change& replaced) {
     lease_ = take_settled(home_, IfHeld::give_up, runtime_);
     Listing listing(home_.bucket);
-    if (lease_ && !has_any_of(listing, home_, replaced.installs)) {
+    if (lease_ && keys_in(listing, home_, replaced.installs).empty()) {
       claim_ = record_of(replaced);
       if (create_record(*home_.bucket, home_.key_of(kClaimName), *claim_)) return true;
       claim_.reset();
@@ -189,12 +183,7 @@ class BucketStaging final : public Staging {
   // Only if another save has come in between do these two ways find anything to remove.
   void remove_entries(const std::vector<std::string>& entries) const {
     Listing listing(home_.bucket);
-    std::vector<std::string> keys;
-    for (const std::string& entry : entries) {
-      for (ObjectInfo& file : listing.files_at(home_.key_of(entry)))
-        keys.push_back(std::move(file.key));
-    }
-    remove_objects(*home_.bucket, keys, lease_.get());
+    remove_objects(*home_.bucket, keys_in(listing, home_, entries), lease_.get());
   }
 
   void commit_one_file(const Change& change) {
@@ -238,7 +227,7 @@ class BucketStaging final : public Staging {
     const JournalRecord journal = record_of(change);
     Listing listing(home_.bucket);
     for (const std::string& path : last_files_) {
-      if (!change.replace && has_any_of(listing, home_, {path}))
+      if (!change.replace && !keys_in(listing, home_, {path}).empty())
         fail_target_exists(home_.bucket->url_of(home_.key_of(path)));
     }
     const std::string key = home_.key_of(kJournalName);

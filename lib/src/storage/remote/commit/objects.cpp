@@ -7,6 +7,7 @@
 #include "runtime/job.h"
 #include "runtime/workers.h"
 #include "storage/remote/commit/lease.h"
+#include "storage/remote/listing.h"
 
 namespace ckpt {
 
@@ -40,6 +41,19 @@ std::vector<ObjectInfo> objects_below(const Bucket& bucket, const std::string& p
     }
   } while (!next.empty());
   return objects;
+}
+
+std::vector<std::string> keys_in(Listing& listing, const Home& home,
+                                 const std::vector<std::string>& entries) {
+  // Until the listing is whole, it takes a request to learn that a name is not a folder.
+  constexpr std::size_t kMostSingleLookups = 16;
+  if (entries.size() > kMostSingleLookups) listing.names(home.prefix);
+  std::vector<std::string> keys;
+  for (const std::string& entry : entries) {
+    for (ObjectInfo& file : listing.files_at(home.key_of(entry)))
+      keys.push_back(std::move(file.key));
+  }
+  return keys;
 }
 
 void as_far_as_possible(const std::function<void()>& work) noexcept {

@@ -10,6 +10,7 @@
 namespace ckpt {
 
 class Lease;
+class Listing;
 
 /// A folder in a bucket whose entries are changed.
 struct Home {
@@ -34,6 +35,10 @@ ListPage page_of(const Bucket& bucket, const std::string& prefix, ListDepth dept
 
 /// Everything below the prefix, whatever its keys are like.
 std::vector<ObjectInfo> objects_below(const Bucket& bucket, const std::string& prefix);
+
+/// The keys of these entries of the folder, and of all files in them.
+std::vector<std::string> keys_in(Listing& listing, const Home& home,
+                                 const std::vector<std::string>& entries);
 
 /// Clears up, also in a job that is cancelled. It gives up soon and never throws, so a later save
 /// must be able to do the same.

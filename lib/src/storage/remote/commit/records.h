@@ -12,9 +12,8 @@
 // - `.ckpt-tmp-WRITER/new/` holds staged files, and `…/uploads/` a note of each open upload.
 // - `.ckpt-journal` commits staged files. Its last install is a file, which is moved last and whose
 //   staged copy is removed first; a journal without that copy is spent.
-// - `.ckpt-claim` is a journal of entries that are being uploaded under their own names. They do
-// not
-//   count until its last install is there.
+// - `.ckpt-claim` is a journal of entries that are being uploaded under their own names. They
+//   do not count until its last install is there.
 // - `.ckpt-lock` is the lease of whoever writes or acts on one of those two.
 
 namespace ckpt {

@@ -48,9 +48,9 @@ void remove_old(const Home& home, const JournalRecord& journal, const std::set<s
   Listing listing(home.bucket);
   std::set<std::string> old;
   for (const auto* entries : {&journal.installs, &journal.removals}) {
+    for (std::string& key : keys_in(listing, home, *entries)) old.insert(std::move(key));
     for (const std::string& entry : *entries) {
       const std::string key = home.key_of(entry);
-      for (ObjectInfo& file : listing.files_at(key)) old.insert(std::move(file.key));
       // The empty object by which some programs mark a folder would keep it listed.
       if (listing.is_folder(key)) old.insert(key + '/');
     }
@@ -173,11 +173,7 @@ void apply_journal(const Home& home, const JournalRecord& journal, Lease& lease,
 
 void remove_claimed(const Home& home, const JournalRecord& claim, Lease* lease) {
   Listing listing(home.bucket);
-  std::vector<std::string> keys;
-  for (const std::string& entry : claim.installs) {
-    for (ObjectInfo& file : listing.files_at(home.key_of(entry)))
-      keys.push_back(std::move(file.key));
-  }
+  std::vector<std::string> keys = keys_in(listing, home, claim.installs);
   const std::string writer = writer_of_staging(claim.staging);
   parallel_for({.threads = 2 * kRequestsAtOnce}, keys.size(), [&](std::size_t i, unsigned) {
     const std::optional<ObjectStatus> status = home.bucket->status(keys[i]);
