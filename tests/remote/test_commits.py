@@ -110,6 +110,16 @@ def test_a_file_that_appears_meanwhile_is_kept(ckpt, s3, proxy):
         s3.delete("a.pt")
 
 
+def test_parts_spare_a_checkpoint_that_appears_before_their_commit(ckpt, s3, proxy):
+    def come_first(request):
+        s3.put("0/model/model.safetensors", b"theirs")
+
+    proxy.hook = nth(1, come_first, lambda request: request.path.endswith("/0/.ckpt-lock"))
+    source, parts = make(ckpt, "in.npz", "ones"), s3.url("{rank}/model")
+    assert "already exists" in ckpt.error("convert", source, parts, "--ranks", "2", *SHARDS)
+    assert s3.keys("0/") == ["0/model/model.safetensors"]
+
+
 def test_a_damaged_source_never_appears(ckpt, s3):
     ckpt("save", "in.pt", "w=random:int8:9000000")
     data = bytearray(Path("in.pt").read_bytes())

@@ -257,6 +257,16 @@ TEST_CASE("Undoing a killed upload spares what another program has put there sin
   CHECK(store->objects().begin()->second.bytes == "theirs");
 }
 
+TEST_CASE("Replacing a file spares the objects in a folder of the same name") {
+  const ScratchBucket store;
+  save(filled_with(1), store / "model", in_shards(false));
+  const std::string theirs = "model/model-00001-of-00003.safetensors/notes.txt";
+  store->set(theirs, "theirs");
+  CHECK_FAILS(save(filled_with(2), store / "model", in_shards(true)), "is in the way");
+  CHECK(store->objects()[theirs].bytes == "theirs");
+  CHECK(hidden_keys(store).empty());
+}
+
 TEST_CASE("A lease keeps others out until it is given up or runs out") {
   const ScratchBucket store;
   auto first = Lease::take(store.bucket(), "lock");

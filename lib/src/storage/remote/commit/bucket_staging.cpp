@@ -220,21 +220,40 @@ class BucketStaging final : public Staging {
     }
   }
 
+  // A journal removes all that lies at or below its entries.
+  void require_replaceable(const Change& change) const {
+    const std::string hidden = std::string("/").append(kHiddenPrefix);
+    Listing listing(home_.bucket);
+    for (const auto* entries : {&change.installs, &change.removals}) {
+      std::vector<std::string> keys = keys_in(listing, home_, *entries);
+      std::erase_if(keys, [&](const std::string& key) {
+        return key.find(hidden, home_.prefix.size()) != std::string::npos;
+      });
+      if (!change.replace && !keys.empty()) fail_target_exists(home_.bucket->url_of(keys[0]));
+      // A bucket allows a file and a folder of one name, and a survey has seen only the file.
+      const auto below = std::ranges::adjacent_find(
+          keys, [](const auto& key, const auto& next) { return next.starts_with(key + '/'); });
+      if (below != keys.end()) {
+        fail_at(ErrorKind::usage,
+                "this is in the way, and is not part of a checkpoint; move it first",
+                home_.bucket->url_of(below[1]));
+      }
+    }
+  }
+
   void commit_by_journal(const Change& change) {
     reserve();
     settle_subfolders();
     require_all_there(change, staged_);
+    require_replaceable(change);
     const JournalRecord journal = record_of(change);
-    Listing listing(home_.bucket);
-    for (const std::string& path : last_files_) {
-      if (!change.replace && !keys_in(listing, home_, {path}).empty())
-        fail_target_exists(home_.bucket->url_of(home_.key_of(path)));
-    }
     const std::string key = home_.key_of(kJournalName);
     decide([&] {
-      // From here on the staged files may be the checkpoint, even if the request seems to fail.
-      has_staged_ = false;
-      lease_->guard([&] { has_staged_ = !create_record(*home_.bucket, key, journal); });
+      lease_->guard([&] {
+        // From here on the staged files may be the checkpoint, even if the request seems to fail.
+        has_staged_ = false;
+        has_staged_ = !create_record(*home_.bucket, key, journal);
+      });
     });
     if (has_staged_) {
       fail_at(ErrorKind::io, "another save committed at the same moment, so nothing was saved",
