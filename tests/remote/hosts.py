@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -64,6 +65,15 @@ class Host:
         )
         setup = ["link set lo up", f"address add {self.address}/24 dev eth0", "link set eth0 up"]
         ip(*setup, prefix=self.enter)
+
+    def kill(self, program):
+        """Kills the processes of that program on this host."""
+        network = os.readlink(f"/proc/{self.process.pid}/ns/net")
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                is_here = os.readlink(process / "ns/net") == network
+                if is_here and (process / "exe").samefile(program):
+                    os.kill(int(process.name), signal.SIGKILL)
 
     def close(self):
         self.process.communicate()

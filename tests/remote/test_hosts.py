@@ -12,7 +12,7 @@ import pytest
 from conftest import BINARY
 
 from .hosts import SWITCH, Host, launcher, private_network
-from .servers import Proxy, Response, Web, first, s3_error
+from .servers import DROP, Proxy, Response, Web, first, s3_error
 from .store import Minio
 
 has_mpi = shutil.which("mpirun") and Path(BINARY).with_name("libckpt_mpi.so").exists()
@@ -138,6 +138,23 @@ def test_nothing_changes_if_one_host_may_not_write(ckpt, cluster, s3, proxy, job
         assert "rank 2" in error["message"]
         assert contents(s3, "") == before
         assert s3.open_uploads() == []
+
+
+def test_the_old_checkpoint_stays_if_a_rank_is_killed(ckpt, cluster, s3, proxy):
+    ckpt("save", "model.pt", *MODEL)
+    ckpt("save", s3.url("out/"), *MODEL, "--seed", 1, *SHARDS)
+    before, host = contents(s3, "out/"), cluster.hosts[2]
+    arguments = ["convert", s3.upload("model.pt"), s3.url("out/"), *SHARDS, "--force"]
+    proxy.hook = first(
+        1,
+        lambda request: host.kill(BINARY) or DROP,
+        lambda request: request.client == host.address and request.method == "PUT",
+    )
+    assert ckpt(*arguments, "--mpi", code=None, prefix=cluster.mpirun).returncode != 0
+    after = contents(s3, "out/")
+    assert {key: after[key] for key in after if not key.startswith(".ckpt-tmp-")} == before
+    ckpt(*arguments)
+    ckpt("verify", "model.pt", s3.url("out/"))
 
 
 def test_a_source_that_is_replaced_while_ranks_open_it_is_not_mixed(ckpt, cluster, s3, proxy, job):
