@@ -35,7 +35,9 @@ std::string without_secrets_of(std::vector<std::string> words, std::string messa
   // One URL may be the start of another.
   std::ranges::sort(words, std::greater(), &std::string::size);
   for (const std::string& word : words) {
-    const std::string secret = word.substr(word.starts_with('-') ? word.find('=') + 1 : 0);
+    // A query has such signs too.
+    const bool has_value = word.starts_with('-') && word.find('=') < word.find(":/");
+    const std::string secret = word.substr(has_value ? word.find('=') + 1 : 0);
     const std::string shown = without_secrets(secret);
     if (shown == secret) continue;
     for (std::size_t at = message.find(secret); at != std::string::npos;

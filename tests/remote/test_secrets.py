@@ -63,11 +63,15 @@ MISTYPED = [
     "inspect a.pt <a.pt> <a.pt>more",
     "inspect a.pt --lik=<a.pt>",
     "inspect a.pt -x<a.pt>",
+    "inspect a.pt -1<a.pt>",
     "inspect a.pt --stats=<a.pt>",
     "inspect a.pt --threads <a.pt>",
     "inspect a.pt --from <a.pt>",
     "inspect a.pt --rename <a.pt>",
+    "inspect a.pt --show <a.pt>",
     "convert a.pt b.pt --max-shard-size <a.pt>",
+    "convert a.pt b.pt --cast <a.pt>",
+    "convert a.pt b.safetensors --metadata <a.pt>",
 ]
 
 

@@ -1,10 +1,13 @@
 // Which member of a request each option sets. A `try_set` returns false for one that it lacks.
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "base/suggestion.h"
 #include "base/text.h"
+#include "ckpt/files.h"
 #include "commands/option_values.h"
+#include "storage/remote/address.h"
 
 namespace ckpt::commands {
 namespace {
@@ -134,6 +137,17 @@ void add_round_trip_formats(RoundTripOptions& options, std::string_view names) {
   }
 }
 
+// The others would take it for a name or a rule, and repeat or store its pieces, secrets included.
+void refuse_misplaced_url(const Setting& setting) {
+  constexpr std::array kLocations = {
+      Option::spec,     Option::input_program,  Option::program, Option::companions, Option::lora,
+      Option::recipe,   Option::like,           Option::run,     Option::items,      Option::each,
+      Option::manifest, Option::write_manifest, Option::work_dir};
+  if (!is_remote(setting.value) || without_secrets(setting.value) == setting.value) return;
+  if (std::ranges::find(kLocations, setting.option) == kLocations.end())
+    fail_usage("{} takes no location, and is given {}", setting.option, quote(setting.value));
+}
+
 void require_known(bool known, const Setting& setting) {
   if (!known) fail_usage("this command has no option {}", quote(to_string(setting.option)));
 }
@@ -141,6 +155,7 @@ void require_known(bool known, const Setting& setting) {
 }  // namespace
 
 void set_option(InspectRequest& request, const Setting& setting) {
+  refuse_misplaced_url(setting);
   switch (setting.option) {
     case Option::stats: request.stats = true; break;
     case Option::show: request.show = parse_text(setting); break;
@@ -149,10 +164,12 @@ void set_option(InspectRequest& request, const Setting& setting) {
 }
 
 void set_option(ConvertRequest& request, const Setting& setting) {
+  refuse_misplaced_url(setting);
   require_known(try_set(request.reading, request.options, setting), setting);
 }
 
 void set_option(AverageRequest& request, const Setting& setting) {
+  refuse_misplaced_url(setting);
   switch (setting.option) {
     case Option::weights: request.weights = parse_reals(setting); break;
     case Option::run: request.run = parse_text(setting); break;
@@ -162,6 +179,7 @@ void set_option(AverageRequest& request, const Setting& setting) {
 }
 
 void set_option(SaveRequest& request, const Setting& setting) {
+  refuse_misplaced_url(setting);
   switch (setting.option) {
     case Option::set: request.assignments.push_back(setting.value); break;
     case Option::items: request.items.files.push_back(setting.value); break;
@@ -181,6 +199,7 @@ void set_option(SaveRequest& request, const Setting& setting) {
 }
 
 void set_option(VerifyRequest& request, const Setting& setting) {
+  refuse_misplaced_url(setting);
   VerifyOptions& checks = request.options;
   switch (setting.option) {
     case Option::atol: value_or_new(checks.tolerance).absolute = parse_real(setting); break;
@@ -208,6 +227,7 @@ void set_option(VerifyRequest& request, const Setting& setting) {
 }
 
 void set_option(RunRequest& request, const Setting& setting) {
+  refuse_misplaced_url(setting);
   switch (setting.option) {
     case Option::verify: request.verify = true; break;
     case Option::dry_run: request.dry_run = true; break;
