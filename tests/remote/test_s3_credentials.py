@@ -206,7 +206,8 @@ WITH_ROLE = f"role_arn = {ROLE}\n"
         (WITH_ROLE + "web_identity_token_file = gone", "names 'gone'"),
         ("web_identity_token_file = gone", "neither AWS_ROLE_ARN nor role_arn"),
         ("aws_secret_access_key = hush", "lack the access key id"),
-        (keys("a") + "aws_session_token = hush\n  hush", "has a space, a line break"),
+        (keys("a") + "aws_session_token = hush hush", "has a space, a line break"),
+        ("region = one\n aws_secret_access_key = hush", "region in [default] goes on in an"),
         ("aws_secret_access_key hush", ".aws/config: line 2: expected NAME = VALUE"),
         ("credential_process = no-such-program hush", "cannot run 'no-such-program'"),
         ("credential_process = echo 'hush", "a quote that is not closed"),
@@ -229,10 +230,12 @@ def test_a_broken_profile_never_leads_to_another_identity(ckpt, store, container
 
 def test_broken_variables_are_named(ckpt, store, monkeypatch):
     write("config", "[work]\n")
+    write("credentials", "[profile home]\n")
     host = f"127.0.0.1:{store.port}"
     for name, value, cause in [
         ("AWS_PROFILE", "gone", "'gone', which is in neither"),
         ("AWS_PROFILE", "work", "must be [profile work]"),
+        ("AWS_PROFILE", "home", "must be [home]"),
         ("AWS_ACCESS_KEY_ID", "a", "AWS_SECRET_ACCESS_KEY is not set"),
         ("AWS_ENDPOINT_URL", host, "AWS_ENDPOINT_URL must start with https://"),
         ("AWS_ENDPOINT_URL", f"http://me:hush@{host}", "without a user, a password"),

@@ -37,7 +37,13 @@ std::string value_in(const IniFile& file, std::string_view section, std::string_
   const auto found = file.find(section);
   if (found == file.end()) return {};
   const auto entry = found->second.find(name);
-  return entry != found->second.end() ? entry->second : std::string();
+  if (entry == found->second.end()) return {};
+  // Such a line was meant as a setting of its own, and may hold a key. So it is not shown.
+  if (name != "credential_process" && entry->second.find('\n') != std::string::npos) {
+    fail_usage("in AWS's files, {} in [{}] goes on in an indented line; remove that indent", name,
+               printable(section));
+  }
+  return entry->second;
 }
 
 }  // namespace
@@ -76,6 +82,10 @@ std::string Configuration::profile() const {
       fail_usage(
           "{} names the profile {}, whose section in the AWS config file must be [profile {}]",
           origin, quote(name), printable(name));
+    }
+    if (credentials_file.contains("profile " + name)) {
+      fail_usage("{} names the profile {}, whose section in the AWS credentials file must be [{}]",
+                 origin, quote(name), printable(name));
     }
     fail_usage(
         "{} names the profile {}, which is in neither the AWS config file nor the "
