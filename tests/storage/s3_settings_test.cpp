@@ -73,6 +73,12 @@ TEST_CASE("a bucket is in the host's name only where that works") {
         "https://models.s3.us-east-1.amazonaws.com");
 }
 
+TEST_CASE("STS has a host of its own for FIPS, except in GovCloud") {
+  const s3::Endpoints sts({{{"AWS_USE_FIPS_ENDPOINT", "true"}}}, "sts");
+  CHECK(sts.in_region("us-east-2").host == "sts-fips.us-east-2.amazonaws.com");
+  CHECK(sts.in_region("us-gov-west-1").host == "sts.us-gov-west-1.amazonaws.com");
+}
+
 TEST_CASE("times are read in each form that sources of keys use") {
   for (const char* text :
        {"2024-02-29T23:59:01Z", "2024-02-29T23:59:01.123456+00:00", "2024-03-01T05:29:01+05:30",

@@ -92,7 +92,9 @@ Endpoints::Endpoints(const Configuration& configuration, std::string service)
 Endpoint Endpoints::in_region(const std::string& region) const {
   if (configured_) return *configured_;
   const bool is_dual_stack = uses_dual_stack_ && service_ == "s3";
-  return {.host = fmt::format("{}{}{}.{}.amazonaws.com{}", service_, uses_fips_ ? "-fips" : "",
+  // In GovCloud, the usual host of STS is the one for FIPS.
+  const bool says_fips = uses_fips_ && (service_ == "s3" || !region.starts_with("us-gov-"));
+  return {.host = fmt::format("{}{}{}.{}.amazonaws.com{}", service_, says_fips ? "-fips" : "",
                               is_dual_stack ? ".dualstack" : "", lowercase(region),
                               region.starts_with("cn-") ? ".cn" : "")};
 }
