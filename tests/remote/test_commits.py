@@ -189,6 +189,27 @@ def test_ctrl_c_leaves_nothing(ckpt, s3, proxy):
     assert (code, s3.keys(), s3.open_uploads()) == (-signal.SIGINT, [], [])
 
 
+def test_ctrl_c_removes_a_file_that_arrives_while_it_clears_up(ckpt, s3, proxy):
+    late = []
+
+    def hook(request):
+        if request.method == "PUT" and "/model-0000" in request.path:
+            if "/model-00001-" in request.path:
+                late.append(request)
+                process.send_signal(signal.SIGINT)
+            return STALL
+        answer = request.forward()
+        if late and "list-type" in request.query:
+            assert late.pop().forward().status == 200
+        return answer
+
+    proxy.hook = hook
+    arguments = ["convert", make(ckpt, "in.npz", "ones"), s3.url("model"), *SHARDS]
+    with subprocess.Popen([ckpt.binary, *arguments]) as process:
+        assert process.wait(timeout=120) == -signal.SIGINT
+    assert (late, s3.keys()) == ([], [])
+
+
 def test_ctrl_c_after_the_commit_says_so(ckpt, s3, proxy, capfd):
     ckpt("convert", make(ckpt, "old.npz", "zeros"), s3.url("model"), *SHARDS)
     arguments = ["convert", make(ckpt, "new.npz", "ones"), s3.url("model"), *SHARDS, "--force"]

@@ -151,7 +151,8 @@ class BucketStaging final : public Staging {
     if (!last || last->writer != writer_) {
       // The request for the last file may still arrive, and must not find the others gone.
       if (may_be_committed_ && !last) return;
-      remove_claimed(home_, *claim_, nullptr);
+      // Twice, since the store may still be carrying out uploads that were broken off.
+      for (int pass = 0; pass < 2; ++pass) remove_claimed(home_, *claim_, nullptr);
     }
     remove_objects(*home_.bucket, {home_.key_of(kClaimName)}, lease_.get());
   }
