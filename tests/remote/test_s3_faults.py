@@ -148,6 +148,7 @@ def test_each_step_of_an_upload_is_tried_again(save, proxy):
     late_error = Response(200, b" \n " + s3_error(200, "InternalError").body)
     proxy.hook = each_of(
         first(1, always(s3_error(503, "SlowDown")), is_begin),
+        first(1, always(s3_error(400, "ThrottlingException")), is_part),
         first(1, always(DROP), is_part),
         first(1, always(s3_error(400, "RequestTimeout")), is_part),
         first(1, always(late_error), is_complete),
@@ -339,6 +340,7 @@ def test_messages_say_what_is_wrong(ckpt, s3, proxy, failed_save, monkeypatch, c
     for variable, value, cause in [
         ("AWS_ACCESS_KEY_ID", "nobody", "the access key id from the environment is not known"),
         ("AWS_SECRET_ACCESS_KEY", "wrong", "the secret access key from the environment is wrong"),
+        ("AWS_SECRET_ACCESS_KEY", f'"{SECRET_KEY}"', "a key from the environment is in quotes"),
         ("AWS_SESSION_TOKEN", "wrong", "the session token from the environment is not valid"),
         ("AWS_ENDPOINT_URL", closed_port, f"{closed_port} set by AWS_ENDPOINT_URL"),
     ]:

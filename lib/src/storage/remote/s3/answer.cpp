@@ -42,6 +42,8 @@ bool Answer::may_pass() const {
   return http::is_transient(response) ||
          has_code({"RequestTimeout", "IncompleteBody", "SlowDown", "Throttling",
                    "IDPCommunicationError", "OperationAborted", "ConditionalRequestConflict",
+                   // Of KMS, for an encrypted bucket. Their status is 400.
+                   "ThrottlingException", "KMS.ThrottlingException",
                    // The body was damaged on its way.
                    "BadDigest", "XAmzContentChecksumMismatch", "XAmzContentSHA256Mismatch"});
 }

@@ -18,6 +18,11 @@ std::string clock_trouble(const Answer& answer) {
                      ahead.count() > 0 ? "ahead of" : "behind");
 }
 
+bool is_in_quotes(std::string_view text) {
+  return text.size() > 1 && (text.front() == '"' || text.front() == '\'') &&
+         text.back() == text.front();
+}
+
 std::string key_trouble(const Answer& answer, const AccessKeys& keys) {
   if (keys.id.empty()) {
     if (answer.status() != 401 && answer.status() != 403) return {};
@@ -26,6 +31,10 @@ std::string key_trouble(const Answer& answer, const AccessKeys& keys) {
   }
   if (says_keys_expired(answer))
     return fmt::format("the session token from {} has expired", keys.origin);
+  if (answer.has_code({"InvalidAccessKeyId", "InvalidClientTokenId", "SignatureDoesNotMatch",
+                       "InvalidToken", "InvalidTokenId"}) &&
+      (is_in_quotes(keys.id) || is_in_quotes(keys.secret) || is_in_quotes(keys.token)))
+    return fmt::format("a key from {} is in quotes; remove them", keys.origin);
   if (answer.has_code({"InvalidAccessKeyId", "InvalidClientTokenId"})) {
     const bool lacks_token = keys.id.starts_with("ASIA") && keys.token.empty();
     return fmt::format(
