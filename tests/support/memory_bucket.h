@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
@@ -26,9 +27,10 @@ class MemoryBucket final : public Bucket {
   using Hook = std::function<void(std::string_view request, const std::string& key)>;
 
   /// Not while requests are under way.
-  void before_each(Hook hook) { hook_ = std::move(hook); }
-  void set_page_size(std::size_t size) { page_size_ = size; }
-  void deny_listing_above(std::string prefix) { listable_ = std::move(prefix); }
+  void before_each(Hook hook) { state_->hook = std::move(hook); }
+  bool is_in_hook() const { return state_->hooks_running > 0; }
+  void set_page_size(std::size_t size) { state_->page_size = size; }
+  void deny_listing_above(std::string prefix) { state_->listable = std::move(prefix); }
 
   // These are no requests.
   std::map<std::string, Object> objects() const;
@@ -72,18 +74,24 @@ class MemoryBucket final : public Bucket {
   std::optional<std::string> store(const std::string& key, Object object,
                                    const Condition& condition) const;
 
-  // Only `pass_time` moves its clock.
-  WallTime now_ = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
-  Hook hook_;
-  std::size_t page_size_ = 1000;
-  std::string listable_;
-  mutable std::mutex mutex_;
-  mutable std::map<std::string, Stored> objects_;
-  mutable std::map<std::string, std::map<unsigned, std::string>> uploads_;
-  mutable std::uint64_t uploads_begun_ = 0;
+  // Copies share it, as two clients of one bucket do.
+  struct State {
+    // Only `pass_time` moves its clock.
+    WallTime now = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
+    Hook hook;
+    std::atomic<int> hooks_running = 0;
+    std::size_t page_size = 1000;
+    std::string listable;
+    std::mutex mutex;
+    std::map<std::string, Stored> objects;
+    std::map<std::string, std::map<unsigned, std::string>> uploads;
+    std::uint64_t uploads_begun = 0;
+  };
+  std::shared_ptr<State> state_ = std::make_shared<State>();
 };
 
-/// While it lives, paths below `bucket://test` lie in a `MemoryBucket`.
+/// While it lives, paths below `bucket://test` lie in a `MemoryBucket`. A hook gets a client of its
+/// own, as another process would have: else it could wait for the very read that it holds up.
 class ScratchBucket {
  public:
   ScratchBucket();
