@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <set>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -32,16 +33,26 @@ CheckpointObjects::CheckpointObjects(Home run, RunFiles files)
 }
 
 void CheckpointObjects::add_folder(const std::string& prefix) {
+  std::set<std::string, std::less<>> files;  // Each is listed before the keys below it.
+  const auto is_below_a_file = [&](std::string_view key) {
+    for (std::size_t end = key.find('/'); end != key.npos; end = key.find('/', end + 1)) {
+      if (files.contains(key.substr(0, end))) return true;
+    }
+    return false;
+  };
   for (ObjectInfo& object : objects_below(*run_.bucket, prefix)) {
     const auto names = split(std::string_view(object.key).substr(prefix.size()), '/');
     const bool is_hidden = std::ranges::any_of(
         names, [](std::string_view name) { return name.starts_with(kHiddenPrefix); });
     has_hidden_ |= is_hidden;
     has_journal_ |= names[0] == kJournalName;
-    // A `Folder` shows no key with `..` or `//`, so nothing has checked that it is ours.
+    // A `Folder` shows no key with `..` or `//`, or below a file, so nothing has checked that it is
+    // ours.
     const bool is_plain = std::ranges::all_of(
         names, [](std::string_view name) { return file_name_problem(name).empty(); });
-    if (is_plain && !is_hidden) objects_.push_back(std::move(object));
+    if (!is_plain || is_hidden || is_below_a_file(object.key)) continue;
+    files.insert(object.key);
+    objects_.push_back(std::move(object));
   }
 }
 
