@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "model/dtype.h"
+#include "model/name_matching.h"
 
 namespace ckpt {
 namespace {
@@ -81,18 +82,9 @@ constexpr Known kScriptHelpers[] = {
      "build_intlist build_doublelist build_boollist build_tensorlist restore_type_tag"},
 };
 
-bool has_word(std::string_view words, std::string_view wanted) {
-  for (std::size_t at = 0; at < words.size();) {
-    const std::size_t end = std::min(words.find(' ', at), words.size());
-    if (words.substr(at, end - at) == wanted) return true;
-    at = end + 1;
-  }
-  return false;
-}
-
-bool is_among(std::span<const Known> table, const Global& global) {
+bool is_in(std::span<const Known> table, const Global& global) {
   return std::ranges::any_of(table, [&](const Known& row) {
-    return has_word(row.modules, global.module) && has_word(row.names, global.name);
+    return is_among(global.module, row.modules) && is_among(global.name, row.names);
   });
 }
 
@@ -105,9 +97,9 @@ bool is_torch_dtype(const Global& global) {
 }  // namespace
 
 bool is_constructor(const Global& global, PickleRole role) {
-  return is_among(kConstructors, global) || is_torch_dtype(global) ||
-         (role == PickleRole::distributed_metadata && is_among(kMetadataClasses, global)) ||
-         (role == PickleRole::torchscript && is_among(kScriptHelpers, global));
+  return is_in(kConstructors, global) || is_torch_dtype(global) ||
+         (role == PickleRole::distributed_metadata && is_in(kMetadataClasses, global)) ||
+         (role == PickleRole::torchscript && is_in(kScriptHelpers, global));
 }
 
 }  // namespace ckpt

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/model_folder/model.h"
+#include "model/name_matching.h"
 #include "sources/basic.h"
 
 namespace ckpt {
@@ -14,10 +15,8 @@ constexpr std::string_view kTieFlag = "tie_word_embeddings";
 constexpr std::string_view kTextTieFlag = "text_config.tie_word_embeddings";
 
 bool ends_in(std::string_view name, std::initializer_list<std::string_view> endings) {
-  return std::ranges::any_of(endings, [&](std::string_view ending) {
-    return name.ends_with(ending) &&
-           (name.size() == ending.size() || name[name.size() - ending.size() - 1] == '.');
-  });
+  return std::ranges::any_of(endings,
+                             [&](std::string_view end) { return ends_with_path(name, end); });
 }
 
 bool is_shared_embedding(std::string_view name) {

@@ -6,6 +6,7 @@
 
 #include "base/message.h"
 #include "base/text.h"
+#include "model/name_matching.h"
 
 // What transformers calls its layers. Each list has a space between its names.
 namespace ckpt::lora {
@@ -26,17 +27,6 @@ constexpr std::string_view kTaskHeads = "score classifier qa_outputs";
 
 /// In these, `tie_word_embeddings` also decides whether the decoder's output is scaled.
 constexpr std::string_view kT5Models = "t5 mt5 umt5 longt5 switch_transformers udop pop2piano";
-
-inline bool is_among(std::string_view name, std::string_view list) {
-  const std::vector<std::string_view> names = split(list, ' ');
-  return std::ranges::find(names, name) != names.end();
-}
-
-/// Whether `path` is `end`, or ends with a dot and that.
-inline bool ends_with_path(std::string_view path, std::string_view end) {
-  return path.ends_with(end) &&
-         (path.size() == end.size() || path[path.size() - end.size() - 1] == '.');
-}
 
 inline bool ends_with_any(std::string_view path, std::string_view list) {
   return std::ranges::any_of(split(list, ' '),

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "model/name_matching.h"
 #include "model/names.h"
 
 // Which tensors make up each quantized weight. That is told from names and dtypes alone.
@@ -57,11 +58,6 @@ std::optional<std::string> name_outside_packed_params(std::string_view name);
 
 /// Whether the last part of a name is one that the scales and zero points of activations have.
 bool names_activation_scale(std::string_view last);
-
-/// The part of a name up to its last dot, with the dot.
-inline std::string module_of(std::string_view name) {
-  return std::string(name.substr(0, name.rfind('.') + 1));
-}
 
 inline bool is_float8(DType dtype) {
   return family(dtype) == Family::floating && bit_width(dtype) == 8;

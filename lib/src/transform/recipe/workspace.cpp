@@ -9,6 +9,7 @@
 #include "checkpoint/descriptions.h"
 #include "checkpoint/flattening.h"
 #include "formats/common/annotations.h"
+#include "model/name_matching.h"
 #include "model/outsized.h"
 #include "transform/quantized/selection.h"
 #include "transform/quantized/weights.h"
@@ -21,11 +22,6 @@ namespace {
 void forget_other_names(TensorNode& tensor) {
   tensor.internal_name.clear();
   tensor.annotations.set(kStructuredName, false);
-}
-
-// "layer.weight" is in the module "layer.".
-std::string module_prefix(std::string_view name) {
-  return std::string(name.substr(0, name.size() - last_part(name).size()));
 }
 
 }  // namespace
@@ -187,7 +183,7 @@ void Workspace::finish() {
     Edit edit{{origin}, {}};
     for (; value != values_.end() && value->origin == origin; ++value) {
       if (value->name != leaf.name && edit.gives.empty())
-        renamed_modules.emplace_back(module_prefix(leaf.name), module_prefix(value->name));
+        renamed_modules.emplace_back(module_of(leaf.name), module_of(value->name));
       edit.gives.push_back({std::move(value->tensor),
                             value->name == leaf.name ? "" : std::move(value->name),
                             value->is_new ? forget_other_names : nullptr});
@@ -216,7 +212,7 @@ void Workspace::follow_with_modules(
   std::unordered_map<std::string, std::string> new_prefixes(renamed.begin(), renamed.end());
   // A module that still has some of its tensors stays.
   for (const Named& leaf : named_leaves(contents_.graph, contents_.root))
-    new_prefixes.erase(module_prefix(leaf.name));
+    new_prefixes.erase(module_of(leaf.name));
   rename_modules(contents_.graph, contents_.root, [&](std::string& prefix) {
     if (const auto found = new_prefixes.find(prefix); found != new_prefixes.end())
       prefix = found->second;

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+
+// For code that knows layers and classes by their names.
+namespace ckpt {
+
+/// `words` has a space between its words.
+inline bool is_among(std::string_view wanted, std::string_view words) {
+  for (std::size_t at = 0; at < words.size();) {
+    const std::size_t end = std::min(words.find(' ', at), words.size());
+    if (words.substr(at, end - at) == wanted) return true;
+    at = end + 1;
+  }
+  return false;
+}
+
+/// Whether `path` is `end`, or ends with a dot and that.
+inline bool ends_with_path(std::string_view path, std::string_view end) {
+  return path.ends_with(end) &&
+         (path.size() == end.size() || path[path.size() - end.size() - 1] == '.');
+}
+
+/// The part of a name up to its last dot, with the dot.
+inline std::string module_of(std::string_view name) {
+  return std::string(name.substr(0, name.rfind('.') + 1));
+}
+
+}  // namespace ckpt
