@@ -129,7 +129,7 @@ class Bucket:
     def url(self, key=""):
         return f"s3://{self.name}/{key}"
 
-    def keys(self, prefix=""):
+    def listed(self, prefix=""):
         """Sorted, whole, and with the hidden ones."""
         pages = self.client.get_paginator("list_objects_v2").paginate(
             Bucket=self.name, Prefix=prefix
@@ -156,7 +156,7 @@ class Bucket:
 
     def download(self, key, path):
         """Copies an object, or all under `key/`, to a local path. Returns that."""
-        for each in self.keys(key):
+        for each in self.listed(key):
             if each == key or each.startswith(f"{key}/"):
                 file = Path(path, each[len(key) + 1 :])
                 file.parent.mkdir(parents=True, exist_ok=True)

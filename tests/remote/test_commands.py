@@ -128,7 +128,7 @@ def test_a_models_folder_keeps_its_companions(ckpt, s3):
     Path("model/tokenizer.json").write_text("{}")
     ckpt("convert", "model", "local", "--to", "hf", "--cast", "bf16")
     ckpt("convert", s3.upload("model"), s3.url("out"), "--to", "hf", "--cast", "bf16", "--verify")
-    written = {key.removeprefix("out/"): s3.get(key) for key in s3.keys("out/")}
+    written = {key.removeprefix("out/"): s3.get(key) for key in s3.listed("out/")}
     assert written == {path.name: path.read_bytes() for path in Path("local").iterdir()}
     assert "tokenizer.json" in written
 
@@ -152,7 +152,7 @@ def test_junit_goes_to_a_bucket_and_replaces_only_a_report(ckpt, s3, model, web)
     assert "folder" in ckpt.error("verify", "a.pt", "--junit", s3.url("ci"))
     assert "only reads" in ckpt.error("verify", "a.pt", "--junit", f"{web.url}/report.xml")
     assert web.requests == []
-    assert s3.keys() == ["a.pt", "ci/report.xml"]
+    assert s3.listed() == ["a.pt", "ci/report.xml"]
 
 
 def test_each_and_safe_judge_a_bucket_as_they_do_a_disk(ckpt, s3):
@@ -198,7 +198,7 @@ def test_each_does_not_pass_a_checkpoint_that_it_may_not_read(ckpt, s3, model, p
 def test_parts_of_ranks_are_cut_and_merged_in_a_bucket(ckpt, s3, model, web):
     rules, parts = ["--split", "*=0"], s3.url("tp=4/part-{rank:02}.pt")
     ckpt("convert", model, parts, "--ranks", 4, *rules)
-    assert s3.keys("tp") == [f"tp=4/part-0{rank}.pt" for rank in range(4)]
+    assert s3.listed("tp") == [f"tp=4/part-0{rank}.pt" for rank in range(4)]
     ckpt("convert", parts, s3.url("two/{rank}.pt"), "--ranks", 4, "--to-ranks", 2, *rules)
     ckpt("verify", "a.pt", s3.url("two/{rank}.pt"), "--ranks", 2, *rules)
     warnings = ckpt.json("inspect", parts, "--ranks", 3, *rules)["warnings"]
@@ -224,14 +224,16 @@ def test_an_average_of_a_remote_run(ckpt, s3):
 
 def test_a_dry_run_only_reads(ckpt, s3, model, proxy):
     ckpt("convert", model, s3.url("out/"), "--max-shard-size", "100B")
-    before = set(s3.keys())
+    before = set(s3.listed())
     proxy.requests.clear()
     command = ["convert", model, s3.url("out/"), "--max-shard-size", "1GB", "--force"]
     plan = ckpt.json(*command, "--dry-run", "--write-manifest", s3.url("m.json"))
     assert {request.method for request in proxy.requests} <= {"GET", "HEAD"}
     ckpt(*command)
-    assert sorted(plan["removed"]) == [s3.url(key) for key in sorted(before - set(s3.keys()))] != []
-    assert [each["path"] for each in plan["files"]] == list(map(s3.url, s3.keys("out/")))
+    assert (
+        sorted(plan["removed"]) == [s3.url(key) for key in sorted(before - set(s3.listed()))] != []
+    )
+    assert [each["path"] for each in plan["files"]] == list(map(s3.url, s3.listed("out/")))
 
 
 def test_pipes_lead_to_a_bucket_and_from_it(ckpt, s3, model):
@@ -245,7 +247,7 @@ def test_round_trips_of_a_remote_checkpoint_are_made_on_a_disk(ckpt, s3, model):
     assert [trip["status"] for trip in trips] == ["passed", "passed"]
     error = ckpt.error("verify", model, "--roundtrip", "torch", "--work-dir", s3.url("work"))
     assert "--work-dir must be a local folder" in error
-    assert s3.keys() == ["a.pt"]
+    assert s3.listed() == ["a.pt"]
 
 
 @pytest.mark.parametrize(
@@ -271,4 +273,4 @@ def test_ctrl_c_ends_a_wait_for_the_store(ckpt, s3, model, proxy, command, stall
         process.send_signal(signal.SIGINT)
         # Well before it would give up on the stalled request.
         assert process.wait(15) == -signal.SIGINT
-    assert s3.keys() == os.listdir() == ["a.pt"]
+    assert s3.listed() == os.listdir() == ["a.pt"]

@@ -19,7 +19,7 @@ def make(ckpt, name, fill, size=8):
 
 
 def visible(s3):
-    return {key: s3.get(key) for key in s3.keys() if ".ckpt-" not in key}
+    return {key: s3.get(key) for key in s3.listed() if ".ckpt-" not in key}
 
 
 def as_objects(path, key):
@@ -58,7 +58,7 @@ def test_a_bucket_gets_the_bytes_that_a_disk_gets(ckpt, s3, flags):
         shutil.rmtree("local", ignore_errors=True)
         ckpt("convert", "in.npz", "local/out", *flags)
         ckpt("convert", "in.npz", s3.url("a b+%/out"), *flags, *force)
-        assert {key: s3.get(key) for key in s3.keys()} == as_objects("local/out", "a b+%/out")
+        assert {key: s3.get(key) for key in s3.listed()} == as_objects("local/out", "a b+%/out")
         assert s3.open_uploads() == []
 
 
@@ -83,19 +83,19 @@ def test_force_replaces_only_the_checkpoints_own_objects(ckpt, s3):
     ckpt("convert", "new.npz", s3.url("model"), *SHARDS, "--force")
     ckpt("convert", "new.npz", "local", *SHARDS)
     assert visible(s3) == {**as_objects("local", "model"), **others}
-    assert len(s3.keys()) == 6
+    assert len(s3.listed()) == 6
 
 
 def test_without_the_right_to_list_only_one_plain_file_is_saved(ckpt, s3, proxy):
     source = make(ckpt, "in.npz", "ones")
     ckpt("convert", source, s3.url("model/"), "--to", "safetensors")
-    before = s3.keys()
+    before = s3.listed()
     proxy.hook = lambda request: (
         s3_error(403, "AccessDenied") if "list-type" in request.query else None
     )
     for target, *flags in [("model", *SHARDS), ("a.pt", "--verify")]:
         assert "s3:ListBucket" in ckpt.error("convert", source, s3.url(target), *flags)
-        assert s3.keys() == before
+        assert s3.listed() == before
     ckpt("convert", source, s3.url("a.pt"))
 
 
@@ -106,7 +106,7 @@ def test_a_file_that_appears_meanwhile_is_kept(ckpt, s3, proxy):
     for size in (3, 9_000_000):
         proxy.hook = nth(1, come_first, changes)
         assert "already exists" in ckpt.error("save", s3.url("a.pt"), f"w=ones:int8:{size}")
-        assert (s3.keys(), s3.get("a.pt"), s3.open_uploads()) == (["a.pt"], b"theirs", [])
+        assert (s3.listed(), s3.get("a.pt"), s3.open_uploads()) == (["a.pt"], b"theirs", [])
         s3.delete("a.pt")
 
 
@@ -117,7 +117,7 @@ def test_parts_spare_a_checkpoint_that_appears_before_their_commit(ckpt, s3, pro
     proxy.hook = nth(1, come_first, lambda request: request.path.endswith("/0/.ckpt-lock"))
     source, parts = make(ckpt, "in.npz", "ones"), s3.url("{rank}/model")
     assert "already exists" in ckpt.error("convert", source, parts, "--ranks", "2", *SHARDS)
-    assert s3.keys("0/") == ["0/model/model.safetensors"]
+    assert s3.listed("0/") == ["0/model/model.safetensors"]
 
 
 def test_a_damaged_source_never_appears(ckpt, s3):
@@ -127,7 +127,7 @@ def test_a_damaged_source_never_appears(ckpt, s3):
     Path("in.pt").write_bytes(data)
     assert "damaged" in ckpt.error("convert", "in.pt", s3.url("out.safetensors"))
     assert "damaged" in ckpt.error("convert", "in.pt", s3.url("out/"), "--preset", "none")
-    assert (s3.keys(), s3.open_uploads()) == ([], [])
+    assert (s3.listed(), s3.open_uploads()) == ([], [])
 
 
 @pytest.mark.parametrize("has_old", [False, True], ids=["new", "replacing"])
@@ -151,12 +151,12 @@ def test_a_kill_at_any_request_leaves_one_whole_checkpoint(ckpt, s3, proxy, has_
         elif not is_new:
             assert "No such file" in ckpt.error("inspect", s3.url(key))
         # Other programs may miss files, but never find a mixture, or an index without its shards.
-        seen = {name: s3.get(name) for name in s3.keys(f"{key}/model")}
+        seen = {name: s3.get(name) for name in s3.listed(f"{key}/model")}
         assert any(seen.items() <= version.items() for version in versions)
         assert seen in versions or not any(name.endswith(".json") for name in seen)
 
         ckpt(*arguments)
-        assert s3.keys(f"{number}/") == sorted(versions[1])
+        assert s3.listed(f"{number}/") == sorted(versions[1])
     assert outcomes == {False, True}
 
 
@@ -168,8 +168,8 @@ def test_a_file_is_not_lost_to_a_journal_in_the_folder_above(ckpt, s3, proxy):
     assert run_until(ckpt, proxy, parts, 1, is_move) == -signal.SIGKILL
     ckpt("convert", "in.npz", s3.url("job/0/extra.pt"))
     ckpt("convert", "in.npz", s3.url("job/next.pt"))
-    assert "job/0/extra.pt" in s3.keys()
-    assert s3.keys() == sorted(visible(s3))
+    assert "job/0/extra.pt" in s3.listed()
+    assert s3.listed() == sorted(visible(s3))
 
 
 def test_the_next_save_aborts_the_upload_of_a_killed_one(ckpt, s3, proxy):
@@ -178,7 +178,7 @@ def test_the_next_save_aborts_the_upload_of_a_killed_one(ckpt, s3, proxy):
     run_until(ckpt, proxy, arguments, 1, lambda request: "partNumber" in request.query)
     assert s3.open_uploads() == ["run/1.pt", stranger["Key"]]
     ckpt("save", s3.url("run/2.pt"), "w=ones:int8:3")
-    assert (s3.keys(), s3.open_uploads()) == (["run/2.pt"], [stranger["Key"]])
+    assert (s3.listed(), s3.open_uploads()) == (["run/2.pt"], [stranger["Key"]])
 
 
 def test_ctrl_c_leaves_nothing(ckpt, s3, proxy):
@@ -186,7 +186,7 @@ def test_ctrl_c_leaves_nothing(ckpt, s3, proxy):
     code = run_until(
         ckpt, proxy, arguments, 1, lambda request: "partNumber" in request.query, signal.SIGINT
     )
-    assert (code, s3.keys(), s3.open_uploads()) == (-signal.SIGINT, [], [])
+    assert (code, s3.listed(), s3.open_uploads()) == (-signal.SIGINT, [], [])
 
 
 def test_ctrl_c_removes_a_file_that_arrives_while_it_clears_up(ckpt, s3, proxy):
@@ -207,7 +207,7 @@ def test_ctrl_c_removes_a_file_that_arrives_while_it_clears_up(ckpt, s3, proxy):
     arguments = ["convert", make(ckpt, "in.npz", "ones"), s3.url("model"), *SHARDS]
     with subprocess.Popen([ckpt.binary, *arguments]) as process:
         assert process.wait(timeout=120) == -signal.SIGINT
-    assert (late, s3.keys()) == ([], [])
+    assert (late, s3.listed()) == ([], [])
 
 
 def test_ctrl_c_after_the_commit_says_so(ckpt, s3, proxy, capfd):
@@ -230,7 +230,7 @@ def test_savers_at_once_leave_the_checkpoint_of_one(ckpt, s3):
         list(pool.map(lambda name: ckpt("convert", name, s3.url("m"), *SHARDS, "--force"), names))
     s3.download("m", "down")
     assert [ckpt("verify", name, "down", code=None).returncode for name in names].count(0) == 1
-    assert s3.keys() == sorted(visible(s3))
+    assert s3.listed() == sorted(visible(s3))
 
 
 @pytest.mark.parametrize("state", ["journal", "claim"])
@@ -242,4 +242,4 @@ def test_what_an_earlier_version_left_is_read_and_settled(ckpt, s3, fixtures, st
         assert "No such file" in ckpt.error("inspect", url)
     ckpt("convert", make(ckpt, "new.npz", "zeros"), url, *SHARDS, "--force")
     ckpt("verify", "new.npz", url)
-    assert s3.keys() == sorted(visible(s3))
+    assert s3.listed() == sorted(visible(s3))

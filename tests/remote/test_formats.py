@@ -30,7 +30,7 @@ def library_tests(s3):
 
 def test_the_suite_for_every_format_passes_on_s3(library_tests, s3):
     library_tests("[every-format]")
-    keys = s3.keys()
+    keys = s3.listed()
     assert len(keys) > 100
     assert [key for key in keys if "/.ckpt-" in key] == []
     assert s3.open_uploads() == []

@@ -63,7 +63,7 @@ def by_host(cluster, requests, measure):
 
 
 def contents(s3, prefix):
-    return {key[len(prefix) :]: s3.get(key) for key in s3.keys(prefix)}
+    return {key[len(prefix) :]: s3.get(key) for key in s3.listed(prefix)}
 
 
 def test_the_hosts_share_no_files_and_have_no_way_out(cluster):
@@ -116,7 +116,7 @@ def test_each_rank_writes_and_reads_its_own_object(ckpt, cluster, s3, proxy, job
     ckpt("save", "model.pt", *MODEL)
     parts = s3.url("parts/{rank}.pt")
     job("convert", s3.upload("model.pt"), parts, "--split", "*=0")
-    assert s3.keys("parts") == ["parts/0.pt", "parts/1.pt", "parts/2.pt"]
+    assert s3.listed("parts") == ["parts/0.pt", "parts/1.pt", "parts/2.pt"]
     report = job("verify", "--split", "*=0", s3.url("model.pt"), parts)
     assert min(by_host(cluster, proxy.requests, lambda request: request.sent)) > 800_000
     assert report["transfer"]["requests"] == len(proxy.requests)
@@ -188,7 +188,7 @@ def test_hosts_that_reach_different_copies_write_nothing(ckpt, cluster, s3, serv
     web.hook = lambda request: web.serve(request, stale) if request.client == behind else None
     report = job("convert", web.upload("new.safetensors"), s3.url("out/"), *SHARDS, code=2)
     assert "ranks 0 and 1 found different versions" in report["error"]["message"]
-    assert s3.keys() == []
+    assert s3.listed() == []
 
 
 def test_all_ranks_read_one_commit_of_the_hub(ckpt, cluster, s3, serve, job, monkeypatch):
@@ -214,4 +214,4 @@ def test_all_ranks_read_one_commit_of_the_hub(ckpt, cluster, s3, serve, job, mon
     late.append(cluster.hosts[2].address)
     report = job("convert", "hf://org/model/w.safetensors", s3.url("mixed/"), *SHARDS, code=2)
     assert "ranks 0 and 2 found different commits" in report["error"]["message"]
-    assert s3.keys("mixed") == []
+    assert s3.listed("mixed") == []

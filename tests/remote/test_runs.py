@@ -29,7 +29,7 @@ def latest(ckpt, run):
 
 
 def entries(s3, prefix="run/"):
-    return sorted({key[len(prefix) :].split("/")[0] for key in s3.keys(prefix)})
+    return sorted({key[len(prefix) :].split("/")[0] for key in s3.listed(prefix)})
 
 
 def is_request(request, method, ending):
@@ -175,7 +175,7 @@ def test_a_run_that_is_not_there_is_told_from_an_empty_one(ckpt, s3):
     assert "No such" in ckpt.error("run", "prune", s3.url("new"), "--keep-last", "1")
     assert "bucket" in ckpt.error("run", "latest", "s3://no-such-bucket/run")
     assert "a run is a folder" in ckpt.error(*save_arguments(s3.put("file", b"mine"), 1))
-    assert s3.keys() == ["file"]
+    assert s3.listed() == ["file"]
 
 
 def test_runs_on_the_hub_are_read(ckpt, serve, monkeypatch):

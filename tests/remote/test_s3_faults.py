@@ -65,7 +65,7 @@ def save(ckpt, s3, proxy):
         ckpt("convert", "in.safetensors", "local.safetensors", "--force", "--no-sync")
         report = ckpt.json("convert", "in.safetensors", s3.url(key), *flags)
         assert s3.get(key) == Path("local.safetensors").read_bytes()
-        assert (s3.keys(), s3.open_uploads()) == ([key], [])
+        assert (s3.listed(), s3.open_uploads()) == ([key], [])
         return report
 
     return run
@@ -92,7 +92,7 @@ def replace_folder(ckpt, s3, proxy):
         proxy.hook = hook
         ckpt("convert", "new.safetensors", url, "--to", "oneflow-dir", "--force")
         ckpt("verify", "new.safetensors", s3.download(name, "copy"))
-        assert ".ckpt-" not in str(s3.keys())
+        assert ".ckpt-" not in str(s3.listed())
 
     return run
 
@@ -195,7 +195,7 @@ def test_another_writers_object_is_not_taken_for_ours(failed_save, s3, proxy, si
 def test_an_error_inside_a_200_is_no_success(failed_save, s3, proxy):
     proxy.hook = always(s3_error(200, "InvalidPart", "A part is missing."), is_complete)
     assert "cannot write: InvalidPart: A part is missing" in failed_save(TWO_PARTS)
-    assert (s3.keys(), s3.open_uploads()) == ([], [])
+    assert (s3.listed(), s3.open_uploads()) == ([], [])
 
 
 def test_a_store_without_conditions_is_written_with_a_warning(save, proxy):
@@ -216,7 +216,7 @@ def test_ctrl_c_ends_a_wait(ckpt, s3, proxy, answer):
     Path(KEY).write_bytes(weights(TWO_PARTS))
     proxy.hook = always(answer, is_part)
     interrupt(ckpt, ["convert", KEY, s3.url(KEY)], lambda: any(map(is_part, proxy.requests)))
-    assert (s3.keys(), s3.open_uploads()) == ([], [])
+    assert (s3.listed(), s3.open_uploads()) == ([], [])
 
 
 def test_copies_and_removals_that_fail_inside_a_200_are_made_again(replace_folder, proxy):

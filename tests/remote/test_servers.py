@@ -24,7 +24,7 @@ def test_signed_requests_pass_the_proxy_and_meet_its_faults(s3, proxy):
         proxy.hook = first(1, fault)
         with pytest.raises(Exception, match="closed|X"):
             client.put_object(Bucket=s3.name, Key=key, Body=b"data")
-    assert s3.keys() == ["a b+c", "lost", "old"]
+    assert s3.listed() == ["a b+c", "lost", "old"]
     assert [request.status for request in proxy.requests] == [200, 200, None, None, 503]
     client.create_multipart_upload(Bucket=s3.name, Key="in/open")
     assert s3.open_uploads() == ["in/open"]

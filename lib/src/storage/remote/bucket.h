@@ -44,9 +44,9 @@ struct UploadedPart {
 /// A store that can be written.
 ///
 /// Each write names its `writer`, a short token that is kept with the object. If the answer to a
-/// conditional write is lost and its retry is refused, an object of the same writer (and, for `put`,
-/// the same bytes) counts as success. A write returns the new version, or is unset if its condition
-/// does not hold.
+/// conditional write is lost and its retry is refused, an object of the same writer (and, for
+/// `put`, the same bytes) counts as success. A write returns the new version, or is unset if its
+/// condition does not hold.
 class Bucket : public ObjectStore {
  public:
   static constexpr std::uint64_t kSmallestPart = std::uint64_t{5} << 20;

@@ -14,10 +14,12 @@ struct ObjectAccess {
   std::string shown;  ///< The URL for messages.
   unsigned most_attempts = 0;
   /// Adds the URL and the credentials to a GET that has its `Range`, `If-Match` and sink, and makes
-  /// one attempt, with its redirects. It may change a transient status into a failure that may pass.
+  /// one attempt, with its redirects. It may change a transient status into a failure that may
+  /// pass.
   std::function<Response(Request)> get;
   /// Why the store refused, for a message. It is given any final answer with a status from 300 on.
-  /// It throws instead if the trouble is not with this object, but with the credentials or the store.
+  /// It throws instead if the trouble is not with this object, but with the credentials or the
+  /// store.
   std::function<std::string(const Response&)> explain;
 };
 
