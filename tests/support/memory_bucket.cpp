@@ -87,7 +87,7 @@ std::optional<std::string> MemoryBucket::store(const std::string& key, Object ob
       (condition.kind == Condition::Kind::absent ||
        (condition.kind == Condition::Kind::version && old->second.version != condition.version)))
     return std::nullopt;
-  const std::string version = fmt::format("\"{:08x}\"", crc32_of(bytes_of(object.bytes)));
+  std::string version = fmt::format("\"{:08x}\"", crc32_of(bytes_of(object.bytes)));
   state_->objects[key] = {std::move(object), version};
   return version;
 }
