@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +20,8 @@ LAUNCHER_VARIABLES = [
 ]
 # No test may ask a cloud's metadata service for credentials.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# A job in the background ignores Ctrl-C, and so would the programs that tests send it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def flip_in_the_middle(path):

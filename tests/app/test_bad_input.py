@@ -158,8 +158,7 @@ def test_a_signal_leaves_the_old_checkpoint(ckpt, number):
     ckpt("save", "a.pt", "w=ones:f32:1")
     before = snapshot()
     command = [ckpt.binary, "save", "a.pt", "w=random:f32:1000000000", "--force"]
-    default_signals = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL, **default_signals) as process:
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None and not list(Path().glob(".ckpt-*/new/a.pt")):
             time.sleep(0.001)
         process.send_signal(number)

@@ -212,7 +212,6 @@ def interrupt(ckpt, url, has_begun):
     """Each of these waits would last ten seconds or more."""
     with subprocess.Popen(
         [ckpt.binary, "convert", url, "copy.safetensors"],
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         stderr=subprocess.PIPE,
     ) as process:
         try:

@@ -306,7 +306,7 @@ TEST_CASE("Pruning in a bucket spares whatever is not ours", "[training]") {
   place.bucket->set("run/checkpoint-7/w/out", bytes("run/checkpoint-1/w/out"));
   const PruneReport report = place.run.prune({1});
   CHECK(std::ranges::count(report.warnings, "not-pruned", &Warning::kind) == 3);
-  CHECK(listed_ids(place.run) == "0? 50? 1 2 3 6 7");
+  CHECK(listed_ids(place.run) == "0? 5? 50? 1 2 3 6 7");
   CHECK(place.names("run/checkpoint-5/") == ".. w");
   CHECK_FALSE(place.bucket->objects().contains("run/checkpoint-5/w/out"));
   CHECK(bytes("run/checkpoint-5/w/out/notes.txt") == "mine");

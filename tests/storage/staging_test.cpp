@@ -103,11 +103,11 @@ TEST_CASE("A staging folder that has lost a file or a part of one is not committ
       const Scratch scratch;
       if (beside_other_file) write_file(scratch / "target/config.json", "{}");
       save(old_weights(), scratch / "target", shards());
-      CHECK_FAILS(save_and_notify(new_weights(), scratch / "target", shards(), {},
-                                  [&](const StagedOutput& output) {
-                                    cut ? std::filesystem::resize_file(output.largest_file.path, 9)
-                                        : remove_tree(output.largest_file.path);
-                                  }),
+      const auto damage = [&](const StagedOutput& output) {
+        const std::string path = output.folder.read_back()->path() + "/" + output.largest_file.path;
+        cut ? std::filesystem::resize_file(path, 9) : remove_tree(path);
+      };
+      CHECK_FAILS(save_and_notify(new_weights(), scratch / "target", shards(), {}, damage),
                   "nothing was saved");
       CHECK(differences(old_weights(), open(scratch / "target")).empty());
     }
