@@ -70,14 +70,18 @@ def cold(contender: Contender) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def warm_with_free_memory(contender: Contender) -> None:
+def touch_free_memory(output_size: int) -> None:
     """A virtual machine may hand free memory back to its host, and then waits for each new page."""
-    warm(contender)
-    size = sum(path.stat().st_size for path in inputs_of(contender)) * 3 // 2
+    size = output_size * 3 // 2
     with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
         memory.madvise(mmap.MADV_HUGEPAGE)
         for at in range(0, size, mmap.PAGESIZE):
             memory[at] = 1
+
+
+def warm_with_free_memory(contender: Contender) -> None:
+    warm(contender)
+    touch_free_memory(sum(path.stat().st_size for path in inputs_of(contender)))
 
 
 def time_once(contender: Contender, prepare: Prepare) -> tuple[float, float]:
