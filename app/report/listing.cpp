@@ -174,9 +174,8 @@ void print_tensor_table(const Summary& summary, const AllStatistics& statistics,
   const auto rows = [&](const Table::RowVisitor& add) {
     for (std::size_t group = 0; group < firsts.size(); ++group) {
       const TensorInfo& tensor = *firsts[group];
-      for (const FoldedName& name :
-           fold ? folder.names(group) : std::vector{FoldedName{tensor.name}})
-        add(tensor_row(tensor, name.text, name.members));
+      const auto names = fold ? folder.names(group) : std::vector{FoldedName{tensor.name}};
+      for (const FoldedName& name : names) add(tensor_row(tensor, name.text, name.members));
     }
   };
   Table({{"NAME", false, true},
