@@ -174,7 +174,8 @@ void print_tensor_table(const Summary& summary, const AllStatistics& statistics,
   const auto rows = [&](const Table::RowVisitor& add) {
     for (std::size_t group = 0; group < firsts.size(); ++group) {
       const TensorInfo& tensor = *firsts[group];
-      const auto names = fold ? folder.names(group) : std::vector{FoldedName{tensor.name}};
+      std::vector names{FoldedName{tensor.name}};
+      if (fold) names = folder.names(group);
       for (const FoldedName& name : names) add(tensor_row(tensor, name.text, name.members));
     }
   };
