@@ -51,7 +51,7 @@ def test_a_model_is_read_by_its_index_with_the_config_beside_it(ckpt, tls_web, m
 @pytest.mark.parametrize(
     ("typed", "sent"),
     [
-        ("a%20b+c%2b%7e.pt", "a%20b+c%2b%7e.pt"),
+        ("a%20b+c%2B%7E.pt", "a%20b+c%2B%7E.pt"),
         ("a b/é 100%.pt", "a%20b/%C3%A9%20100%25.pt"),
         ("o/a%2Fb.pt?alt=media&x=%2f+", "o/a%2Fb.pt?alt=media&x=%2f+"),
         ("/a//b.pt", "/a//b.pt"),
