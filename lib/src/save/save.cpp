@@ -1,5 +1,7 @@
 #include "save/save.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <deque>
 #include <forward_list>
@@ -157,6 +159,11 @@ class Save {
 
   void read_back() {
     const Contents& contents = plan_.contents();
+#ifdef __GLIBC__
+    // The reader's large tables cannot reuse the small pieces that planning has freed.
+    constexpr std::size_t kManyValues = 50'000;
+    if (contents.graph.size() >= kManyValues) ::malloc_trim(0);
+#endif
     std::vector<Finding>& findings = report().findings;
     OpenOptions options;
     options.format = plan_.format().name;
