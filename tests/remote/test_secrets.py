@@ -145,6 +145,8 @@ def test_a_server_that_repeats_the_request(run_all, web):
         ("az://me:Secret@container/a.pt?Secret", "a kind that ckpt does not know"),
         ("s3://Secret:Secret@bucket/a.pt", "AWS_ACCESS_KEY_ID"),
         ("s3://Secret:Secret/Secret@bucket/a.pt", "AWS_ACCESS_KEY_ID"),
+        ("http://127.0.0.1:1/a.pt http://me:Secret@127.0.0.1:1/b.pt", "two URLs"),
+        ("s3://bucket/a.pt\nhttp://127.0.0.1:1/b.pt?Secret", "two URLs"),
         ("hf://Secret@org/model", "HF_TOKEN"),
     ],
 )

@@ -26,7 +26,12 @@ std::string public_part(std::string_view rest, bool has_queries) {
       rest.find('@', host_end) != std::string_view::npos)
     return "...";
   rest.remove_prefix(host_start);
-  return std::string(has_queries ? rest.substr(0, rest.find_first_of("?#")) : rest);
+  if (has_queries) rest = rest.substr(0, rest.find_first_of("?#"));
+  // A second URL, as from a shell variable that holds a list.
+  const std::size_t second = rest.find("://");
+  if (rest.find_first_of("@?", second) != std::string_view::npos)
+    return std::string(rest.substr(0, second)) + "://...";
+  return std::string(rest);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "ckpt/files.h"
 #include "storage/remote/hub/hub_location.h"
 #include "storage/remote/hub/hub_store.h"
 #include "storage/remote/s3/s3_bucket.h"
@@ -37,6 +38,17 @@ BucketLocation parse_bucket_location(const std::string& text) {
   return location;
 }
 
+// Its secrets would go to the first one's server, as a part of the path.
+void refuse_second_url(std::string_view text) {
+  constexpr std::string_view kSpaces = " \t\r\n";
+  for (std::size_t at = text.find_first_of(kSpaces); at != std::string_view::npos;
+       at = text.find_first_of(kSpaces, at + 1)) {
+    const std::string_view rest = text.substr(at + 1);
+    if (is_remote(rest) && without_secrets(rest) != rest)
+      fail_usage("this holds two URLs; give each as an argument of its own");
+  }
+}
+
 }  // namespace
 
 bool is_remote(std::string_view text) {
@@ -46,6 +58,7 @@ bool is_remote(std::string_view text) {
 std::string plain_url(const std::string& text) {
   return in_file(text, [&] {
     if (text.find('\0') != std::string::npos) fail_usage("the URL holds a NUL character");
+    refuse_second_url(text);
     if (store_kind(text) == StoreKind::web) return plain_web_url(text);
     if (store_kind(text) == StoreKind::hub) return parse_hub_location(text).url();
     const BucketLocation location = parse_bucket_location(text);
