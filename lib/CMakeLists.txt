@@ -1,5 +1,6 @@
 # Only the headers of these are used. For Highway, kernels/dispatch.h says why.
 find_package(nlohmann_json REQUIRED)
+find_path(CKPT_MSGPACK_HEADERS msgpack.hpp REQUIRED)
 pkg_check_modules(Eigen REQUIRED eigen3)
 pkg_check_modules(Highway REQUIRED libhwy)
 
@@ -12,7 +13,7 @@ ckpt_compile_by_folder(ckpt)
 target_compile_features(ckpt PUBLIC cxx_std_20)
 target_include_directories(ckpt PRIVATE src PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_include_directories(ckpt SYSTEM PRIVATE ${Highway_INCLUDE_DIRS})
+target_include_directories(ckpt SYSTEM PRIVATE ${Highway_INCLUDE_DIRS} ${CKPT_MSGPACK_HEADERS})
 target_link_libraries(ckpt PRIVATE
   ckpt_proto fmt::fmt $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> Threads::Threads ZLIB::ZLIB
   PkgConfig::ckpt_libraries ${CMAKE_DL_LIBS})

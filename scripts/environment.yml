@@ -24,6 +24,10 @@ dependencies:
   - libcurl
   - openssl
   - expat
+  - leveldb
+  - snappy
+  - msgpack-cxx
+  - hdf5
   - openmpi
   - catch2
   - rapidcheck

@@ -50,7 +50,8 @@ install_packages() {
 install_build_packages() {
   install_packages g++ cmake ninja-build ccache pkg-config libcli11-dev nlohmann-json3-dev \
     libprotobuf-dev protobuf-compiler libfmt-dev libxxhash-dev libisal-dev libre2-dev libhwy-dev \
-    zlib1g-dev libzstd-dev libicu-dev libeigen3-dev libcurl4-openssl-dev libssl-dev libexpat1-dev
+    zlib1g-dev libzstd-dev libicu-dev libeigen3-dev libcurl4-openssl-dev libssl-dev libexpat1-dev \
+    libleveldb-dev libsnappy-dev libmsgpack-cxx-dev libhdf5-dev
 }
 
 install_test_packages() {

@@ -36,6 +36,15 @@ Checkpoint open(const std::string& path, const OpenOptions& options = {});
 /// What to do with tied tensors in a format that cannot share data between names.
 enum class Tied { copy, once };
 
+/// Which tensors are cut among ranks, and how.
+struct Split {
+  std::string glob;
+  std::int64_t axis = 0;  ///< Negative ones count from the last.
+  /// The proportions of the sections along the axis, as of a fused QKV. Each rank has its share of
+  /// every section. Empty: one section.
+  std::vector<std::int64_t> sections = {};
+};
+
 struct SaveOptions {
   std::string format;           ///< Empty: chosen by the path's suffix.
   std::optional<int> protocol;  ///< The pickle protocol, 2 to 4.
@@ -55,6 +64,9 @@ struct SaveOptions {
   std::optional<World> world;  ///< For `global_dst_rank`. Unset: what the launcher says.
   /// For the format "hf": entries to set in the config, as keys and their JSON.
   std::vector<std::pair<std::string, std::string>> config = {};
+  /// For a distributed format: how many ranks' files to write. Unset: one.
+  std::optional<unsigned> ranks = {};
+  std::vector<Split> split = {};  ///< What is cut into a piece for each. The last match wins.
 };
 
 /// One way in which a checkpoint is not what it should be.

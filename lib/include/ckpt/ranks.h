@@ -18,14 +18,6 @@ std::optional<World> launcher_world();
 /// Throws a usage error if it names none at all.
 bool is_destination(const SaveOptions& options);
 
-struct Split {
-  std::string glob;
-  std::int64_t axis = 0;  ///< Negative ones count from the last.
-  /// The proportions of the sections along the axis, as of a fused QKV. Each rank has its share of
-  /// every section. Empty: one section.
-  std::vector<std::int64_t> sections = {};
-};
-
 /// How tensors are spread over the ranks. All other values are replicas.
 struct Placement {
   std::vector<Split> split;          ///< Cut along an axis. The last one that matches wins.

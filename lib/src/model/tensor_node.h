@@ -21,6 +21,7 @@ enum class Layout : std::uint8_t {
   meta,       ///< Likewise, but there is no data at all.
   untyped,    ///< Bytes whose dtype and shape are recorded nowhere.
   numpy_raw,  ///< Bytes of NumPy strings, dates or records: `details` is (descr, fortran, shape).
+  blocks,     ///< Bytes of GGUF's quantized blocks: `details` is (the type's name, shape).
 };
 
 /// A tensor with the annotations that formats keep beside it.

@@ -299,6 +299,7 @@ TensorFacts facts_of(const Graph& graph, Value tensor) {
       facts.layout = "meta";
       facts.bytes = 0;
       break;
+    case Layout::blocks: facts.layout = "blocks"; break;
     case Layout::untyped: return {"", std::nullopt, "untyped", facts.bytes};
     case Layout::numpy_raw: {
       const std::span<const Value> header = graph.items(node.details);

@@ -17,6 +17,7 @@ class Input {
   Input(Location location, const OpenOptions& options);
 
   const std::string& path() const { return location_.path; }
+  const Location& location() const { return location_; }
   /// The last part of the path.
   const std::string& name() const { return location_.name; }
   const OpenOptions& options() const { return options_; }

@@ -1,0 +1,36 @@
+# shellcheck shell=bash
+# The producers that are too large or too slow for CI, which tests from the files that they made.
+# Expects common.sh and frameworks.sh to be loaded, and the torch environment to be made.
+: "${cache:?}"
+
+# beside_torch NAME PACKAGE...: a folder for PYTHONPATH, where transformers does not find them.
+beside_torch() {
+  local name=torch/$1
+  shift
+  environment_is_current "$name" "$*" && return
+  DS_BUILD_OPS=0 "$cache/torch/bin/python" -m pip install -q --root-user-action=ignore --no-deps \
+    --no-build-isolation --upgrade --target "$cache/$name" "$@"
+  echo "$*" >"$cache/$name/.recipe"
+}
+
+# producer_from_conda NAME PACKAGE...
+producer_from_conda() {
+  local name=$1
+  shift
+  environment_is_current "$name" "$*" && return
+  say "making the $name environment"
+  rm -rf "${cache:?}/$name"
+  micromamba create -q -y -p "$cache/$name" -c conda-forge "$@"
+  echo "$*" >"$cache/$name/.recipe"
+}
+
+make_producer_environments() {
+  beside_torch deepspeed 'deepspeed==0.20.*' hjson py-cpuinfo msgpack einops ninja
+  python_environment tensorflow "$(find_python 3.11)" --no-compile pytest tensorflow-cpu tf_keras \
+    keras flax orbax-checkpoint safetensors
+  beside_torch megatron 'megatron-core==0.21.*' triton einops
+  producer_from_conda torch-2.6 python=3.12 pytorch-cpu=2.6 numpy pytest
+  producer_from_conda llama.cpp 'llama.cpp=*=cpu*'
+  python_environment orbax-0.4 "$(find_python 3.11)" --no-compile orbax-checkpoint==0.4.8 \
+    jax==0.4.23 jaxlib==0.4.23 tensorstore==0.1.51 'numpy<2' 'scipy<1.12' 'ml_dtypes<0.4'
+}
