@@ -1,44 +1,12 @@
 // Files that the frameworks wrote, against what the frameworks say that they hold.
-#include <map>
+#include "support/real_files.h"
 
-#include "base/crc32.h"
-#include "base/error.h"
-#include "base/text.h"
 #include "ckpt/inspect.h"
-#include "codecs/json.h"
-#include "model/value_text.h"
 #include "storage/local/entries.h"
 #include "support/helpers.h"
 
 namespace ckpt::test {
 namespace {
-
-constexpr std::string_view kCorpus = "../../shared/corpus";
-
-void check_against_expected(const std::string& folder) {
-  Graph json;
-  const Value expected = parse_json(json, read_file(folder + "/expected.json"));
-  REQUIRE_FALSE(json.items(expected).empty());
-  json.for_each_entry(expected, [&](Value path, Value tensors) {
-    INFO(json.text(path));
-    std::map<std::string, std::string> wanted;
-    json.for_each_entry(tensors, [&](Value name, Value row) {
-      wanted.emplace(json.text(name), to_json(json, row));
-    });
-    const Checkpoint checkpoint = open(fmt::format("{}/{}", folder, json.text(path)));
-    std::map<std::string, std::string> found;
-    for (const TensorInfo& tensor : summarize(checkpoint).tensors) {
-      found[tensor.name] =
-          fmt::format(R"(["{}", {}, "{:08x}"])", tensor.dtype, format_shape(tensor.shape.value()),
-                      crc32_of(bytes_of(bytes_in(checkpoint.tensor(tensor.name)))));
-    }
-    for (const auto& row : wanted) CHECK(row.first + found[row.first] == row.first + row.second);
-    CHECK(found.size() == wanted.size());
-    CHECK(verify(checkpoint).findings.empty());
-    for (const RoundTrip& trip : round_trip(checkpoint, {}))
-      CHECK(trip.status + trip.format != "failed" + trip.format);
-  });
-}
 
 std::string outcome_of_reading(const std::string& path) {
   std::string findings;
@@ -50,7 +18,7 @@ std::string outcome_of_reading(const std::string& path) {
 
 TEST_CASE("The fixtures read as their frameworks say") {
   for (const auto* framework : {"paddle", "paddle-legacy", "oneflow", "torch", "pytext", "numpy"})
-    check_against_expected(std::string("fixtures/") + framework);
+    check_fixtures(framework);
 }
 
 TEST_CASE("Snapshots and folders are recognised without a hint") {
@@ -71,7 +39,7 @@ TEST_CASE("A real pdmodel names its tensors without the info file") {
 
 TEST_CASE("The corpus reads as its expected values say") {
   SKIP_UNLESS(path_type(std::string(kCorpus)) == PathType::folder, "../shared/corpus is not there");
-  check_against_expected(std::string(kCorpus));
+  check_corpus("");
   CHECK_FAILS(open(std::string(kCorpus) + "/numpy/joblib.pkl"), "this is a joblib dump");
   CHECK(summarize(open(std::string(kCorpus) + "/oneflow/no-meta")).total_bytes == 604);
 }

@@ -5,6 +5,7 @@
 #include "storage/local/entries.h"
 #include "storage/path.h"
 #include "support/helpers.h"
+#include "support/real_files.h"
 
 namespace ckpt::test {
 namespace {
@@ -21,18 +22,6 @@ std::string checkpoint_around(const std::filesystem::path& file) {
   if (text.find("/static/") != std::string::npos) return file.parent_path() / "model";
   return file.filename() == "out" || file.filename() == "meta" ? file.parent_path().parent_path()
                                                                : file;
-}
-
-// At about 40 places, `whole` is cut, and has one bit flipped.
-void for_each_damaged(const std::string& whole,
-                      const std::function<void(const std::string&)>& use) {
-  for (std::size_t at = 0; at < whole.size(); at += 1 + whole.size() / 40) {
-    INFO("at " << at);
-    std::string flipped = whole;
-    flipped[at] = static_cast<char>(flipped[at] ^ 1 << at % 8);
-    use(whole.substr(0, at));
-    use(flipped);
-  }
 }
 
 void damage_each_file_in(const std::string& framework) {
