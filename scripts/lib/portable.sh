@@ -50,7 +50,7 @@ use_portable_tools() {
   portable_options=(
     "-DCMAKE_TOOLCHAIN_FILE=$root/scripts/portable/toolchain.cmake" "-D$warnings_as_errors"
     "-DCKPT_CUDA_ROOT=$CKPT_PORTABLE_PREFIX/cuda" -DCKPT_WITH_MPI=OFF -DCMAKE_INSTALL_LIBDIR=lib
-    -DCKPT_NETWORK_BUILT_IN=ON
+    -DCKPT_NETWORK_BUILT_IN=ON -DCKPT_HDF5_BUILT_IN=ON
   )
   make_portable_libraries "$1"
 }
@@ -64,8 +64,12 @@ build_in_scratch() {
     cd "$scratch" || exit
     # shellcheck source=scripts/portable/libraries.sh
     . "$root/scripts/portable/libraries.sh"
+    # shellcheck source=scripts/portable/adding.sh
+    . "$root/scripts/portable/adding.sh"
     # shellcheck source=scripts/portable/network.sh
     . "$root/scripts/portable/network.sh"
+    # shellcheck source=scripts/portable/formats.sh
+    . "$root/scripts/portable/formats.sh"
     "$1"
   ) >"$scratch/log" 2>&1 &
   # Apart, since `set -e` has no effect to the left of `||`.
@@ -73,9 +77,9 @@ build_in_scratch() {
   rm -rf "$scratch"
 }
 
-# The network's libraries have a stamp of their own, so that they can be renewed alone.
+# Each script's libraries have a stamp of their own. Renewing them renews only the later ones too.
 make_portable_libraries() {
-  local recipe prefix=$CKPT_PORTABLE_PREFIX
+  local part recipe prefix=$CKPT_PORTABLE_PREFIX
   recipe=$(cat "$root"/scripts/portable/{libraries.sh,toolchain.cmake} "$CKPT_PORTABLE_TOOLS/.recipe" | sha256sum)
   if ! environment_is_current "portable/libraries-$1" "$recipe"; then
     say "building the static libraries for $1"
@@ -83,14 +87,16 @@ make_portable_libraries() {
     build_in_scratch build_libraries
     echo "$recipe" >"$prefix/.recipe"
   fi
-  recipe=$(sha256sum <"$root/scripts/portable/network.sh")
-  if ! environment_is_current "portable/libraries-$1/network" "$recipe"; then
-    say "building OpenSSL, libcurl and expat for $1"
-    rm -rf "$prefix/network"
-    build_in_scratch build_network_libraries
-    mkdir "$prefix/network"
-    echo "$recipe" >"$prefix/network/.recipe"
-  fi
+  recipe=$(sha256sum <"$root/scripts/portable/adding.sh")
+  for part in network formats; do
+    recipe=$(cat - "$root/scripts/portable/$part.sh" <<<"$recipe" | sha256sum)
+    ! environment_is_current "portable/libraries-$1/$part" "$recipe" || continue
+    say "building the libraries of $part.sh for $1"
+    rm -rf "${prefix:?}/$part"
+    build_in_scratch "build_${part}_libraries"
+    mkdir "$prefix/$part"
+    echo "$recipe" >"$prefix/$part/.recipe"
+  done
 }
 
 # renew_if_outdated FOLDER: CMake reads the toolchain's flags only into a new build folder.

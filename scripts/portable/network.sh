@@ -1,17 +1,8 @@
 # shellcheck shell=bash
 # Adds the libraries behind URLs to the prefix that libraries.sh has made, and in the same way.
 # Each has only what a client of HTTPS needs: every start of the program relocates their tables.
-# Expects libraries.sh to be loaded.
-: "${notices:?}" "${prefix:?}" "${arch:?}" "${cross:?}" "${flags:?}"
-
-network_packages=(expat:expat/COPYING openssl:LICENSE.txt curl:COPYING)
-launcher=$(command -v ccache || true)
-# The bytes go through OpenSSL's assembly code and memcpy, so optimising more only takes longer.
-network_flags=("${flags[@]}" -O1)
-
-cmake_install_c() {
-  cmake_install "-DCMAKE_C_FLAGS=${network_flags[*]}" "-DCMAKE_C_COMPILER_LAUNCHER=$launcher" "$@"
-}
+# Expects libraries.sh and adding.sh to be loaded.
+: "${prefix:?}" "${arch:?}" "${cross:?}" "${quick_flags:?}" "${launcher?}"
 
 build_expat() {
   cd expat || return
@@ -24,7 +15,7 @@ build_openssl() {
   local early=crypto/libcrypto-lib-x86_64cpuid.o
   [ "$arch" = x86_64 ] || early=crypto/libcrypto-lib-armcap.o
   perl Configure "linux-$arch" "CC=$launcher $cross-gcc" "AR=$cross-ar" "RANLIB=$cross-ranlib" \
-    "CFLAGS=${network_flags[*]}" --openssldir=/etc/ssl \
+    "CFLAGS=${quick_flags[*]}" --openssldir=/etc/ssl \
     no-{shared,module,dso,engine,legacy,tests,makedepend,autoload-config,atexit,async,ui-console} \
     no-{cmp,cms,comp,ct,dgram,dtls,nextprotoneg,ocsp,psk,srp,srtp,ssl-trace,ts,tls1,tls1_1} \
     no-{aria,bf,blake2,camellia,cast,cmac,des,dh,dsa,ec2m,gost,idea,md4,mdc2,ocb,rc2,rc4,rmd160} \
@@ -50,18 +41,4 @@ build_curl() {
   describe libcurl curl
 }
 
-# In an empty working folder.
-build_network_libraries() {
-  printf 'deb-src %s bookworm main\n' "$(debian_mirror bookworm)" >apt.list
-  mkdir -p lists/partial
-  debian_arch=amd64 debian update
-  debian_arch=amd64 debian source --only-source "${network_packages[@]%:*}"
-  # These come last in the notices, and may be there from an earlier build.
-  sed -i '/^======== expat-/,$d' "$prefix/$notices"
-  for entry in "${network_packages[@]}"; do
-    local name=${entry%:*} folder
-    folder=$(echo "$name"-*/)
-    add_notice "${folder%/}" "$folder/${entry#*:}"
-    (cd "$folder" && CCACHE_BASEDIR=$PWD "build_$name")
-  done
-}
+build_network_libraries() { add_libraries expat:expat/COPYING openssl:LICENSE.txt curl:COPYING; }
