@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <unordered_map>
 
 #include "base/error.h"
@@ -11,9 +12,12 @@
 #include "checkpoint/descriptions.h"
 #include "checkpoint/findings.h"
 #include "formats/common/kept_traits.h"
+#include "formats/gguf/gathering.h"
 #include "formats/registry.h"
 #include "model/facts/digest.h"
+#include "model/facts/key_table.h"
 #include "model/outsized.h"
+#include "sources/quantized/block_types.h"
 
 namespace ckpt {
 namespace {
@@ -80,21 +84,49 @@ KeyLabels labels_for(const Contents& expected, const Contents& actual) {
                                                                   : KeyLabels::by_position;
 }
 
+bool has_floats(const Graph& graph, Value tensor) {
+  const BlockType* blocks = block_type_of(graph, tensor);
+  if (blocks != nullptr) return blocks->coding != BlockCoding::none;
+  const TensorNode& node = graph.tensor(tensor);
+  return node.layout == Layout::dense && !node.outsized &&
+         family(node.view.dtype) == Family::floating;
+}
+
+// A selection of tensors has put its keys aside, and the file that was written from it has them.
+std::optional<Contents> with_keys_back(const Contents& own, const Contents& other) {
+  if (!gguf::has_keys_aside(own) || gguf::has_keys_aside(other) || other.format.empty() ||
+      !format_named(other.format).abilities.holds_key_table)
+    return std::nullopt;
+  std::vector<Warning> ignored;
+  return gguf::with_gathered_keys(own, ignored);
+}
+
 class Comparison {
  public:
   Comparison(const Contents& expected, const Contents& actual, std::optional<Tolerance> tolerance,
              const Runtime& runtime)
-      : expected_(expected), actual_(actual), tolerance_(tolerance), runtime_(runtime) {}
+      : expected_(expected),
+        actual_(actual),
+        tolerance_(tolerance),
+        runtime_(runtime),
+        has_key_tables_(key_table_of(expected) != kAbsent || key_table_of(actual) != kAbsent) {}
 
   VerifyReport run() && {
     match_names();
+    for (const auto& [array, items] : differing_items_) {
+      if (items.further == 0) continue;
+      report_.findings[items.finding].message +=
+          fmt::format("; and {} more in {}", items.further, quote(array));
+    }
     compare_surroundings(expected_, actual_, report_);
     const std::vector<PairOutcome> outcomes = compare_data(pairs_, tolerance_, runtime_);
     for (std::size_t i = 0; i < pairs_.size(); ++i) {
       if (!outcomes[i].damage.empty()) {
         report_.findings.push_back({"damaged", pairs_[i].name, outcomes[i].damage});
       } else if (outcomes[i].difference.mismatched > 0) {
-        report_.findings.push_back(value_finding(pairs_[i], outcomes[i].difference));
+        report_.findings.push_back(
+            blocks_.contains(i) ? block_finding(pairs_[i], *blocks_.at(i), outcomes[i].difference)
+                                : value_finding(pairs_[i], outcomes[i].difference));
         // A transposition changes nearly every element, which spares most tensors a second look.
         if (outcomes[i].difference.mismatched > 1) suspect_transposition(pairs_[i]);
       }
@@ -113,7 +145,7 @@ class Comparison {
       const std::optional<Fact> found = index.take(name);
       if (!found) {
         if (counts(name, wanted, expected_, actual_, only_expected))
-          report_.findings.push_back(missing_finding(name));
+          report_leaf(missing_finding(name));
         return;
       }
       if (wanted.trait == Trait::none) ++report_.compared;
@@ -129,10 +161,21 @@ class Comparison {
     std::size_t position = 0;
     const FactVisitor report_left = [&](const std::string& name, const Fact& fact) {
       if (!index.was_taken(position++) && counts(name, fact, actual_, expected_, only_actual))
-        report_.findings.push_back(unexpected_finding(name));
+        report_leaf(unexpected_finding(name));
     };
     for_each_fact(actual_, report_left, labels);
     warn_of_one_sided(only_actual, actual_);
+  }
+
+  // Two vocabularies differ in nearly every token, so each array of a key table gets one finding.
+  void report_leaf(Finding finding) {
+    const std::string_view array = without_item_number(finding.name);
+    if (has_key_tables_ && array != finding.name) {
+      const auto [items, is_first] =
+          differing_items_.try_emplace(std::string(array), DifferingItems{report_.findings.size()});
+      if (!is_first) return void(++items->second.further);
+    }
+    report_.findings.push_back(std::move(finding));
   }
 
   // Whether a fact that only one side has is a difference. If the other could not have it, it is
@@ -150,7 +193,9 @@ class Comparison {
       return false;
     }
     if (!unwanted_details_.empty() && name.starts_with(unwanted_details_)) return false;
-    if (could_have_trait(other, own.graph, fact.trait, fact.owner)) return true;
+    // A key that one side lacks is reported by its value.
+    if (could_have_trait(other, own.graph, fact.trait, fact.owner))
+      return fact.trait != Trait::key_type;
     passed_over.add(fact.trait, name);
     return false;
   }
@@ -166,10 +211,21 @@ class Comparison {
     const TensorNode& expected = expected_.graph.tensor(wanted.value);
     const TensorNode& actual = actual_.graph.tensor(found);
     TensorPair pair{name, expected.view, actual.view};
+    const TensorFacts expected_facts = facts_of(expected_.graph, wanted.value);
+    TensorFacts actual_facts = facts_of(actual_.graph, found);
+    const BlockType* blocks = block_type_of(expected_.graph, wanted.value);
+    // A tolerance is about values, whatever they are stored as.
+    if (tolerance_ && (blocks != nullptr || actual.layout == Layout::blocks) &&
+        has_floats(expected_.graph, wanted.value) && has_floats(actual_.graph, found)) {
+      pair.expected = numbers_of(expected_.graph, wanted.value).value();
+      pair.actual = numbers_of(actual_.graph, found).value();
+      actual_facts.dtype = expected_facts.dtype;
+      actual_facts.layout = expected_facts.layout;
+      blocks = nullptr;
+    }
     const std::size_t before = report_.findings.size();
     const bool alike =
-        compare_facts(name, facts_of(expected_.graph, wanted.value), facts_of(actual_.graph, found),
-                      tolerance_.has_value(), report_.findings);
+        compare_facts(name, expected_facts, actual_facts, tolerance_.has_value(), report_.findings);
     if (!pair.expected.storage || !pair.actual.storage) return;
     if (wanted.trait == Trait::attachment && !alike) {
       report_.findings.back() = {
@@ -180,6 +236,7 @@ class Comparison {
       if (expected.outsized || actual.outsized)
         in_tensor(name, [&] { cut_repeats(expected, actual, pair); });
       if (wanted.trait == Trait::none) report_.total_bytes += byte_size(actual.view);
+      if (blocks != nullptr) blocks_.emplace(pairs_.size(), blocks);
       pairs_.push_back(std::move(pair));
     } else if (report_.findings.size() == before + 1 && report_.findings.back().kind == "shape" &&
                !expected.outsized && !actual.outsized) {
@@ -216,13 +273,14 @@ class Comparison {
     const auto shown = [](const Graph& graph, const Fact& fact) {
       return fact.value == kAbsent ? printable(fact.text) : brief_text(graph, fact.value);
     };
-    Finding& finding = report_.findings.emplace_back(make_finding(
+    Finding finding = make_finding(
         "value", name,
         wanted.trait == Trait::code ? say("the TorchScript code differs",
                                           with({Option::tensors_only}, "compares just the weights"))
-                                    : say("it is {}, not {}", shown(b, found), shown(a, wanted))));
+                                    : say("it is {}, not {}", shown(b, found), shown(a, wanted)));
     finding.mismatched = 1;
     finding.max_abs = error;
+    report_leaf(std::move(finding));
   }
 
   // About the latest finding.
@@ -252,11 +310,19 @@ class Comparison {
     }
   }
 
+  struct DifferingItems {
+    std::size_t finding = 0;
+    std::uint64_t further = 0;
+  };
+
   const Contents& expected_;
   const Contents& actual_;
   std::optional<Tolerance> tolerance_;
   const Runtime& runtime_;
+  bool has_key_tables_;
   VerifyReport report_;
+  std::map<std::string, DifferingItems> differing_items_;
+  std::map<std::size_t, const BlockType*> blocks_;  // The pairs whose blocks are compared as bytes.
   std::string unwanted_details_;
   std::vector<TensorPair> pairs_;
   std::vector<TensorPair> suspects_;
@@ -267,7 +333,8 @@ class Comparison {
 
 VerifyReport compare(const Contents& expected, const Contents& actual,
                      std::optional<Tolerance> tolerance, const Runtime& runtime) {
-  return Comparison(expected, actual, tolerance, runtime).run();
+  const std::optional<Contents> whole = with_keys_back(expected, actual);
+  return Comparison(whole ? *whole : expected, actual, tolerance, runtime).run();
 }
 
 }  // namespace ckpt

@@ -82,4 +82,17 @@ Finding value_finding(const TensorPair& pair, const Difference& difference) {
   return finding;
 }
 
+Finding block_finding(const TensorPair& pair, const BlockType& type, const Difference& difference) {
+  Shape index = unravel(difference.first, pair.expected.shape);
+  index.back() = index.back() / type.bytes * type.elements;
+  Finding finding{
+      "value", pair.name,
+      fmt::format("{} of {} bytes {}, first in the {} block at index {}", difference.mismatched,
+                  byte_size(pair.expected), difference.mismatched == 1 ? "differs" : "differ",
+                  type.name, format_shape(index))};
+  finding.mismatched = difference.mismatched;
+  finding.first_index = std::move(index);
+  return finding;
+}
+
 }  // namespace ckpt

@@ -7,6 +7,7 @@
 
 #include "ckpt/verify.h"
 #include "kernels/difference.h"
+#include "sources/quantized/block_types.h"
 
 namespace ckpt {
 
@@ -29,5 +30,7 @@ std::vector<PairOutcome> compare_data(const std::vector<TensorPair>& pairs,
                                       std::optional<Tolerance> tolerance, const Runtime& runtime);
 
 Finding value_finding(const TensorPair& pair, const Difference& difference);
+/// For blocks that were compared as bytes.
+Finding block_finding(const TensorPair& pair, const BlockType& type, const Difference& difference);
 
 }  // namespace ckpt

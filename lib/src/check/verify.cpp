@@ -1,5 +1,6 @@
 #include "ckpt/verify.h"
 
+#include <algorithm>
 #include <cmath>
 #include <unordered_set>
 
@@ -15,6 +16,7 @@
 #include "model/outsized.h"
 #include "runtime/job.h"
 #include "runtime/rank_group.h"
+#include "sources/quantized/block_types.h"
 #include "sources/queued.h"
 #include "transform/steps.h"
 
@@ -47,8 +49,7 @@ class DataChecks {
   void run() {
     const std::vector<Named> tensors = tensors_with_details(contents_.graph, contents_.root);
     const bool digests = needs_digests();
-    const std::vector<Scan> scans = scan_tensors(
-        contents_.graph, tensors, {options_.finite, !nonzero_.empty(), digests}, runtime_);
+    const std::vector<Scan> scans = scan_all(tensors, digests);
     for (std::size_t i = 0; i < tensors.size(); ++i) judge(tensors[i], scans[i]);
     check_nonzero(tensors, scans);
     if (!digests) return;
@@ -65,6 +66,33 @@ class DataChecks {
 
  private:
   bool needs_digests() const { return recorded_ || !options_.write_manifest.empty(); }
+
+  // Digests are of the bytes of blocks, and the other checks are of their values.
+  std::vector<Scan> scan_all(const std::vector<Named>& tensors, bool digests) const {
+    const Graph& graph = contents_.graph;
+    const auto needs_values = [&](const Named& each) {
+      return graph.tensor(each.value).layout == Layout::blocks &&
+             (options_.finite || nonzero_.contains(each.name));
+    };
+    if (std::ranges::none_of(tensors, needs_values))
+      return scan_tensors(graph, tensors, {options_.finite, !nonzero_.empty(), digests}, runtime_);
+    Graph plain;
+    std::vector<Named> values = tensors;
+    for (Named& each : values) {
+      TensorNode node = graph.tensor(each.value);
+      if (needs_values(each)) {
+        node = {.view = require_numbers(graph, each.value, each.name,
+                                        options_.finite ? Option::finite : Option::nonzero)};
+      }
+      each.value = plain.add_tensor(std::move(node));
+    }
+    std::vector<Scan> scans =
+        scan_tensors(plain, values, {options_.finite, !nonzero_.empty(), false}, runtime_);
+    if (!digests) return scans;
+    const std::vector<Scan> stored = scan_tensors(graph, tensors, {.digests = true}, runtime_);
+    for (std::size_t i = 0; i < scans.size(); ++i) scans[i].digest = stored[i].digest;
+    return scans;
+  }
 
   void choose_nonzero() {
     if (options_.nonzero.empty()) return;
@@ -90,7 +118,10 @@ class DataChecks {
     }
     if (!scan.damage.empty()) report_.findings.push_back({"damaged", tensor.name, scan.damage});
     if (scan.nans + scan.infinities == 0) return;
-    const Shape index = unravel(scan.first_non_finite, without_repeats(node).shape);
+    const Shape shape = node.layout == Layout::blocks
+                            ? facts_of(contents_.graph, tensor.value).shape.value()
+                            : without_repeats(node).shape;
+    const Shape index = unravel(scan.first_non_finite, shape);
     // Trainers start their "best so far" at infinity.
     const bool may_be_meant = scan.nans == 0 && element_count(node.view.shape) == 1;
     report_.findings.push_back({"non-finite",

@@ -8,6 +8,7 @@
 #include "checkpoint/set_value.h"
 #include "ckpt/items.h"
 #include "codecs/json.h"
+#include "model/facts/key_table.h"
 #include "model/glob.h"
 #include "model/names.h"
 #include "model/value_text.h"
@@ -64,13 +65,17 @@ std::string doubt_about_name(const Graph& graph, Value root, std::string_view na
   std::string misspelt;
   std::string container;
   std::vector<std::string> namesakes;
+  bool is_new_key = false;
   int depth = 0;
   const auto consider = [&](const std::string& other, Value value) {
     if (graph.is(value, Kind::tensor)) return;
     if (misspelt.empty() && is_misspelling(name, other)) misspelt = other;
     const bool holds =
         graph.is(value, Kind::dict) || graph.is_sequence(value) || graph.is(value, Kind::object);
-    if (holds && name.starts_with(other) && name.substr(other.size()).starts_with('.'))
+    // The writer takes such a name into the table.
+    is_new_key |= other == kKeyTable && is_key_table(graph, value) && name.starts_with(kKeyPrefix);
+    if (holds && !is_key_table(graph, value) && name.starts_with(other) &&
+        name.substr(other.size()).starts_with('.'))
       container = other;
     if (depth > 0 && namesakes.size() < 2 && last_part(other) == last_part(name))
       namesakes.push_back(other);
@@ -90,7 +95,8 @@ std::string doubt_about_name(const Graph& graph, Value root, std::string_view na
                        nearest_names(graph, root, name));
   }
   // Several are a field of every parameter or layer, as an optimizer's `step` is.
-  return namesakes.size() == 1 ? fmt::format("did you mean {}?", quote(namesakes[0])) : "";
+  return namesakes.size() == 1 && !is_new_key ? fmt::format("did you mean {}?", quote(namesakes[0]))
+                                              : "";
 }
 
 }  // namespace

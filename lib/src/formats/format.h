@@ -30,6 +30,8 @@ struct Abilities {
   bool shares_ties = false;
   bool keeps_internal_names = false;
   bool keeps_attachments = false;
+  /// Whatever its structure, it holds a table of typed keys at the top: model/facts/key_table.h.
+  bool holds_key_table = false;
   /// Tensors are stored by name, so the names must differ.
   bool needs_distinct_names = true;
   /// Why the format cannot have this name or leaf; empty if it can. Optional.

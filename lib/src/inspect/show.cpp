@@ -4,9 +4,11 @@
 #include "ckpt/inspect.h"
 #include "inspect/element_text.h"
 #include "model/contents.h"
+#include "model/facts/key_table.h"
 #include "model/glob.h"
 #include "model/names.h"
 #include "model/value_text.h"
+#include "sources/quantized/block_types.h"
 
 namespace ckpt {
 namespace {
@@ -114,14 +116,20 @@ void write_elements(DType dtype, std::span<const std::int64_t> shape, std::strin
 
 void show_tensor(const Graph& graph, Value value, ShowAs as, const TextSink& sink) {
   const TensorNode& node = graph.tensor(value);
-  Tensor tensor = node.view;
+  std::optional<Tensor> numbers = numbers_of(graph, value);
+  if (!numbers) {
+    fail_unsupported("its elements cannot be shown: ckpt does not dequantize {}",
+                     block_type_of(graph, value)->name);
+  }
+  Tensor& tensor = *numbers;
   // Quantized tensors show their integers.
   if (tensor.dtype == DType::qint8) tensor.dtype = DType::int8;
   if (tensor.dtype == DType::quint8) tensor.dtype = DType::uint8;
   if (tensor.dtype == DType::qint32) tensor.dtype = DType::int32;
   if (node.layout == Layout::untyped)
     fail_usage("its dtype and shape are unknown", describe_with_spec());
-  if ((node.layout != Layout::dense && node.layout != Layout::quantized) ||
+  if ((node.layout != Layout::dense && node.layout != Layout::quantized &&
+       node.layout != Layout::blocks) ||
       !is_numeric(tensor.dtype)) {
     const TensorFacts facts = facts_of(graph, value);
     fail_unsupported("the elements of a {} {} tensor cannot be shown", facts.layout,
@@ -151,7 +159,12 @@ void show(const Checkpoint& checkpoint, std::string_view name, ShowAs as, const 
   const Contents& contents = contents_of(checkpoint);
   const Graph& graph = contents.graph;
   in_file(contents.path, [&] {
-    const Value value = find_named(graph, contents.root, name);
+    Value value = find_named(graph, contents.root, name);
+    graph.for_each_entry(
+        value == kAbsent ? key_table_of(contents) : kAbsent, [&](Value key, Value) {
+          if (name == fmt::format("{}{}{}", kKeyPrefix, graph.text(key), kKeyTypeSuffix))
+            value = type_of_key(graph, key);
+        });
     if (value == kAbsent)
       fail_usage("nothing is named {}; {}", quote(name), nearest_names(graph, contents.root, name));
     in_tensor(name, [&] {

@@ -9,6 +9,7 @@
 #include "model/contents.h"
 #include "model/names.h"
 #include "runtime/job.h"
+#include "sources/quantized/block_types.h"
 #include "sources/queued.h"
 
 namespace ckpt {
@@ -73,10 +74,12 @@ std::vector<std::optional<Statistics>> statistics(const Checkpoint& checkpoint,
     std::vector<std::size_t> positions;
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       const TensorNode& tensor = contents.graph.tensor(tensors[i].value);
-      if (ties[i] != i || tensor.outsized || tensor.layout != Layout::dense ||
-          !is_numeric(tensor.view.dtype))
+      if (ties[i] != i || tensor.outsized ||
+          (tensor.layout != Layout::dense && tensor.layout != Layout::blocks))
         continue;
-      measurable.emplace_back(tensor.view);
+      const std::optional<Tensor> numbers = numbers_of(contents.graph, tensors[i].value);
+      if (!numbers || !is_numeric(numbers->dtype)) continue;
+      measurable.emplace_back(*numbers);
       positions.push_back(i);
     }
     const std::vector<Measured> measured = measure_all(measurable, runtime);

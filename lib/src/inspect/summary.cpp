@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "ckpt/inspect.h"
 #include "model/contents.h"
+#include "model/facts/key_table.h"
 #include "model/names.h"
 #include "model/value_text.h"
 
@@ -10,6 +11,28 @@ namespace ckpt {
 namespace {
 
 constexpr const char* kCycle = "\"<cycle>\"";
+
+/// The leaves, but each value of a key table whole: a vocabulary is one row.
+void for_each_listed(
+    const Contents& contents,
+    const std::function<void(const std::string& name, Value value, bool is_cycle)>& visit) {
+  const Graph& graph = contents.graph;
+  const auto visit_keys = [&](const std::string& prefix, Value table) {
+    graph.for_each_entry(table, [&](Value key, Value value) {
+      visit(std::string(prefix).append(graph.text(key)), value, false);
+    });
+  };
+  if (is_key_table(graph, contents.root)) return visit_keys("", contents.root);
+  const auto leaf = [&](const std::string& name, Value value) {
+    visit(name, value, !is_leaf(graph, value));
+  };
+  const auto enter = [&](const std::string& name, Value container) {
+    if (!is_key_table(graph, container)) return true;
+    visit_keys(name + '.', container);
+    return false;
+  };
+  walk(graph, contents.root, {leaf, enter});
+}
 
 }  // namespace
 
@@ -24,7 +47,7 @@ Summary summarize(const Checkpoint& checkpoint) {
   // Most checkpoints are one dict of tensors.
   tensors.reserve(std::min<std::size_t>(graph.items(contents.root).size() / 2, 1 << 20));
   in_file(contents.path, [&] {
-    for_each_leaf(graph, contents.root, [&](const std::string& name, Value value) {
+    for_each_listed(contents, [&](const std::string& name, Value value, bool) {
       if (graph.is(value, Kind::tensor)) {
         tensors.push_back({name, value});
       } else {
@@ -51,9 +74,9 @@ void for_each_value(
     const std::function<void(std::string_view, std::string_view, std::string_view)>& visit) {
   const Contents& contents = contents_of(checkpoint);
   const Graph& graph = contents.graph;
-  for_each_leaf(graph, contents.root, [&](const std::string& name, Value value) {
+  for_each_listed(contents, [&](const std::string& name, Value value, bool is_cycle) {
     if (graph.is(value, Kind::tensor)) return;
-    visit(name, type_name(graph, value), is_leaf(graph, value) ? to_json(graph, value) : kCycle);
+    visit(name, type_name(graph, value), is_cycle ? kCycle : to_json(graph, value));
   });
 }
 
@@ -61,17 +84,17 @@ void stream_values(const Checkpoint& checkpoint,
                    const std::function<void(const PlainValue&)>& visit) {
   const Contents& contents = contents_of(checkpoint);
   const Graph& graph = contents.graph;
-  const NameVisitor visit_leaf = [&](const std::string& name, Value value) {
+  const auto visit_leaf = [&](const std::string& name, Value value, bool is_cycle) {
     if (graph.is(value, Kind::tensor)) return;
     in_tensor(name, [&] {
-      const std::string json = is_leaf(graph, value) ? start_of_json(graph, value) : kCycle;
+      const std::string json = is_cycle ? kCycle : start_of_json(graph, value);
       PlainValue plain{name, type_name(graph, value), json, {}};
       if (json.size() >= kJsonPiece)
         plain.write_json = [&](const TextSink& sink) { write_json(graph, value, 0, sink); };
       visit(plain);
     });
   };
-  in_file(contents.path, [&] { for_each_leaf(graph, contents.root, visit_leaf); });
+  in_file(contents.path, [&] { for_each_listed(contents, visit_leaf); });
 }
 
 }  // namespace ckpt

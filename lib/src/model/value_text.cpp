@@ -299,7 +299,11 @@ TensorFacts facts_of(const Graph& graph, Value tensor) {
       facts.layout = "meta";
       facts.bytes = 0;
       break;
-    case Layout::blocks: facts.layout = "blocks"; break;
+    case Layout::blocks: {
+      const std::span<const Value> details = graph.items(node.details);
+      return {std::string(graph.text(details[0])), expect_shape(graph, details[1], "the shape"),
+              "blocks", facts.bytes};
+    }
     case Layout::untyped: return {"", std::nullopt, "untyped", facts.bytes};
     case Layout::numpy_raw: {
       const std::span<const Value> header = graph.items(node.details);

@@ -135,7 +135,9 @@ void Walker::visit(Value value, bool submodule) {
   if (tensor || !leaf) ++tensors_and_cycles_;
   if (!tensor) add_plain_leaves(1);
   hooks_.leaf(name_, value);
-  if (hooks_.details && tensor && graph_.tensor(value).details != kAbsent) {
+  // Those of blocks are just the tensor's dtype and shape.
+  if (hooks_.details && tensor && graph_.tensor(value).details != kAbsent &&
+      graph_.tensor(value).layout != Layout::blocks) {
     const DepthGuard guard(depth_);
     name_ += "#details";
     visit(graph_.tensor(value).details, false);

@@ -9,6 +9,7 @@
 #include "checkpoint/descriptions.h"
 #include "checkpoint/integrity.h"
 #include "model/facts/digest.h"
+#include "model/facts/key_table.h"
 #include "model/facts/traits.h"
 #include "model/outsized.h"
 #include "sources/arithmetic/weighted_sum.h"
@@ -30,18 +31,21 @@ bool is_taken_from_last(const TensorNode& tensor) {
          (tensor.layout == Layout::dense && (kind == Family::integer || kind == Family::boolean));
 }
 
+[[noreturn]] void fail_quantized(const std::string& name) {
+  fail_unsupported("{} is quantized, and cannot be averaged as it is stored", quote(name),
+                   use({{Option::dequantize, "DTYPE"}}));
+}
+
 void require_averageable(const Contents& source) {
   require_finished_and_typed(source);
   const std::vector<Named> tensors = named_tensors(source.graph, source.root);
   // The mean of the values times the mean of the scales is not the mean of the weights.
-  if (const auto weights = quantized::find_weights(source.graph, tensors); !weights.empty()) {
-    fail_unsupported("{} is quantized, and cannot be averaged as it is stored",
-                     quote(tensors[weights[0].values()].name),
-                     use({{Option::dequantize, "DTYPE"}}));
-  }
+  if (const auto weights = quantized::find_weights(source.graph, tensors); !weights.empty())
+    fail_quantized(tensors[weights[0].values()].name);
   for (const Named& each : tensors) {
     const TensorNode& tensor = source.graph.tensor(each.value);
     in_tensor(each.name, [&] { require_readable(tensor); });
+    if (tensor.layout == Layout::blocks) fail_quantized(each.name);
     if (is_averaged(tensor) || is_taken_from_last(tensor)) continue;
     if (tensor.layout == Layout::untyped)
       fail_usage("the dtype of {} is unknown", quote(each.name), describe_with_spec());
@@ -74,10 +78,12 @@ void require_same_shapes(const Contents& last, const Contents& source) {
 
 std::map<std::string, Digest> digests_of_plain_values(const Contents& contents) {
   std::map<std::string, Digest> digests;
+  const bool has_keys = key_table_of(contents) != kAbsent;
   for_each_fact(contents, [&](const std::string& name, const Fact& fact) {
     if (contents.graph.is(fact.value, Kind::tensor)) return;
-    digests[name] =
+    const Digest digest =
         fact.value == kAbsent ? digest_of(fact.text) : digest_of(contents.graph, fact.value);
+    digests[std::string(has_keys ? without_item_number(name) : name)] += digest_of(name, digest);
   });
   return digests;
 }

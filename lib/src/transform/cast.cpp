@@ -51,7 +51,9 @@ std::vector<std::optional<DType>> targets_of(const Transformation& job,
     const TensorNode& tensor = graph.tensor(tensors[i].value);
     // Whoever asks for floats means the weights too, even those that are stored as integers.
     if (!rules[rule].from && is_inexact(rules[rule].to)) is_aimed_at[i] = true;
-    if (tensor.layout == Layout::numpy_raw || !cast_applies(rules[rule], tensor.view.dtype)) return;
+    if (tensor.layout == Layout::numpy_raw || tensor.layout == Layout::blocks ||
+        !cast_applies(rules[rule], tensor.view.dtype))
+      return;
     targets[i] = rules[rule].to;
     used[rule] = true;
     is_aimed_at[i] = true;

@@ -9,6 +9,8 @@
 #include "checkpoint/rewrite.h"
 #include "formats/common/annotations.h"
 #include "formats/common/rank_pieces.h"
+#include "formats/gguf/gathering.h"
+#include "model/facts/key_table.h"
 #include "model/flatten.h"
 #include "transform/edit.h"
 #include "transform/quantized/selection.h"
@@ -57,6 +59,34 @@ bool is_chosen(GlobSet& globs, const std::string& name, const quantized::Leaders
   const bool by_stored_name = globs.matches(leader.stored_name);
   return globs.matches(leader.plain_name) || by_stored_name ||
          (by_own_name && excludes && leader.is_doubtful);
+}
+
+bool is_aimed_at_keys(const std::vector<std::string>& globs) {
+  return std::ranges::any_of(globs,
+                             [](const std::string& glob) { return glob.starts_with(kKeyTable); });
+}
+
+// A model needs its keys, and patterns for its tensors are not meant to take them away.
+void look_after_keys(Transformation& job) {
+  Graph& graph = job.contents.graph;
+  const Value table = key_table_of(job.contents);
+  if (table == kAbsent) return;
+  GlobSet exclude(job.options.exclude);
+  if (exclude.matches(kKeyTable)) return;
+  std::vector<std::string> lost;
+  const Rewriter drop = [&](const std::string& key, Value value, bool, Marks&) {
+    std::string name = std::string(kKeyPrefix) + key;
+    if (!exclude.matches(name)) return value;
+    lost.push_back(std::move(name));
+    return kAbsent;
+  };
+  const Value rest = exclude.empty() ? table : rewrite(graph, table, drop);
+  if (!lost.empty() && !is_aimed_at_keys(job.options.exclude)) {
+    job.contents.warn("keys-excluded", lost[0],
+                      say("{} also matches keys: {}", Option::exclude, quote_some(lost)));
+  }
+  if (!job.options.include.empty() && !is_aimed_at_keys(job.options.include))
+    gguf::put_keys_aside(job.contents, rest);
 }
 
 }  // namespace
@@ -119,6 +149,7 @@ void select_names(Transformation& job) {
   if (!job.options.adapters.empty()) note_left_out(job.contents, root, leaders);
   if (!job.options.casts.empty() && !job.options.dequantize)
     quantized::warn_of_scales_left_out(job.contents, root);
+  look_after_keys(job);
   job.contents.root = root;
 }
 
@@ -145,6 +176,7 @@ void keep_only_tensors(Transformation& job) {
   if (tensors.empty() && others > 0)
     fail_empty_selection(say("{} finds no tensor", Option::tensors_only));
   leave_file_traits(contents);
+  gguf::forget_keys_aside(contents);
   flatten_contents(contents, tensors, Keeping::tensors, Option::tensors_only);
   contents.dropped += others;
   if (!blobs.empty()) {

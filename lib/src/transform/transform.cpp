@@ -3,7 +3,9 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "model/facts/key_table.h"
 #include "model/names.h"
+#include "sources/quantized/block_types.h"
 #include "transform/porting/layers.h"
 #include "transform/steps.h"
 
@@ -16,6 +18,11 @@ void fail_or_warn(const std::string& rule, const Message& message, bool allowed,
                   std::vector<Warning>& warnings) {
   if (!allowed) fail_usage("{}", message, with({Option::allow_unmatched}, "lets that pass"));
   warnings.push_back(make_warning(kUnmatched, rule, message));
+}
+
+// A rule for the tensors named `norm` must not rename the key of their epsilon.
+Step sparing_keys(const Step& step) {
+  return [step](Transformation& job) { without_key_table(job.contents, [&] { step(job); }); };
 }
 
 }  // namespace
@@ -34,8 +41,11 @@ void report_unmatched(const Contents& contents, const Setting& pattern, std::str
 
 void Transformation::report_unmatched_rule(const Setting& rule) const {
   std::set<std::string> present;
-  for (const Named& tensor : named_tensors(contents.graph, contents.root))
-    present.emplace(to_string(contents.graph.tensor(tensor.value).view.dtype));
+  for (const Named& tensor : named_tensors(contents.graph, contents.root)) {
+    const BlockType* blocks = block_type_of(contents.graph, tensor.value);
+    present.emplace(blocks != nullptr ? blocks->name
+                                      : to_string(contents.graph.tensor(tensor.value).view.dtype));
+  }
   fail_or_warn(rule.value,
                say("{} matches no tensor; the dtypes here are: {}", rule,
                    join({present.begin(), present.end()}, ", ")),
@@ -79,7 +89,8 @@ std::vector<Step> steps_for(const Transforms& options, Stages stages) {
   std::vector<Step> steps;
   const auto add = [&](Stage stage, const Table& table) {
     for (const auto& [is_wanted, step] : table) {
-      if (is_wanted && stages.first <= stage && stage <= stages.last) steps.push_back(step);
+      if (!is_wanted || stage < stages.first || stage > stages.last) continue;
+      steps.push_back(stage == Stage::selection ? step : sparing_keys(step));
     }
   };
   add(Stage::selection, selection);

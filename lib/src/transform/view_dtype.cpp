@@ -41,7 +41,7 @@ void apply_views(Transformation& job) {
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       const TensorNode& tensor = graph.tensor(tensors[i].value);
       if (tensor.view.dtype != view.from || tensor.layout == Layout::untyped ||
-          tensor.layout == Layout::numpy_raw)
+          tensor.layout == Layout::numpy_raw || tensor.layout == Layout::blocks)
         continue;
       if (tensor.layout != Layout::dense) {
         fail_unsupported("{} is a {} tensor, whose dtype cannot be viewed", quote(tensors[i].name),

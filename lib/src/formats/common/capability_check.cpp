@@ -13,9 +13,11 @@
 #include "formats/common/losses.h"
 #include "formats/common/rank_pieces.h"
 #include "formats/registry.h"
+#include "model/facts/key_table.h"
 #include "model/names.h"
 #include "model/outsized.h"
 #include "model/value_text.h"
+#include "sources/quantized/block_types.h"
 
 namespace ckpt {
 namespace {
@@ -47,6 +49,7 @@ class CapabilityCheck {
   CapabilityCheck(const Contents& contents, const Format& format)
       : graph_(contents.graph),
         root_(contents.root),
+        key_table_(format.abilities.holds_key_table ? key_table_of(contents) : kAbsent),
         format_(format),
         abilities_(format.abilities) {}
 
@@ -94,6 +97,7 @@ class CapabilityCheck {
 
   // Flattening turns a container into names, so only the other formats have to hold it.
   bool check_container(const std::string& name, Value container) {
+    if (container == key_table_) return false;
     if (is_rank_piece(graph_, container) && !is_native(container)) {
       report(name, "one rank's pieces of distributed tensors",
              advice("gather the model in torch, or save it with torch.distributed.checkpoint"));
@@ -195,6 +199,12 @@ class CapabilityCheck {
     } else if (tensor.layout == Layout::untyped) {
       report(name, "variables whose dtype and shape are unknown",
              {"describe them with", {{Option::spec, "FILE"}}, ""});
+    } else if (tensor.layout == Layout::blocks && !contains(abilities_.layouts, tensor.layout)) {
+      const BlockType& type = *block_type_of(graph_, value);
+      if (type.coding != BlockCoding::none)
+        return report(name, "quantized blocks", use({{Option::dequantize, "DTYPE"}}));
+      report(name, fmt::format("{} blocks, which cannot be dequantized", type.name),
+             leave_out_tensors());
     } else if (!contains(abilities_.layouts, tensor.layout)) {
       const TensorFacts facts = facts_of(graph_, value);
       report(name,
@@ -203,7 +213,7 @@ class CapabilityCheck {
                  ? fmt::format("NumPy arrays of type {}", printable(facts.dtype))
                  : facts.layout + " tensors",
              leave_out_tensors());
-    } else if (!contains(abilities_.dtypes, dtype)) {
+    } else if (tensor.layout != Layout::blocks && !contains(abilities_.dtypes, dtype)) {
       const auto substitute = substitute_for(dtype, abilities_);
       // It is often bfloat16 from Paddle, which a cast would turn into large integers.
       if (dtype == DType::uint16 && contains(abilities_.dtypes, DType::bfloat16)) {
@@ -225,6 +235,7 @@ class CapabilityCheck {
 
   const Graph& graph_;
   Value root_;
+  Value key_table_;
   const Format& format_;
   const Abilities& abilities_;
   std::vector<Obstacle> obstacles_;

@@ -7,6 +7,7 @@
 #include "codecs/pickle_writer.h"
 #include "formats/common/annotations.h"
 #include "formats/registry.h"
+#include "model/facts/key_table.h"
 #include "model/flatten.h"
 
 namespace ckpt {
@@ -23,6 +24,8 @@ void drop_trait(Graph& graph, Trait trait, Value owner) {
     extras.attributes = metadata == kAbsent ? kAbsent : graph.add_dict();
     if (metadata != kAbsent) graph.insert(extras.attributes, "_metadata", metadata);
     graph.set_extras(owner, extras);
+  } else if (trait == Trait::key_type && is_key_table(graph, owner)) {
+    graph.for_each_entry(owner, [&](Value key, Value) { set_type_of_key(graph, key, kAbsent); });
   }
 }
 
@@ -42,6 +45,7 @@ bool keeps_trait(const Format& format, const Graph& graph, Trait trait, Value ow
              is_native_to(graph.origin(graph.tensor(owner).array_call), format.framework);
     case Trait::attachment: return objects && format.abilities.keeps_attachments;
     case Trait::code: return false;
+    case Trait::key_type: return format.abilities.holds_key_table;
     case Trait::object_class:
     case Trait::reference:
     case Trait::set_member: return objects;
@@ -52,6 +56,7 @@ bool keeps_trait(const Format& format, const Graph& graph, Trait trait, Value ow
 
 bool could_have_trait(const Contents& other, const Graph& graph, Trait trait, Value owner) {
   if (trait == Trait::none) return true;
+  if (trait == Trait::key_type) return key_table_of(other) != kAbsent;
   if (other.just_weights) return false;
   if (trait == Trait::code) return other.code != kAbsent;
   if (other.format.empty()) return true;
@@ -103,10 +108,11 @@ void drop_lost_traits(Contents& contents, const Format& format, std::vector<Warn
     return false;
   });
   for (const auto& [trait, owner] : lost) drop_trait(graph, trait, owner);
-  if (is_lost(Trait::key, kAbsent)) {
+  if (!is_lost(Trait::key, kAbsent)) return;
+  without_key_table(contents, [&] {
     contents.root =
         add_flat_dict(graph, named_leaves(graph, contents.root), contents.root, format.name);
-  }
+  });
 }
 
 }  // namespace ckpt

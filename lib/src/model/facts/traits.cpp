@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "model/facts/key_table.h"
 #include "model/value_text.h"
 #include "model/walker.h"
 
@@ -27,6 +28,7 @@ std::string_view description_of(Trait trait) {
     case Trait::set_member: return "tensors inside sets";
     case Trait::attachment: return "further zip records";
     case Trait::code: return "TorchScript code";
+    case Trait::key_type: return "the types of GGUF's keys";
     case Trait::none: break;
   }
   return "values";
@@ -38,6 +40,10 @@ void for_each_dict_trait(const Graph& graph, Value dict, const TraitVisitor& vis
     if (is_positional_key(graph, items[slot]))
       visit(Trait::key, fmt::format(".#{}#key", slot / 2), items[slot]);
   }
+  graph.for_each_entry(is_key_table(graph, dict) ? dict : kAbsent, [&](Value key, Value) {
+    visit(Trait::key_type, fmt::format(".{}{}", graph.text(key), kKeyTypeSuffix),
+          type_of_key(graph, key));
+  });
   const Value attributes = graph.extras(dict).attributes;
   if (attributes == kAbsent) return;
   if (!graph.is(attributes, Kind::dict))

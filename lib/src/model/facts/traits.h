@@ -26,6 +26,7 @@ enum class Trait : std::uint8_t {
   set_member,         ///< A tensor deep inside a set.
   attachment,         ///< A further record of a torch zip.
   code,               ///< A TorchScript archive's code.
+  key_type,           ///< The type that a key table gives one of its values.
 };
 
 /// The traits that one node has. `suffix` is what each adds to the node's name.

@@ -153,7 +153,8 @@ void BaseModel::require_plain(const std::string& name) const {
   if (ambiguous_.contains(name)) fail_usage("the base has two tensors named {}", quote(name));
   const Place* place = find(name);
   const TensorNode* node = place != nullptr ? place->node : nullptr;
-  bool is_quantized = node != nullptr && node->layout == Layout::quantized;
+  bool is_quantized =
+      node != nullptr && (node->layout == Layout::quantized || node->layout == Layout::blocks);
   if (last_part(name) == "weight") {
     for (const std::string_view part : split(kQuantizedParts, ' ')) {
       const Place* beside = find(path_below(parent_of(name), part));

@@ -32,6 +32,10 @@ bool is_matrix(const TensorNode& tensor) {
 
 Tensor transposed_tensor(const Graph& graph, const Named& tensor) {
   const TensorNode& node = graph.tensor(tensor.value);
+  if (node.layout == Layout::blocks) {
+    fail_unsupported("{} cannot be transposed: it is in quantized blocks", quote(tensor.name),
+                     use({{Option::dequantize, "DTYPE"}, Option::no_transpose}));
+  }
   if (node.layout != Layout::dense || !(is_numeric(node.view.dtype))) {
     const TensorFacts facts = facts_of(graph, tensor.value);
     fail_unsupported("{} cannot be transposed: it is {} {}", quote(tensor.name), facts.layout,

@@ -121,6 +121,11 @@ void plan_and_carry_out(Transformation& job) {
 }  // namespace
 
 void port_layers(Transformation& job) {
+  for (const Named& tensor : named_tensors(job.contents.graph, job.contents.root)) {
+    if (job.contents.graph.tensor(tensor.value).layout != Layout::blocks) continue;
+    fail_unsupported("{} cannot port {}, which is in quantized blocks", Option::preset,
+                     quote(tensor.name), use({{Option::dequantize, "DTYPE"}}));
+  }
   plan_and_carry_out(job);
   if (job.options.like != nullptr) follow_reference_ties(job);
   job.contents.ported_to =

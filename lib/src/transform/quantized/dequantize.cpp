@@ -3,8 +3,10 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/registry.h"
 #include "model/value_text.h"
 #include "sources/elementwise.h"
+#include "sources/quantized/block_types.h"
 #include "transform/edit.h"
 #include "transform/quantized/leftovers.h"
 #include "transform/quantized/plain_values.h"
@@ -30,12 +32,40 @@ Plain plain_of(const Stored& stored) {
   }
 }
 
+void make_dense(TensorNode& node) {
+  node.layout = Layout::dense;
+  node.details = kAbsent;
+}
+
+// Returns whether there are any.
+bool dequantize_blocks(Transformation& job, DType dtype) {
+  const Graph& graph = job.contents.graph;
+  const std::vector<Named> tensors = named_tensors(graph, job.contents.root);
+  std::vector<Edit> edits;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const auto& [name, value] = tensors[i];
+    const BlockType* type = block_type_of(graph, value);
+    if (type == nullptr) continue;
+    const Tensor numbers = require_numbers(graph, value, name, Option::dequantize);
+    edits.push_back(
+        {{i},
+         {{cast_tensor(numbers, dtype, {name, job.options.allow_overflow, true}), "", make_dense}},
+         std::string(type->name)});
+    job.decisions.push_back(
+        {name, "dequantize", fmt::format("from {} blocks, to {}", type->name, to_string(dtype))});
+  }
+  const bool found = !edits.empty();
+  apply_edits(job.contents, tensors, std::move(edits), Option::dequantize);
+  return found;
+}
+
 class Dequantizer {
  public:
   Dequantizer(Transformation& job, DType dtype)
       : job_(job), graph_(job.contents.graph), dtype_(dtype) {}
 
-  void run() {
+  /// Returns whether it found anything quantized.
+  bool run() {
     settings_ = take_settings(job_.contents);
     refuse_other_schemes(job_.contents, named_tensors(graph_, job_.contents.root));
     opened_ = open_packed_params(job_);
@@ -51,10 +81,10 @@ class Dequantizer {
       if (!is_taken_[i]) rest.push_back(tensors_[i]);
     }
     refuse_leftovers(graph_, rest, settings_, is_quantized);
-    if (edits_.empty())
-      job_.report_unmatched_rule({Option::dequantize, std::string(to_string(dtype_))});
+    const bool found = !edits_.empty();
     apply_edits(job_.contents, tensors_, std::move(edits_), Option::dequantize);
     drop_layer_notes(job_, modules_);
+    return found;
   }
 
  private:
@@ -76,10 +106,7 @@ class Dequantizer {
     for (const std::size_t position : takes) is_taken_[position] = true;
     const NewTensor given{
         cast_tensor(plain.tensor, dtype_, {name, job_.options.allow_overflow, true}),
-        name == tensors_[takes[0]].name ? "" : name, [](TensorNode& node) {
-          node.layout = Layout::dense;
-          node.details = kAbsent;
-        }};
+        name == tensors_[takes[0]].name ? "" : name, make_dense};
     std::string operation = plain.how;
     if (node_at(takes[0]).layout == Layout::quantized) operation += own_scales_key(takes[0]);
     edits_.push_back({std::move(takes), {given}, std::move(operation)});
@@ -160,7 +187,13 @@ void dequantize_weights(Transformation& job) {
     fail_usage("{} needs a floating-point dtype, such as bfloat16, not {}", Option::dequantize,
                to_string(dtype));
   }
-  quantized::Dequantizer(job, dtype).run();
+  bool found = quantized::dequantize_blocks(job, dtype);
+  // The other schemes are known by names, which mean something else in a format with its own.
+  const std::string& format = job.contents.format;
+  if (format.empty() ||
+      std::ranges::count(format_named(format).abilities.layouts, Layout::blocks) == 0)
+    found |= quantized::Dequantizer(job, dtype).run();
+  if (!found) job.report_unmatched_rule({Option::dequantize, std::string(to_string(dtype))});
 }
 
 }  // namespace ckpt

@@ -42,6 +42,15 @@ void warn_of_cast(Contents& contents, const std::vector<Named>& tensors,
     if (is_aimed_at[weight.values()]) names.push_back(tensors[weight.values()].name);
   }
   warn_of_unscaled(contents, names);
+  names.clear();
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (is_aimed_at[i] && contents.graph.tensor(tensors[i].value).layout == Layout::blocks)
+      names.push_back(tensors[i].name);
+  }
+  if (names.empty()) return;
+  contents.warn("cast-quantized", names[0],
+                say("{} leaves quantized blocks as they are: {}", Option::cast, quote_some(names),
+                    use({{Option::dequantize, "DTYPE"}}, "for their values")));
 }
 
 void warn_of_scales_left_out(Contents& contents, Value selected) {

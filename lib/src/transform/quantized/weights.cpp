@@ -80,6 +80,7 @@ class Finder {
     const std::string& name = tensors_[position].name;
     const TensorNode& node = graph_.tensor(tensors_[position].value);
     const DType dtype = node.view.dtype;
+    if (node.layout == Layout::blocks) return;
     if (node.layout == Layout::quantized) {
       start(Scheme::torch, name_outside_packed_params(name).value_or(name), position);
     } else if (last_part(name) == "qweight") {

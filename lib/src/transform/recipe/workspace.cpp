@@ -55,7 +55,7 @@ void Workspace::require_plain_elements(const RecipeValue& value) const {
   const std::string name = quote(value.name);
   if (node.layout == Layout::untyped)
     fail_usage("the dtype of {} is unknown", name, describe_with_spec());
-  if (node.layout == Layout::quantized) {
+  if (node.layout == Layout::quantized || node.layout == Layout::blocks) {
     fail_unsupported("{} is a quantized tensor", name,
                      with({{Option::dequantize, "DTYPE"}}, "makes it a plain one first"));
   }

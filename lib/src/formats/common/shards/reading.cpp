@@ -156,6 +156,8 @@ Contents read_weights(const Folder& folder, const std::string& file, const std::
 }
 
 void warn_if_one_shard(Contents& contents) {
+  // Its reader has found the others itself.
+  if (find_pair(contents.properties, "parts") != nullptr) return;
   const std::string name = base_name(contents.path);
   if (!glob_matches(R"(*-?????-of-?????.*)", name) || glob_matches("*-of-00001.*", name)) return;
   contents.warn(
