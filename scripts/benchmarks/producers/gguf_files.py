@@ -1,26 +1,22 @@
 """Writes a safetensors file's tensors as GGUF, in one file and as a set of parts.
 
-Usage: gguf.py SOURCE.safetensors FOLDER
+Usage: gguf_files.py SOURCE.safetensors FOLDER
 """
 
 from __future__ import annotations
 
-import importlib
 import json
 import sys
 from pathlib import Path
 
+import gguf
 from safetensors.numpy import load_file
 
 
 def main() -> None:
-    # This script would hide the package of the same name.
-    here = Path(__file__).resolve().parent
-    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
-    gguf = importlib.import_module("gguf")
     tensors, folder = load_file(sys.argv[1]), Path(sys.argv[2])
     folder.mkdir(parents=True, exist_ok=True)
-    for label, name, most in [("gguf", "one", 0), ("gguf, 4 parts", "set", -(-len(tensors) // 4))]:
+    for label, name, most in [("gguf", "one", 0), ("gguf, split", "set", -(-len(tensors) // 4))]:
         writer = gguf.GGUFWriter(folder / f"{name}.gguf", "gpt2", split_max_tensors=most)
         for tensor_name, array in tensors.items():
             writer.add_tensor(tensor_name, array)
