@@ -8,10 +8,12 @@ target_link_libraries(ckpt_command_line PUBLIC ckpt::ckpt fmt::fmt PRIVATE CLI11
 # Parsing arguments takes no time to run, and half a minute to optimise.
 target_compile_options(ckpt_command_line PRIVATE -O1)
 
-file(GLOB sources CONFIGURE_DEPENDS commands/*.cpp report/*.cpp terminal/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS commands/*.cpp pages/*.cpp report/*.cpp terminal/*.cpp)
 add_executable(ckpt_app main.cpp ${sources})
 ckpt_enable_warnings(ckpt_app)
 ckpt_compile_by_folder(ckpt_app)
+include(pages/embed.cmake)
+ckpt_embed_pages(ckpt_app diff inspect scan)
 target_link_libraries(ckpt_app PRIVATE ckpt_command_line)
 set_target_properties(ckpt_app PROPERTIES
   OUTPUT_NAME ckpt RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

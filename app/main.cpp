@@ -17,6 +17,8 @@ Exit run(const Arguments& arguments, Console& console, MpiJob* job) {
     case Command::save: return run_save(arguments, context, console);
     case Command::average: return run_average(arguments, context, console);
     case Command::verify: return run_verify(arguments, context, console);
+    case Command::diff: return run_diff(arguments, context, console);
+    case Command::run_scan: return scan_run(arguments, context, console);
     case Command::formats: return run_formats(console);
     case Command::help: return print_text(arguments.help, console);
     case Command::completion: return print_text(completion_script(arguments.shell), console);

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "ckpt/commands.h"
+#include "ckpt/diff.h"
 
 namespace ckpt::app {
 
@@ -14,20 +14,23 @@ enum class Command {
   save,
   average,
   verify,
+  diff,
   formats,
   help,
   completion,
   run_list,
   run_latest,
   run_final,
-  run_prune
+  run_prune,
+  run_scan
 };
 
-/// How `inspect` lays out its tables.
+/// How `inspect` and `diff` lay out their tables.
 struct ListingArguments {
   bool tree = false;
   std::optional<unsigned> depth;
   bool all = false;
+  std::optional<unsigned> top;
 };
 
 /// Everything that a command line says. Only the request of `command` is filled in.
@@ -39,6 +42,7 @@ struct Arguments {
   bool mpi = false;
   ListingArguments listing;
   std::string junit;
+  std::string html;
   std::string help;  ///< The text that `help` was asked for.
   std::string shell;
 
@@ -47,7 +51,9 @@ struct Arguments {
   commands::SaveRequest save;
   commands::AverageRequest average;
   commands::VerifyRequest verify;
+  commands::DiffRequest diff;
   commands::RunRequest run;
+  commands::RunScanRequest scan;
 };
 
 /// Throws a usage error for a bad command line. Gives `Command::none` after printing help or the

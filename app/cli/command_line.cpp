@@ -67,6 +67,7 @@ class Parser {
     add_save();
     add_average();
     add_verify();
+    add_diff();
     add_run();
     add_general(
         command("formats", "List the formats and their dtypes", help::kFormats, Command::formats));
@@ -95,9 +96,9 @@ class Parser {
     if (arguments_.command == Command::none)
       fail_bad_line(
           app_.get_subcommands().empty()
-              ? "name a command: inspect, convert, save, average, verify, run, formats, help or "
-                "completion"
-              : "name one of list, latest, final and prune");
+              ? "name a command: inspect, convert, save, average, verify, diff, run, formats, help "
+                "or completion"
+              : "name one of list, latest, final, prune and scan");
     if (arguments_.command == Command::save) settle_destination();
     if (arguments_.command == Command::verify) settle_paths();
     if (arguments_.command == Command::help) arguments_.help = help_on_topic();
@@ -200,6 +201,13 @@ class Parser {
     options.value(Option::global_dst_rank, "R", "Only that rank writes");
   }
 
+  CLI::Option* add_html(Options& options, const char* help) {
+    return options.own_value("--html", "FILE", help, [this](const std::string& given) {
+      if (given.empty()) fail_usage("--html is given an empty value");
+      arguments_.html = given;
+    });
+  }
+
   static CLI::Option* path(CLI::App& command, const char* name, std::string& target,
                            const char* help) {
     return command.add_option(name, target, help)->type_name("");
@@ -220,10 +228,11 @@ class Parser {
     };
     options.own_value("--depth", "N", "Levels of the tree", take_depth)->needs(tree);
     CLI::Option* stats = options.flag(Option::stats, "Read the data: range, mean, NaNs, histogram");
-    options.value(Option::show, "NAME", "Print one tensor or value")
-        ->excludes(tree)
-        ->excludes(stats);
+    CLI::Option* show = options.value(Option::show, "NAME", "Print one tensor or value")
+                            ->excludes(tree)
+                            ->excludes(stats);
     options.own_flag("--all", to.all, "Do not fold repeated blocks");
+    add_html(options, "Read the data, and write a page about it")->excludes(show);
     add_input(options);
   }
 
@@ -257,8 +266,9 @@ class Parser {
   }
 
   void add_run() {
-    CLI::App* run = app_.add_subcommand("run", "List, resume and prune a folder of checkpoints")
-                        ->footer(help::kRun);
+    CLI::App* run =
+        app_.add_subcommand("run", "List, resume, prune and scan a folder of checkpoints")
+            ->footer(help::kRun);
     add_general(*run);
     const auto add = [&](const char* name, const char* description, Command which) -> Options& {
       CLI::App& action = command(name, description, help::kRun, which, run);
@@ -273,6 +283,14 @@ class Parser {
         add("prune", "Remove old checkpoints, by default by the last rule", Command::run_prune);
     add_retention(prune);
     prune.flag(Option::dry_run, "Only say what would go");
+
+    CLI::App& scan = command("scan", "Follow norms, updates and NaNs along the run", help::kScan,
+                             Command::run_scan, run);
+    path(scan, "DIR", arguments_.scan.folder, "The run folder")->required();
+    Options& options = begin_options(scan, arguments_.scan);
+    add_html(options, "Write a page with charts");
+    add_reading(options);
+    add_transforms(options);
   }
 
   void add_save() {
@@ -346,6 +364,30 @@ class Parser {
     add_input(options);
     add_mpi(options);
     options.value(Option::to_ranks, "M", "ACTUAL has M ranks, and not N")->needs(actual);
+  }
+
+  void add_diff() {
+    CLI::App& diff = command("diff", "Say what changed between two checkpoints, and by how much",
+                             help::kDiff, Command::diff);
+    commands::DiffRequest& request = arguments_.diff;
+    path(diff, "BEFORE", request.before, "A file, folder, prefix or URL; - is standard input")
+        ->required();
+    path(diff, "AFTER", request.after, "Likewise, in any format")->required();
+    Options& options = begin_options(diff, request);
+    options.begin_group("Showing");
+    ListingArguments& to = arguments_.listing;
+    options.value(Option::depth, "N", "Sum by module, N levels down");
+    CLI::Option* top = options.own_value(
+        "--top", "N", "List only the N largest changes, without folding",
+        [&to](const std::string& text) { to.top = count_up_to(UINT32_MAX, "--top", text); });
+    options.own_flag("--all", to.all, "List every change, without folding")->excludes(top);
+    add_html(options, "Write a page with a heat map and a table");
+    options.begin_group("Comparing");
+    options.value(Option::actual_from, "FORMAT", "The format of AFTER");
+    options.flag(Option::both, "Apply every transform to AFTER too");
+    options.value(Option::tied, "copy|once", "once: take only the first name of tied tensors");
+    add_input(options);
+    options.value(Option::to_ranks, "M", "AFTER has M ranks, and not N");
   }
 
   void add_help() {

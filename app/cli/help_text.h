@@ -15,6 +15,7 @@ Examples:
   ckpt inspect model.pdparams
   ckpt convert model.pdparams model/
   ckpt verify model.pdparams model/
+  ckpt diff base/ tuned/
   ckpt save w.safetensors w=random:float32:3x4)";
 
 constexpr const char* kInspect = R"(Examples:
@@ -22,6 +23,7 @@ constexpr const char* kInspect = R"(Examples:
   ckpt inspect model/ --tree --depth 2
   ckpt inspect hf://distilbert/distilgpt2
   ckpt inspect last.ckpt --root state_dict --stats
+  ckpt inspect model/ --html model.html
   ckpt inspect model.pdparams --show fc.bias)";
 
 constexpr const char* kConvert =
@@ -76,12 +78,33 @@ Examples:
   ckpt verify model.safetensors --manifest model.manifest.json
   ckpt verify model.pdparams --roundtrip all --nonzero '*.w_0')";
 
+constexpr const char* kDiff =
+    R"(The selection, from --root to --tensors-only, applies to both sides, and the other
+transforms to BEFORE. RELATIVE is the norm of the change over the norm before.
+Exits with 0 if nothing differs, with 1 otherwise, and with 2 on damage.
+
+Examples:
+  ckpt diff base/ tuned/
+  ckpt diff base/ tuned/ --depth 2 --html changes.html
+  ckpt diff step-100.pt step-200.pt --root model --top 10
+  ckpt diff fp8/ model.safetensors --dequantize bf16)";
+
+constexpr const char* kScan =
+    R"(It also takes the checkpoint-N folders of other trainers. UPDATE is the norm of the change
+since the checkpoint before, over the norm of that one. Exits with 1 if there is no
+checkpoint, or one that cannot be read.
+
+Examples:
+  ckpt run scan runs/a
+  ckpt run scan runs/a --root model --html run.html)";
+
 constexpr const char* kRun = R"(latest and final exit with 1, and print nothing, when there is none.
 
 Examples:
   ckpt save --run runs/a --id 100 state.pt --metric loss=0.31 --keep-last 3
   ckpt run list runs/a
   ckpt run latest runs/a --verify
+  ckpt run scan runs/a --html run.html
   ckpt run prune runs/a --keep-last 1 --keep-best 1:loss:min --dry-run)";
 
 constexpr const char* kFormats = R"(Examples:

@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-#include "ckpt/commands.h"
+#include "ckpt/diff.h"
 #include "cli/spelling.h"
 
 namespace ckpt::app {

@@ -2,6 +2,7 @@
 
 #include "ckpt/text.h"
 #include "commands/commands.h"
+#include "pages/pages.h"
 #include "report/listing.h"
 
 namespace ckpt::app {
@@ -70,7 +71,16 @@ void leave_to_exit(commands::InspectReport report) {
 }  // namespace
 
 Exit run_inspect(const Arguments& arguments, const commands::Context& context, Console& console) {
-  commands::InspectReport report = commands::inspect(arguments.inspect, context);
+  commands::InspectRequest request = arguments.inspect;
+  if (!arguments.html.empty()) {
+    require_page_target(arguments.html);
+    request.stats = true;
+  }
+  commands::InspectReport report = commands::inspect(request, context);
+  if (!arguments.html.empty()) {
+    save_page(arguments.html, inspect_page(request, report), report, console);
+    if (!arguments.inspect.stats) report.statistics.clear();
+  }
   if (console.json()) {
     console.print_json(report);
   } else if (report.show) {

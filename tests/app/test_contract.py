@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 COMMANDS = ["inspect", "convert", "save", "verify", "run", "formats", "help", "completion"]
+COMMANDS += ["diff", "run scan"]
 
 
 def test_inspect_json_has_the_agreed_fields(ckpt):
@@ -68,6 +69,11 @@ def test_help_ends_with_examples(ckpt, command):
         "save out/ w=ones:f32:1 --max-shard-size 5XB",
         "save - w=ones:f32:1 --to torch",
         "verify a --rtol 1",
+        "diff a",
+        "diff - -",
+        "diff a b --depth 0",
+        "diff a b --top 1 --all",
+        "inspect a --show w --html a.html",
     ],
 )
 def test_a_bad_command_line_is_a_usage_error(ckpt, line):

@@ -13,7 +13,7 @@ from conftest import BINARY
 
 REFERENCE = Path(BINARY).with_name("reference")
 COMMANDS = ["inspect", "convert", "save", "average", "verify", "formats", "help", "completion"]
-COMMANDS += ["run prune", "run latest"]
+COMMANDS += ["diff", "run prune", "run latest", "run scan"]
 INSTALLED_SCRIPTS = {"bash": "ckpt", "zsh": "_ckpt", "fish": "ckpt.fish"}
 
 
@@ -102,7 +102,7 @@ def test_commands_flags_and_choices_are_offered(ckpt, offers):
         ("--threads 2 he", "help"),
         ("run l", "latest list"),
         ("help co", "completion convert"),
-        ("help run ", "final latest list prune"),
+        ("help run ", "final latest list prune scan"),
         ("help convert ", ""),
         ("completion ", "bash fish zsh"),
         ("convert a b --to torch", "torch"),

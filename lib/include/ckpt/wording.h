@@ -86,6 +86,7 @@ enum class Option : std::uint8_t {
   safe,
   allow,
   each,
+  depth,
 };
 
 /// Its name above, such as "allow_unfinished".

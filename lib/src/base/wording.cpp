@@ -86,6 +86,7 @@ constexpr OptionNames kOptions[] = {
     {Option::safe, "safe", "VerifyOptions::safe"},
     {Option::allow, "allow", "VerifyOptions::allow"},
     {Option::each, "each", "commands::VerifyRequest::each"},
+    {Option::depth, "depth", "commands::DiffRequest::depth"},
 };
 
 constexpr bool is_in_order() {

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/suggestion.h"
 #include "base/text.h"
+#include "ckpt/diff.h"
 #include "ckpt/files.h"
 #include "commands/option_values.h"
 #include "storage/remote/address.h"
@@ -224,6 +225,24 @@ void set_option(VerifyRequest& request, const Setting& setting) {
     case Option::allow_unmatched: checks.allow_unmatched = true; [[fallthrough]];
     default: require_known(try_set(request.reading, setting), setting);
   }
+}
+
+void set_option(DiffRequest& request, const Setting& setting) {
+  refuse_misplaced_url(setting);
+  switch (setting.option) {
+    case Option::depth: request.depth = parse_count(setting); break;
+    case Option::actual_from: request.after_format = parse_text(setting); break;
+    case Option::both: request.both = true; break;
+    case Option::tied:
+      request.reading.transforms.drop_tied = parse_tied(setting) == Tied::once;
+      break;
+    default: require_known(try_set(request.reading, setting), setting);
+  }
+}
+
+void set_option(RunScanRequest& request, const Setting& setting) {
+  refuse_misplaced_url(setting);
+  require_known(try_set(request.reading, setting), setting);
 }
 
 void set_option(RunRequest& request, const Setting& setting) {

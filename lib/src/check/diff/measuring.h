@@ -1,0 +1,47 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ckpt/runtime.h"
+#include "kernels/change.h"
+#include "model/facts/digest.h"
+#include "model/tensor_node.h"
+
+// The passes over the data. Damage is thrown, and no result depends on the number of threads.
+namespace ckpt::diffs {
+
+/// Whether its elements are the numbers that it stands for.
+bool holds_numbers(const TensorNode& tensor);
+bool holds_inexact(const TensorNode& tensor);
+
+/// Whether the two can be compared element by element.
+bool are_comparable(const TensorNode& before, const TensorNode& after);
+
+struct NodePair {
+  std::string name;
+  const TensorNode* before;
+  const TensorNode* after;
+};
+
+/// Each pair is comparable. Unless both hold numbers, only `mismatched` is set. Pairs that are tied
+/// on both sides are read once.
+std::vector<ChangeSums> measure_changes(std::span<const NodePair> pairs, const Runtime& runtime);
+
+struct NamedNode {
+  std::string name;
+  const TensorNode* node;
+};
+
+struct Survey {
+  ChangeSums sums;       ///< Against itself, if it holds numbers.
+  Digest digest;         ///< Of its bytes, if that was asked for.
+  bool constant = true;  ///< All its elements are the same. Likewise.
+};
+
+/// Each tensor has a storage.
+std::vector<Survey> survey_tensors(std::span<const NamedNode> tensors, bool digests,
+                                   const Runtime& runtime);
+
+}  // namespace ckpt::diffs
