@@ -168,7 +168,8 @@ class Table {
     this.release.hidden = true;
     this.count = element("span", "count soft");
     this.headings = this.columns.map((column) =>
-      element("th", column.kind, button("", column.title, () => this.sort(column))));
+      element("th", column.kind === "number" && "number",
+        button("", column.title, () => this.sort(column))));
     this.body = element("tbody");
     this.more = button("more", "Show more", () => this.drawMore());
     const head = element("thead", "", element("tr", "", ...this.headings));

@@ -123,8 +123,10 @@ class TreeMap {
   drawNode(path, { x, y, width, height }) {
     if (!(width >= 1 && height >= 1)) return;
     const node = path.at(-1);
-    const opens = width > 70 && height > 46 && !node.closed && childrenOf(node).length > 0;
     const largest = node.rows.reduce((a, b) => (b.bytes > a.bytes ? b : a));
+    // A weight with its bias reads better as one box, and so do parts too small to point at.
+    const opens = width > 70 && height > 46 && !node.closed && largest.bytes < 0.99 * node.bytes &&
+      childrenOf(node).length > 0 && width * height > 100 * this.partsOf(node).length;
     const hasRoom = width > 30 && height > 17;
     const box = element("div",
       `box ${opens ? "module" : colours.get(largest.dtype)} ${hasRoom ? "" : "tiny"}`);
@@ -155,13 +157,15 @@ function histogram({ counts, start, width }) {
 }
 
 const nonFinite = sum(tensors, (row) => (row.tie === null ? row.nonFinite : 0));
+const allMeasured = stored.every((row) => row.start !== undefined);
 const valueCount = data.totals[0][0];
 showHeader("inspect", [
   ["format", data.facts[0][1]],
   ["tensors", commas(tensors.length)],
   ["tensor data", size(totalBytes)],
   ["other values", commas(valueCount)],
-  ["NaN or infinite", commas(nonFinite), nonFinite > 0 ? "alarm" : ""],
+  [`NaN or infinite${allMeasured ? "" : ", where measured"}`,
+    commas(nonFinite), nonFinite > 0 ? "alarm" : ""],
 ]);
 
 const tensorTable = new Table("tensors", "tensor", tensors, [

@@ -1,5 +1,6 @@
 #include "check/diff/config_changes.h"
 
+#include <algorithm>
 #include <map>
 #include <optional>
 
@@ -38,15 +39,19 @@ void warn_of_config_changes(const Contents& before, const Contents& after,
   std::erase_if(entries, [](const auto& each) { return each.second.first == each.second.second; });
   if (entries.empty()) return;
 
-  constexpr std::size_t kMostShown = 5;
+  // A newer version of the library adds many keys, which say less than a value that changed.
   std::vector<std::string> shown;
+  std::vector<std::string> one_sided;
   for (const auto& [key, texts] : entries) {
-    if (shown.size() == kMostShown) break;
-    shown.push_back(texts.first.empty() ? quote(key) + " is new"
-                    : texts.second.empty()
-                        ? quote(key) + " is gone"
-                        : fmt::format("{} is {}, not {}", quote(key), texts.second, texts.first));
+    if (texts.first.empty() || texts.second.empty()) {
+      one_sided.push_back(quote(key) + (texts.first.empty() ? " is new" : " is gone"));
+    } else {
+      shown.push_back(fmt::format("{} is {}, not {}", quote(key), texts.second, texts.first));
+    }
   }
+  shown.insert(shown.end(), one_sided.begin(), one_sided.end());
+  constexpr std::size_t kMostShown = 5;
+  shown.resize(std::min(shown.size(), kMostShown));
   if (entries.size() > kMostShown)
     shown.push_back(fmt::format("and {} more", entries.size() - kMostShown));
   warnings.push_back({"not-compared", entries.begin()->first,

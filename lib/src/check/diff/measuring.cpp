@@ -1,7 +1,11 @@
 #include "check/diff/measuring.h"
 
+#include <xxhash.h>
+#ifdef CKPT_XXHASH_DISPATCH
+#include <xxh_x86dispatch.h>
+#endif
+
 #include <algorithm>
-#include <cstring>
 #include <map>
 
 #include "base/limits.h"
@@ -40,8 +44,11 @@ void add_to_digest(const Chunk& part, std::size_t width, std::span<const std::by
   const std::string_view data(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   // Each piece is hashed with its position, so the digests can be summed in any order.
   constexpr std::size_t kPiece = 64 * kKiB;
-  for (std::size_t at = 0; at < data.size(); at += kPiece)
-    found.survey.digest += digest_of(data.substr(at, kPiece), part.first * width + at);
+  for (std::size_t at = 0; at < data.size(); at += kPiece) {
+    const XXH128_hash_t hash = XXH3_128bits_withSeed(
+        data.data() + at, std::min(kPiece, data.size() - at), part.first * width + at);
+    found.survey.digest += {hash.high64, hash.low64};
+  }
   if (found.first_element.empty()) found.first_element = data.substr(0, width);
   found.survey.constant = found.survey.constant && data.starts_with(found.first_element) &&
                           data.starts_with(data.substr(width));
@@ -122,15 +129,15 @@ std::vector<Survey> survey_tensors(std::span<const NamedNode> tensors, bool dige
   const auto survey_chunk = [&](std::size_t task, unsigned worker) {
     const Chunk chunk = chunks[task];
     const DenseTensor& tensor = dense[chunk.tensor];
-    const bool numbers = holds_numbers(*tensors[chunk.tensor].node);
+    const NamedNode& named = tensors[chunk.tensor];
+    const bool numbers = named.needs_sums && holds_numbers(*named.node);
     ChunkSurvey found;
     const auto add_part = [&](const Chunk& part, std::span<const std::byte> data) {
       const ElementRun run{tensor.dtype, data.data()};
-      if (numbers) add_change(run, run, part.count, found.survey.sums);
       if (digests) add_to_digest(part, item_size(tensor.dtype), data, found);
+      if (numbers) add_change(run, run, part.count, found.survey.sums);
     };
-    in_tensor(tensors[chunk.tensor].name,
-              [&] { chunks.for_each_part(chunk, worker, tensor, add_part); });
+    in_tensor(named.name, [&] { chunks.for_each_part(chunk, worker, tensor, add_part); });
     progress.advance(chunk.count * item_size(tensor.dtype));
     return found;
   };

@@ -32,10 +32,11 @@ std::vector<ChangeSums> measure_changes(std::span<const NodePair> pairs, const R
 struct NamedNode {
   std::string name;
   const TensorNode* node;
+  bool needs_sums = true;
 };
 
 struct Survey {
-  ChangeSums sums;       ///< Against itself, if it holds numbers.
+  ChangeSums sums;       ///< Against itself, if it holds numbers and needs them.
   Digest digest;         ///< Of its bytes, if that was asked for.
   bool constant = true;  ///< All its elements are the same. Likewise.
 };

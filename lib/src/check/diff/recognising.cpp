@@ -49,7 +49,8 @@ void add_contents(Inventory& inventory, std::map<std::size_t, RenameCandidate>& 
   for (auto& [row, candidate] : candidates) {
     const RowState& state = inventory.states[row];
     candidate.content += state.details;
-    add(row, {inventory.rows[row].name, state.before != nullptr ? state.before : state.after});
+    const bool removed = state.before != nullptr;
+    add(row, {inventory.rows[row].name, removed ? state.before : state.after, removed});
   }
   for (const LoneDetail& detail : inventory.lone_details) {
     if (candidates.contains(detail.row)) add(detail.row, detail.tensor);
