@@ -272,12 +272,12 @@ def test_a_prefix_on_changed_tensors_is_pointed_out(ckpt):
 
 
 def test_very_many_renamed_tensors_fit_the_memory_bound(ckpt):
-    count = 50_000
+    count = 100_000
     for path, prefix in [("a.safetensors", "old"), ("b.safetensors", "new")]:
         names = (f"{prefix}.layers.{i}.mlp.experts.down_proj.weight" for i in range(count))
         write_safetensors(path, {name: [0.0, i % 2 * i] for i, name in enumerate(names)})
     result = ckpt.bounded("diff", "a.safetensors", "b.safetensors", tensors=count, code=1)
-    assert result.stdout.startswith("50,000 of 50,000 tensors were renamed\n")
+    assert result.stdout.startswith("100,000 of 100,000 tensors were renamed\n")
 
 
 def make_trainers_run():

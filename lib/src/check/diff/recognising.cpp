@@ -41,10 +41,26 @@ void add_contents(Inventory& inventory, std::map<std::size_t, RenameCandidate>& 
                   const Runtime& runtime) {
   std::vector<NamedNode> tensors;
   std::vector<std::size_t> rows;
+  const auto read_batch = [&] {
+    const std::vector<Survey> surveys = survey_tensors(tensors, true, runtime);
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      RenameCandidate& candidate = candidates.at(rows[i]);
+      const Tensor& view = tensors[i].node->view;
+      const std::string suffix = tensors[i].name.substr(candidate.name.size());
+      candidate.content += digest_of(suffix + describe(view.dtype, view.shape), surveys[i].digest);
+      candidate.constant = candidate.constant && surveys[i].constant;
+      if (suffix.empty()) inventory.states[rows[i]].sums = surveys[i].sums;
+    }
+    tensors.clear();
+    rows.clear();
+  };
   const auto add = [&](std::size_t row, const NamedNode& tensor) {
+    // All at once, the readers and results of very many would not fit the memory bound.
+    constexpr std::size_t kBatch = 8192;
     if (!tensor.node->view.storage) return;
     tensors.push_back(tensor);
     rows.push_back(row);
+    if (tensors.size() == kBatch) read_batch();
   };
   for (auto& [row, candidate] : candidates) {
     const RowState& state = inventory.states[row];
@@ -55,15 +71,7 @@ void add_contents(Inventory& inventory, std::map<std::size_t, RenameCandidate>& 
   for (const LoneDetail& detail : inventory.lone_details) {
     if (candidates.contains(detail.row)) add(detail.row, detail.tensor);
   }
-  const std::vector<Survey> surveys = survey_tensors(tensors, true, runtime);
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    RenameCandidate& candidate = candidates.at(rows[i]);
-    const Tensor& view = tensors[i].node->view;
-    const std::string suffix = tensors[i].name.substr(candidate.name.size());
-    candidate.content += digest_of(suffix + describe(view.dtype, view.shape), surveys[i].digest);
-    candidate.constant = candidate.constant && surveys[i].constant;
-    if (suffix.empty()) inventory.states[rows[i]].sums = surveys[i].sums;
-  }
+  read_batch();
 }
 
 bool may_be_transposed(const commands::TensorChange& row, const RowState& state) {
