@@ -40,7 +40,8 @@ include(CheckCXXSymbolExists)
 set(CMAKE_REQUIRED_LIBRARIES PkgConfig::ckpt_libraries)
 check_cxx_symbol_exists(XXH3_128bits_dispatch xxh_x86dispatch.h CKPT_XXHASH_DISPATCH)
 if(CKPT_XXHASH_DISPATCH)
-  set_source_files_properties(src/check/scan.cpp PROPERTIES COMPILE_DEFINITIONS CKPT_XXHASH_DISPATCH)
+  set_source_files_properties(src/check/scan.cpp src/check/diff/measuring.cpp PROPERTIES
+    COMPILE_DEFINITIONS CKPT_XXHASH_DISPATCH)
 endif()
 
 # The static runtime looks for the driver only when a device is first used. Just one file sees its

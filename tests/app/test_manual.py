@@ -47,7 +47,7 @@ def commands_of(page):
 def exit_code_for(output):
     if output.startswith("error:"):
         return 2
-    return 1 if "FAILED:" in output else 0
+    return 1 if "FAILED:" in output or "tensors changed" in output else 0
 
 
 def make_what_the_manual_assumes(ckpt, fixtures):
@@ -60,7 +60,8 @@ def make_what_the_manual_assumes(ckpt, fixtures):
 
 
 @pytest.mark.parametrize(
-    "page", ["commands", "formats", "guarantees", "ranks", "recipe-files", "recipes", "training"]
+    "page",
+    ["commands", "diff", "formats", "guarantees", "ranks", "recipe-files", "recipes", "training"],
 )
 def test_every_command_of_a_page_does_what_the_page_shows(ckpt, fixtures, page):
     make_what_the_manual_assumes(ckpt, fixtures)
@@ -84,7 +85,7 @@ def test_the_readme_shows_the_real_output_of_its_large_example():
 def test_every_link_in_the_manual_leads_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
-            target = (page.parent / path if path else page).read_text()
+            target = (page.parent / path if path else page).read_text(errors="replace")
             headings = re.findall(r"^#+ (.*)", target, re.MULTILINE)
             anchors = {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
             assert not anchor or anchor in anchors, f"{page.name}: {path}#{anchor}"

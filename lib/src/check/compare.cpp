@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <unordered_map>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -11,9 +10,7 @@
 #include "check/compare_surroundings.h"
 #include "checkpoint/descriptions.h"
 #include "checkpoint/findings.h"
-#include "formats/common/kept_traits.h"
-#include "formats/gguf/gathering.h"
-#include "formats/registry.h"
+#include "checkpoint/pairing.h"
 #include "model/facts/digest.h"
 #include "model/facts/key_table.h"
 #include "model/outsized.h"
@@ -22,83 +19,12 @@
 namespace ckpt {
 namespace {
 
-/// The facts of a checkpoint by the hash of their names: a million names would not fit the bound.
-class FactIndex {
- public:
-  FactIndex(const Contents& contents, KeyLabels labels) {
-    for_each_fact(
-        contents,
-        [&](const std::string& name, const Fact& fact) {
-          const auto position = static_cast<std::uint32_t>(entries_.size());
-          entries_.push_back({digest_of(name), position, fact.value});
-          if (fact.value == kAbsent) texts_.emplace(position, fact.text);
-        },
-        labels);
-    taken_.resize(entries_.size());
-    std::sort(entries_.begin(), entries_.end(), [](const Entry& a, const Entry& b) {
-      return std::pair(a.hash, a.position) < std::pair(b.hash, b.position);
-    });
-  }
-
-  /// The value or text of the first fact of that name that was not taken before.
-  std::optional<Fact> take(const std::string& name) {
-    const Digest hash = digest_of(name);
-    const auto entry =
-        std::partition_point(entries_.begin(), entries_.end(), [&](const Entry& each) {
-          return each.hash < hash || (each.hash == hash && taken_[each.position]);
-        });
-    if (entry == entries_.end() || entry->hash != hash) return std::nullopt;
-    taken_[entry->position] = true;
-    ++taken_count_;
-    if (entry->value != kAbsent) return Fact{.value = entry->value};
-    return Fact{.text = texts_.at(entry->position)};
-  }
-
-  bool was_taken(std::size_t position) const { return taken_[position]; }
-  bool is_all_taken() const { return taken_count_ == entries_.size(); }
-
- private:
-  struct Entry {
-    Digest hash;
-    std::uint32_t position;
-    Value value;
-  };
-
-  std::vector<Entry> entries_;
-  std::unordered_map<std::uint32_t, std::string> texts_;
-  std::vector<bool> taken_;
-  std::size_t taken_count_ = 0;
-};
-
-// A subclass of dict, list or tuple, which is equal to the plain container with the same items.
-bool is_container_subclass(const Graph& graph, Value object) {
-  return graph.part(object, Part::list_items) != kAbsent ||
-         graph.part(object, Part::dict_items) != kAbsent ||
-         (graph.flavor(object) == Flavor::new_object && graph.part(object, Part::state) == kAbsent);
-}
-
-// A flattened side has only the positions of its keys.
-KeyLabels labels_for(const Contents& expected, const Contents& actual) {
-  const auto is_key = [](Trait trait, Value) { return trait == Trait::key; };
-  return any_trait(expected, is_key) && any_trait(actual, is_key) ? KeyLabels::by_content
-                                                                  : KeyLabels::by_position;
-}
-
 bool has_floats(const Graph& graph, Value tensor) {
   const BlockType* blocks = block_type_of(graph, tensor);
   if (blocks != nullptr) return blocks->coding != BlockCoding::none;
   const TensorNode& node = graph.tensor(tensor);
   return node.layout == Layout::dense && !node.outsized &&
          family(node.view.dtype) == Family::floating;
-}
-
-// A selection of tensors has put its keys aside, and the file that was written from it has them.
-std::optional<Contents> with_keys_back(const Contents& own, const Contents& other) {
-  if (!gguf::has_keys_aside(own) || gguf::has_keys_aside(other) || other.format.empty() ||
-      !format_named(other.format).abilities.holds_key_table)
-    return std::nullopt;
-  std::vector<Warning> ignored;
-  return gguf::with_gathered_keys(own, ignored);
 }
 
 class Comparison {
@@ -138,33 +64,16 @@ class Comparison {
 
  private:
   void match_names() {
-    const KeyLabels labels = labels_for(expected_, actual_);
-    FactIndex index(actual_, labels);
-    TraitTally only_expected;
-    const FactVisitor look_up = [&](const std::string& name, const Fact& wanted) {
-      const std::optional<Fact> found = index.take(name);
-      if (!found) {
-        if (counts(name, wanted, expected_, actual_, only_expected))
-          report_leaf(missing_finding(name));
-        return;
-      }
+    const auto both = [&](const std::string& name, const Fact& wanted, const Fact& found) {
       if (wanted.trait == Trait::none) ++report_.compared;
       const bool tensors = expected_.graph.is(wanted.value, Kind::tensor) &&
-                           actual_.graph.is(found->value, Kind::tensor);
-      tensors ? compare_tensors(name, wanted, found->value) : compare_values(name, wanted, *found);
+                           actual_.graph.is(found.value, Kind::tensor);
+      tensors ? compare_tensors(name, wanted, found.value) : compare_values(name, wanted, found);
     };
-    for_each_fact(expected_, look_up, labels);
-    warn_of_one_sided(only_expected, expected_);
-    if (index.is_all_taken()) return;
-
-    TraitTally only_actual;
-    std::size_t position = 0;
-    const FactVisitor report_left = [&](const std::string& name, const Fact& fact) {
-      if (!index.was_taken(position++) && counts(name, fact, actual_, expected_, only_actual))
-        report_leaf(unexpected_finding(name));
-    };
-    for_each_fact(actual_, report_left, labels);
-    warn_of_one_sided(only_actual, actual_);
+    pair_facts(expected_, actual_,
+               {both, [&](const auto& name, auto&) { report_leaf(missing_finding(name)); },
+                [&](const auto& name, auto&) { report_leaf(unexpected_finding(name)); }},
+               report_.warnings);
   }
 
   // Two vocabularies differ in nearly every token, so each array of a key table gets one finding.
@@ -176,35 +85,6 @@ class Comparison {
       if (!is_first) return void(++items->second.further);
     }
     report_.findings.push_back(std::move(finding));
-  }
-
-  // Whether a fact that only one side has is a difference. If the other could not have it, it is
-  // noted for a warning instead.
-  bool counts(const std::string& name, const Fact& fact, const Contents& own, const Contents& other,
-              TraitTally& passed_over) {
-    if (fact.trait == Trait::object_class && is_container_subclass(own.graph, fact.owner))
-      return false;
-    if (!other.format.empty() && is_unwanted_array(own, fact.value, format_named(other.format))) {
-      report_.warnings.push_back(
-          {"not-compared", name,
-           fmt::format("{} is not compared: it is no array of numbers, and {} cannot hold it",
-                       quote(name), other.format)});
-      unwanted_details_ = name + "#details";
-      return false;
-    }
-    if (!unwanted_details_.empty() && name.starts_with(unwanted_details_)) return false;
-    // A key that one side lacks is reported by its value.
-    if (could_have_trait(other, own.graph, fact.trait, fact.owner))
-      return fact.trait != Trait::key_type;
-    passed_over.add(fact.trait, name);
-    return false;
-  }
-
-  void warn_of_one_sided(const TraitTally& tally, const Contents& side) {
-    tally.warn(report_.warnings, "not-compared", [&](std::string_view what) {
-      return fmt::format("not compared, since only {} has {}",
-                         side.path.empty() ? "one side" : quote(side.path), what);
-    });
   }
 
   void compare_tensors(const std::string& name, const Fact& wanted, Value found) {
@@ -323,7 +203,6 @@ class Comparison {
   VerifyReport report_;
   std::map<std::string, DifferingItems> differing_items_;
   std::map<std::size_t, const BlockType*> blocks_;  // The pairs whose blocks are compared as bytes.
-  std::string unwanted_details_;
   std::vector<TensorPair> pairs_;
   std::vector<TensorPair> suspects_;
   std::vector<std::size_t> suspect_findings_;

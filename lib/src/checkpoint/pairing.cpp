@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "formats/common/kept_traits.h"
+#include "formats/gguf/gathering.h"
 #include "formats/registry.h"
 #include "model/facts/digest.h"
 
@@ -94,7 +95,9 @@ class OneSidedFacts {
       return false;
     }
     if (!unwanted_details_.empty() && name.starts_with(unwanted_details_)) return false;
-    if (could_have_trait(other_, own_.graph, fact.trait, fact.owner)) return true;
+    // A key that one side lacks is reported by its value.
+    if (could_have_trait(other_, own_.graph, fact.trait, fact.owner))
+      return fact.trait != Trait::key_type;
     passed_over_.add(fact.trait, name);
     return false;
   }
@@ -115,6 +118,14 @@ class OneSidedFacts {
 };
 
 }  // namespace
+
+std::optional<Contents> with_keys_back(const Contents& own, const Contents& other) {
+  if (!gguf::has_keys_aside(own) || gguf::has_keys_aside(other) || other.format.empty() ||
+      !format_named(other.format).abilities.holds_key_table)
+    return std::nullopt;
+  std::vector<Warning> ignored;
+  return gguf::with_gathered_keys(own, ignored);
+}
 
 void pair_facts(const Contents& first, const Contents& second, const PairVisitors& visit,
                 std::vector<Warning>& warnings) {

@@ -1,12 +1,16 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "model/facts/traits.h"
 
 namespace ckpt {
+
+/// A selection of tensors has put its keys aside, and the file that was written from it has them.
+std::optional<Contents> with_keys_back(const Contents& own, const Contents& other);
 
 struct PairVisitors {
   /// The second fact has only its value or text.

@@ -8,6 +8,7 @@
 #include "check/diff/inventory.h"
 #include "check/diff/recognising.h"
 #include "checkpoint/integrity.h"
+#include "checkpoint/pairing.h"
 #include "formats/model_folder/stored_form.h"
 #include "runtime/job.h"
 #include "sources/queued.h"
@@ -132,8 +133,10 @@ void find_changes(const Contents& before, const Contents& after, std::optional<s
   const OrderedReads after_ordered(after);
   const std::optional<Contents> loaded_before = as_loaded(before, after, warnings);
   const std::optional<Contents> loaded_after = as_loaded(after, before, warnings);
-  Inventory inventory = take_inventory(loaded_before ? *loaded_before : before,
-                                       loaded_after ? *loaded_after : after, warnings);
+  const Contents& first = loaded_before ? *loaded_before : before;
+  const Contents& second = loaded_after ? *loaded_after : after;
+  const std::optional<Contents> whole = with_keys_back(first, second);
+  Inventory inventory = take_inventory(whole ? *whole : first, second, warnings);
   if (inventory.is_empty) fail_usage("there is nothing to compare: both checkpoints are empty");
   warn_of_config_changes(before, after, warnings);
   measure_pairs(inventory, runtime);
