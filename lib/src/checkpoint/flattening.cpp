@@ -63,7 +63,7 @@ void leave_file_traits(Contents& contents) {
 
 void flatten_contents(Contents& contents, const std::vector<Named>& entries, Keeping keeping,
                       const Message& step) {
-  require_no_rank_piece(contents.graph, contents.root, step);
+  require_no_rank_piece(contents, contents.root, step);
   const Value flat = add_flat_dict(contents.graph, entries, contents.root, step);
   warn_of_lost_traits(contents, entries, keeping, step);
   contents.just_weights |=

@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/common/rank_pieces.h"
+#include "formats/torch_ranks/joiner.h"
 #include "model/tensor.h"
 #include "runtime/job.h"
 #include "sources/arithmetic/summed.h"
@@ -23,12 +25,18 @@ class Misfits {
       lines_.push_back(fmt::format("{}: {}", quote(name), printable(reason)));
   }
 
-  void throw_if_any() {
+  void throw_if_any(bool has_pieces) {
     if (names_.empty()) return;
     if (names_.size() > kMostShown)
       lines_.push_back(fmt::format("and {} more", names_.size() - kMostShown));
     Message message = "the ranks do not fit together:";
     for (const std::string& line : lines_) message.add_item(line);
+    if (has_pieces) {
+      message.add_line(
+          say("DTensors and ShardedTensors record their placements: leave out {} and {}",
+              Option::split, Option::partial));
+      fail_at(ErrorKind::usage, message);
+    }
     message.add_line(
         say("A value is a replica, and must be equal on every rank, unless {} or {} matches it",
             Setting(Option::split, "GLOB=AXIS"), Setting(Option::partial, "GLOB"),
@@ -62,9 +70,10 @@ class Merge {
 
   void add_own() { add(world_.rank, own_); }
 
+  void require_fit(bool has_pieces) { misfits_.throw_if_any(has_pieces); }
+
   /// Those that put each whole in the place of the own rank's part.
   std::vector<Edit> edits() {
-    misfits_.throw_if_any();
     // The wholes are tied only if the parts are on every rank.
     std::map<std::pair<std::vector<std::size_t>, Spread>, Tensor> joined;
     std::vector<Edit> edits;
@@ -161,14 +170,46 @@ class Merge {
   Misfits misfits_;
 };
 
+bool has_no_rules(const Placement& placement) {
+  return placement.split.empty() && placement.partial.empty();
+}
+
 }  // namespace
+
+bool records_placements(const Checkpoint& rank) {
+  return has_rank_pieces(contents_of(rank));
+}
+
+Checkpoint merge_by_placements(Checkpoint first, unsigned count,
+                               const std::function<Checkpoint(unsigned)>& load,
+                               const std::function<void(Checkpoint&)>& select) {
+  Contents& whole = contents_of(first);
+  torch_ranks::Joiner joiner(whole);
+  for (unsigned rank = 1; rank < count; ++rank) {
+    const Checkpoint other = load(rank);
+    in_file(contents_of(other).path, [&] { joiner.add(rank, contents_of(other)); });
+  }
+  if (count > 1) whole.path += " and the other ranks";
+  in_file(whole.path, [&] {
+    joiner.join();
+    select(first);
+    joiner.require_equal_values();
+  });
+  return first;
+}
 
 void merge_into(Contents& contents, World own, const Placement& placement, const Runtime& runtime,
                 const std::function<RankShare(unsigned rank)>& share_of_rank) {
+  const bool has_pieces = has_rank_pieces(contents);
+  if (has_pieces && own.size > 1 && has_no_rules(placement)) {
+    fail_usage("DTensors and ShardedTensors are merged in one process: use {} in place of {}",
+               Setting(Option::ranks, std::to_string(own.size)), Option::mpi);
+  }
   const RankShare share = summarize_rank(contents, placement, runtime, contents.warnings);
   Merge merge(share, own);
   for (unsigned rank = 0; rank < own.size; ++rank)
     rank == own.rank ? merge.add_own() : merge.add(rank, share_of_rank(rank));
+  merge.require_fit(has_pieces);
   apply_edits(contents, named_tensors(contents.graph, contents.root), merge.edits(), Option::split);
 }
 
@@ -176,6 +217,11 @@ Checkpoint merge_ranks(const std::vector<Checkpoint>& ranks, const Placement& pl
                        const Runtime& runtime) {
   const JobScope scope(runtime);
   if (ranks.empty()) fail_usage("there are no ranks to merge");
+  if (has_no_rules(placement) && records_placements(ranks[0])) {
+    return merge_by_placements(
+        ranks[0], static_cast<unsigned>(ranks.size()), [&](unsigned rank) { return ranks[rank]; },
+        [](Checkpoint&) {});
+  }
   Checkpoint whole = ranks[0];
   Contents& contents = contents_of(whole);
   merge_into(contents, {0, static_cast<unsigned>(ranks.size())}, placement, runtime,

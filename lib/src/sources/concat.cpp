@@ -118,6 +118,66 @@ class ConcatenatedBoxes final : public ElementSource, public Foretelling {
   std::vector<TensorBox> pieces_;
 };
 
+/// Pieces that are cut only along the first axis. There is one for each tensor and rank of a
+/// job, so each costs just a pointer and a number.
+class ConcatenatedRows final : public DerivedSource, public Foretelling {
+ public:
+  explicit ConcatenatedRows(std::vector<TensorBox> pieces) {
+    std::ranges::sort(pieces, {}, [](const TensorBox& piece) { return piece.offset[0]; });
+    parts_.reserve(pieces.size());
+    std::uint64_t end = 0;
+    for (TensorBox& piece : pieces) {
+      end += piece.bytes->size();
+      parts_.push_back({std::move(piece.bytes), end});
+    }
+  }
+
+  std::uint64_t size() const override { return parts_.back().end; }
+
+  void read(std::uint64_t offset, std::span<std::byte> out) const override {
+    for_each_part({offset, offset + out.size()}, [&](const Source& part, ByteRange range) {
+      part.read(range.begin, out.first(range.size()));
+      out = out.subspan(range.size());
+    });
+  }
+
+  void foretell(ByteRange range, RemoteRanges& ranges) const override {
+    for_each_part(range,
+                  [&](const Source& part, ByteRange own) { ckpt::foretell(part, own, ranges); });
+  }
+
+  Inputs inputs() const override {
+    Inputs all;
+    all.reserve(parts_.size());
+    for (const Rows& part : parts_) all.push_back(part.bytes.get());
+    return all;
+  }
+
+ private:
+  struct Rows {
+    SourcePtr bytes;
+    std::uint64_t end;
+  };
+
+  template <class Visit>
+  void for_each_part(ByteRange range, Visit&& visit) const {
+    auto part = std::ranges::upper_bound(parts_, range.begin, {}, &Rows::end);
+    for (; range.begin < range.end; ++part) {
+      const std::uint64_t start = part->end - part->bytes->size();
+      visit(*part->bytes, ByteRange{range.begin - start, std::min(range.end, part->end) - start});
+      range.begin = part->end;
+    }
+  }
+
+  std::vector<Rows> parts_;
+};
+
+bool are_rows(const std::vector<TensorBox>& pieces, const Shape& shape) {
+  return pieces.size() > 1 && std::ranges::all_of(pieces, [&](const TensorBox& piece) {
+           return std::equal(shape.begin() + 1, shape.end(), piece.shape.begin() + 1);
+         });
+}
+
 void require_inside(const TensorBox& piece, DType dtype, const Shape& shape) {
   bool inside = piece.offset.size() == shape.size() && piece.shape.size() == shape.size();
   for (std::size_t axis = 0; inside && axis < shape.size(); ++axis)
@@ -196,6 +256,8 @@ Tensor concat_boxes(DType dtype, const Shape& shape, std::vector<TensorBox> piec
   if (pieces.size() == 1) return make_tensor(dtype, shape, pieces[0].bytes);
   if (bit_width(dtype) < 8)
     fail_unsupported("pieces of packed {} data cannot be joined", to_string(dtype));
+  if (are_rows(pieces, shape))
+    return make_tensor(dtype, shape, std::make_shared<ConcatenatedRows>(std::move(pieces)));
   return make_tensor(dtype, shape,
                      std::make_shared<ConcatenatedBoxes>(dtype, shape, std::move(pieces)));
 }

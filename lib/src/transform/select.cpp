@@ -76,7 +76,7 @@ void take_root(Transformation& job) {
     if (leaf_name.starts_with(prefix)) below.push_back({leaf_name.substr(prefix.size()), value});
   });
   if (below.empty()) return job.report_unmatched({Option::root, name});
-  require_no_rank_piece(contents.graph, contents.root, Option::root);
+  require_no_rank_piece(contents, contents.root, Option::root);
   contents.root = add_flat_dict(contents.graph, below, kAbsent, Option::root);
 }
 

@@ -184,7 +184,7 @@ void take_state_dicts(Transformation& job) {
       return value;
     }
     found = true;
-    require_no_rank_piece(graph, value, Option::state_dict);
+    require_no_rank_piece(job.contents, value, Option::state_dict);
     StateCollector collector(graph);
     const std::vector<Named> entries = collector.collect(value);
     if (const auto& names = collector.possible_extra_state(); !names.empty()) {

@@ -96,7 +96,9 @@ class CapabilityCheck {
   bool check_container(const std::string& name, Value container) {
     if (is_rank_piece(graph_, container) && !is_native(container)) {
       report(name, "one rank's pieces of distributed tensors",
-             advice("gather the model in torch, or save it with torch.distributed.checkpoint"));
+             Remedy{"name their folder, or put {rank} in the file's name and use",
+                    {{Option::ranks, "N"}},
+                    "to merge them"});
       return false;
     }
     // There a tensor is an array, which Python cannot hash.

@@ -239,8 +239,10 @@ void find_model_folder(Contents& contents, const Location& input, const OpenOpti
         contents.path);
   }
   if (!options.companions.empty()) return take_companions_from(contents, options.companions);
+  // If there is none beside the weights, their reader may have found one.
+  const std::string beside = folder_of_config(input);
   // A later save copies the config, which must be of the same commit as the weights.
-  contents.model_folder = pinned_path(folder_of_config(input));
+  contents.model_folder = pinned_path(beside.empty() ? contents.model_folder : beside);
 }
 
 std::string own_model_folder(const Contents& contents) {
