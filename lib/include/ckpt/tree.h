@@ -47,6 +47,7 @@ struct Tree {
     bool keep_strides = false;  ///< A torch file gets the view as it is, sharing its storage.
     std::vector<Tree> subclass = {};    ///< None or one: the Python class of a torch tensor.
     std::vector<Tree> attributes = {};  ///< None or one: its Python attributes.
+    Wording unreadable_wording = {};    ///< `unreadable` as data.
   };
   struct List {
     std::vector<Tree> items;

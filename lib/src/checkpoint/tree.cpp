@@ -3,19 +3,17 @@
 #include <unordered_set>
 
 #include "base/big_integer.h"
-#include "base/bytes.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "checkpoint/integrity.h"
 #include "checkpoint/tree_terms.h"
+#include "ckpt/load.h"
 #include "codecs/pickle_writer.h"
 #include "formats/common/annotations.h"
 #include "model/names.h"
 #include "model/value_text.h"
 #include "runtime/job.h"
-#include "runtime/workers.h"
 #include "sources/checksummed.h"
-#include "storage/remote/reading/bulk_reads.h"
 
 namespace ckpt {
 namespace {
@@ -125,12 +123,17 @@ class TreeFromGraph {
 
   Tree::Array array(Value value) {
     const TensorNode& node = graph_.tensor(value);
-    const std::string unreadable =
-        node.layout == Layout::dense ? ""
-                                     : fmt::format("it is a {} tensor, which has no plain elements",
-                                                   facts_of(graph_, value).layout);
-    Tree::Array array{node.view, node.parameter, node.internal_name, unreadable,
-                      node.parameter && !node.requires_grad};
+    Tree::Array array{node.view, node.parameter, node.internal_name};
+    array.frozen = node.parameter && !node.requires_grad;
+    if (node.layout != Layout::dense) {
+      const Message why = node.layout == Layout::blocks
+                              ? say("it is quantized in blocks, and so has no plain elements",
+                                    use({{Option::dequantize, "float32"}}))
+                              : say("it is a {} tensor, which has no plain elements",
+                                    facts_of(graph_, value).layout);
+      array.unreadable = why.text();
+      array.unreadable_wording = why.lines();
+    }
     if (!records_behind(node.view).empty()) array.records = {node.view.storage};
     if (!exact_) return array;
     array.requires_grad = node.requires_grad && !node.parameter;
@@ -239,23 +242,15 @@ Tensor view_with_records(const Tree::Array& array) {
 
 void read_array(const Tree::Array& array, std::span<std::byte> out, const Runtime& runtime) {
   const JobScope scope(runtime);
-  if (!array.unreadable.empty()) fail_unsupported("{}", array.unreadable);
+  if (!array.unreadable.empty())
+    fail_unsupported("{}", Message(array.unreadable, array.unreadable_wording));
   const Tensor tensor = view_with_records(array);
   const SourcePtr bytes = dense_bytes(tensor);
   if (out.size() != bytes->size())
     fail_usage("the tensor takes {} bytes, not {}", bytes->size(), out.size());
-  constexpr std::size_t kBlock = 4 * kMiB;
-  // A smaller tensor is left to the reading ahead, which takes the next ones along.
-  const bool planned = out.size() > kBlock && reads_remotely(*bytes);
-  const std::size_t block = planned && out.size() < 8 * kBlock ? kMiB : kBlock;
-  parallel_for(
-      planned ? for_remote_reads(runtime) : runtime, divide_up(out.size(), block),
-      [&](std::size_t index, unsigned) {
-        const std::size_t at = index * block;
-        const SourceRead read{bytes.get(), at, out.subspan(at, std::min(block, out.size() - at))};
-        planned ? read_together({&read, 1}) : bytes->read(at, read.out);
-      });
-  for (const ChecksummedSource* record : records_behind(tensor)) record->check(runtime);
+  const DataRead whole{bytes, 0, out};
+  read_data({&whole, 1}, runtime);
+  check_data(tensor.storage, Unread::read, runtime);
 }
 
 }  // namespace ckpt

@@ -150,6 +150,11 @@ bool ChecksummedSource::is_begun() const {
   return !noted_.empty();
 }
 
+bool ChecksummedSource::is_read_through() const {
+  const std::lock_guard lock(mutex_);
+  return noted_.contains(0) && noted_.begin()->second.end == size();
+}
+
 bool ChecksummedSource::matches() const {
   const std::lock_guard lock(mutex_);
   return (noted_.empty() ? 0 : noted_.begin()->second.crc) == recorded_;

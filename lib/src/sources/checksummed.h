@@ -33,6 +33,8 @@ class ChecksummedSource final : public PlacedSource {
   void check(const Runtime& runtime = {}) const;
   /// Whether any of it has been read here.
   bool is_begun() const;
+  /// Whether all of it has, so that checking it reads nothing.
+  bool is_read_through() const;
 
   /// Reads what is still unread of each, and returns those whose data does not match its CRC.
   static std::vector<const ChecksummedSource*> find_damaged(

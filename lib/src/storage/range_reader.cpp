@@ -93,6 +93,14 @@ std::span<const std::byte> RangeReader::next(std::size_t size) {
   return part;
 }
 
+void RangeReader::copy_to(std::span<std::byte> out) {
+  // An ordinary read needs no buffer in between.
+  if (!direct_file_.is_open()) return source_.read(position_, out);
+  for (std::size_t at = 0; at < out.size(); at += kShortRange)
+    std::ranges::copy(next(std::min(kShortRange, out.size() - at)), &out[at]);
+  finish();
+}
+
 void RangeReader::finish() const {
   if (!mapping_) return;
   mapping_->require_intact();

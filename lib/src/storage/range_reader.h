@@ -41,6 +41,8 @@ class RangeReader {
   std::span<const std::byte> next(std::size_t size);
   /// Throws unless all that `next` gave was the source's.
   void finish() const;
+  /// In place of `next` and `finish`: fills `out` with the whole range.
+  void copy_to(std::span<std::byte> out);
 
  private:
   void start_direct(const FilePlace& place);
