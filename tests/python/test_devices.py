@@ -29,6 +29,7 @@ def watched_device(torch, name):
 
     class Device(torch.overrides.TorchFunctionMode):
         copied = 0
+        uploads = []
         storages = weakref.WeakSet()
 
         def put(self, tensor):
@@ -39,6 +40,8 @@ def watched_device(torch, name):
             return tensor
 
         def __torch_function__(self, function, types, given=(), keywords=None):
+            if function is torch.Tensor.copy_ and given[0].untyped_storage() in self.storages:
+                self.uploads.append(given[1].nbytes)
             source = given[-1] if function is torch.Tensor.copy_ else next(iter(given), None)
             if not torch.is_tensor(source):
                 return function(*given, **(keywords or {}))
@@ -238,6 +241,46 @@ def test_gathering_keeps_the_ties_of_tensors_that_every_rank_has(torch, device):
     first, second = package.load("a.pt")
     assert first is second
     assert first.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("name", ["cuda:1", "xpu:0"])
+def test_load_into_goes_to_a_device_through_two_small_buffers(torch, monkeypatch, name):
+    device, queued, pinned = watched_device(torch, name), [], []
+    real_copy, real_empty = torch.Tensor.copy_, torch.empty
+
+    class Stream:
+        """As late as a GPU may be: nothing is copied until somebody waits."""
+
+        def synchronize(self):
+            while queued:
+                real_copy(*queued.pop(0))
+
+    class Queueing(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, given=(), keywords=None):
+            if function is real_copy and (keywords or {}).get("non_blocking"):
+                return queued.append(given)
+            return function(*given, **(keywords or {}))
+
+    def empty(*given, pin_memory=False, **keywords):
+        pinned.extend(given * pin_memory)
+        return real_empty(*given, **keywords)
+
+    monkeypatch.setattr(package._reading, "_BUFFER", 4096)
+    monkeypatch.setattr(torch, "empty", empty)
+    monkeypatch.setattr(torch.cuda, "device", lambda _device: contextlib.nullcontext())
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _device: Stream())
+    state = {"rows": torch.rand(50, 70), "long": torch.rand(2, 3, 3000).bfloat16()}
+    state.update({f"small{n}": torch.rand(n) for n in range(40)}, scalar=torch.tensor(3))
+    package.save(state, "a.pt")
+    target = {key: device.put(torch.zeros_like(each)) for key, each in state.items()}
+    target["rows"] = device.put(torch.zeros(70, 50)).t()
+    with device, Queueing():
+        package.load_into(target, "a.pt")
+        assert not queued
+    torch.testing.assert_close(target, state, rtol=0, atol=0)
+    assert pinned == ([4096] * 2 if name.startswith("cuda") else [])
+    assert sum(device.uploads) == sum(each.nbytes for each in state.values())
+    assert max(device.uploads) <= 4096
 
 
 def require_refused(framework, location, cause):

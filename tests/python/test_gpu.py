@@ -1,4 +1,4 @@
-"""Saving straight from a GPU's memory. A fall back on torch's copy warns, and so fails these."""
+"""Saving and loading on a GPU. A save that falls back on torch's copy warns, and so fails these."""
 
 import os
 import subprocess
@@ -136,3 +136,58 @@ def test_map_location(torch, gpu):
         assert loaded["tied"] is loaded["w"]
     with gpu:
         assert all(each.is_cpu for each in package.load("a.pt", "torch").values())
+
+
+def test_load_takes_large_tensors_to_the_device_in_pieces(torch, gpu):
+    state = {"large": torch.randn(3000, 5000), "half": torch.randn(9, 7).bfloat16()}
+    package.save(state, "a.pt")
+    loaded = package.load("a.pt", "torch", gpu)
+    assert all(torch.equal(loaded[name].cpu(), tensor) for name, tensor in state.items())
+    turned = package.open("a.pt")["large"][::-1, 5].read("torch", gpu)
+    assert torch.equal(turned.cpu(), state["large"][:, 5].flip(0))
+
+
+def test_load_into_follows_the_stream_and_takes_no_second_copy(torch, gpu):
+    state = {"large": torch.randn(6000, 5000), "turned": torch.randn(3000, 2000)}
+    state.update(half=torch.randn(9, 7).half(), scalar=torch.tensor(3), host=torch.randn(4))
+    package.save(state, "a.pt")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        target = {name: torch.empty_like(tensor, device=gpu) for name, tensor in state.items()}
+        target.update(turned=torch.empty(2000, 3000, device=gpu).t(), host=torch.empty(4))
+        target["half"] = target["half"].float()
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        # The buffers must not be filled again while their copies still wait behind this.
+        torch.cuda._sleep(5 * 10**8)
+        target["large"].fill_(-1)
+        package.load_into(target, "a.pt")
+    assert torch.cuda.max_memory_allocated() - before <= 32 << 20
+    for name, tensor in state.items():
+        assert torch.equal(target[name].cpu(), tensor.to(target[name].dtype))
+
+
+def test_load_into_pins_little_and_only_on_its_own_device(torch, gpu):
+    package.save([torch.ones(1 << 26)], "a.pt")
+    run_python(f"""
+peak = lambda: int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+target = [torch.zeros(1 << 26, device="{gpu}")]
+sizes, empty = [], torch.empty
+def watched(*given, pin_memory=False, **keywords):
+    made = empty(*given, pin_memory=pin_memory, **keywords)
+    sizes.extend([made.nbytes] * pin_memory)
+    return made
+torch.empty = watched
+before = peak()
+ckpt.load_into(target, "a.pt")
+assert peak() - before < 96 << 10
+assert sizes == [16 << 20] * 2 and target[0].all()
+devices = range(torch.cuda.device_count())
+assert [each for each in devices if torch._C._cuda_hasPrimaryContext(each)] == [{gpu.index}]
+""")
+
+
+def test_assert_equal_reads_the_device(torch, gpu):
+    weight = torch.randn(300, 500)
+    package.testing.assert_equal({"w": weight.to(gpu).t()}, {"w": weight.t()})
+    with pytest.raises(AssertionError, match="value +w"):
+        package.testing.assert_equal({"w": weight.to(gpu) + 1}, {"w": weight})

@@ -46,14 +46,14 @@ def test_names_and_paths_are_left_alone():
         package.save({"it's --to": 1, "--root": 2}, "a.npz")
 
 
-def test_warnings_name_keywords_and_no_option_that_python_lacks():
+def test_warnings_name_keywords():
     package.save({"w": np.ones(2, "u2")}, "a.bin", format="pickle")
     either = 'format="pickle" or format="paddle"'
     with pytest.warns(package.CheckpointWarning, match=either), pytest.raises(package.Error):
         package.load("a.bin")
     package.save({"w": np.ones(2), "b": np.ones(2)}, "net.pdiparams", format="paddle-binary")
     os.remove("net.pdiparams.info")
-    with pytest.warns(package.CheckpointWarning, match="its tensors are numbered$"):
+    with pytest.warns(package.CheckpointWarning, match="its tensors are numbered; .*program="):
         package.load("net.pdiparams")
 
 

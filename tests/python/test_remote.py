@@ -151,3 +151,20 @@ def test_a_programs_own_handler_of_ctrl_c_lets_the_save_finish(s3, proxy):
     with start(code, s3.url("a.pt")) as process:
         assert process.communicate(timeout=60)[0] == "noted\n"
     assert package.load(s3.url("a.pt"))["w"].shape == (50000,)
+
+
+def test_the_commands_and_load_into_reach_a_store(s3, proxy):
+    large = numpy.arange(3 << 20, dtype="f4").reshape(1024, -1)
+    whole = {"large": large, **{f"small{n}": large[n] + 1 for n in range(100)}}
+    package.save(whole, "a.safetensors")
+    assert package.convert("a.safetensors", s3.url("a.pt"))["transfer"]["requests"] > 0
+    target = {name: numpy.zeros_like(array) for name, array in whole.items()}
+    proxy.requests.clear()
+    package.load_into(target, s3.url("a.pt"))
+    assert len(proxy.requests) < 30
+    assert sum(request.sent for request in proxy.requests) < 1.3 * large.nbytes
+    package.testing.assert_equal(target, whole)
+    package.testing.assert_equal(s3.url("a.pt"), package.load(s3.url("a.pt"), mmap=True))
+    proxy.requests.clear()
+    assert numpy.array_equal(package.open(s3.url("a.pt"))["large"][:4].read(), large[:4])
+    assert sum(request.sent for request in proxy.requests) < large.nbytes / 4

@@ -1,7 +1,21 @@
 """Saves and loads model checkpoints: atomically, in the background, and without running them."""
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from ckpt import _core
+from ckpt._commands import average, convert, inspect, verify
 from ckpt._errors import CheckpointWarning, Error
+from ckpt._filling import Unmatched, load_into
+from ckpt._keywords import (
+    AverageFlags,
+    CompareFlags,
+    ConvertFlags,
+    InspectFlags,
+    ReadFlags,
+    VerifyFlags,
+)
 from ckpt._loading import LazyTensor, Reader, load, open
 from ckpt._objects import Object
 from ckpt._run import Run, RunEntry
@@ -16,19 +30,42 @@ from ckpt._saving import (
 
 __version__ = _core.version
 __all__ = [
+    "AverageFlags",
     "CheckpointWarning",
+    "CompareFlags",
+    "ConvertFlags",
     "Error",
+    "InspectFlags",
     "LazyTensor",
     "Object",
+    "ReadFlags",
     "Reader",
     "Run",
     "RunEntry",
     "SaveHandle",
     "SaveOptions",
+    "Unmatched",
+    "VerifyFlags",
     "async_save",
+    "average",
     "clear_async_save_task_queue",
+    "convert",
+    "inspect",
     "load",
+    "load_into",
     "open",
     "save",
     "set_staging_budget",
+    "verify",
 ]
+
+if TYPE_CHECKING:
+    from ckpt import lightning as lightning
+    from ckpt import testing as testing
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        """These are imported when they are first used, since Lightning takes seconds."""
+        if name in ("lightning", "testing"):
+            return importlib.import_module(f"ckpt.{name}")
+        raise AttributeError(f"module 'ckpt' has no attribute {name!r}")

@@ -16,13 +16,10 @@ from ckpt import _exporting, _ranks
 from ckpt._core import Making, Origin
 from ckpt._devices import HostCopies
 from ckpt._errors import Error, about, warn
+from ckpt._exporting import is_tensor_of
 from ckpt._objects import LoadedDefaultDict, Object, describe_loaded, role_of
 from ckpt._reducing import by_name, reduced
 from ckpt._terms import Call, Memory, Parts
-
-
-def _is_tensor_of(framework: str, value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get(framework), "Tensor", ()))
 
 
 def _is_plain(value: Any, depth: int = 4) -> bool:
@@ -57,6 +54,7 @@ class Describer:
     """The `adapt` of one `_core.Borrowed`, which remembers what there is to say of the values."""
 
     def __init__(self, gathers: bool, is_destination: bool) -> None:
+        self.has_paddle_tensors = False
         self._gathers = gathers
         self._is_destination = is_destination
         self._copies = HostCopies()
@@ -68,6 +66,10 @@ class Describer:
             if value.dtype.kind in "biufUS" and not isinstance(value, np.longdouble):
                 return value.item()
             value = np.asarray(value)
+        if _exporting.is_paddles_static_tensor(value):
+            self.has_paddle_tensors = True
+            return _exporting.from_paddles_static_tensor(value)
+        self.has_paddle_tensors |= is_tensor_of("paddle", value)
         to_host = False
         if (gather := _ranks.gatherer(value, self._gathers)) is not None:
             spread, value = value, gather()
@@ -105,7 +107,7 @@ class Describer:
             self._copies.announce()
 
     def _tensor(self, value: Any, within: Call | None, name: str, to_host: bool) -> Memory | None:
-        if _is_tensor_of("torch", value):
+        if is_tensor_of("torch", value):
             return self._torch_tensor(sys.modules["torch"], value.cpu() if to_host else value, name)
         if isinstance(value, np.ndarray):
             if value.dtype.kind in "USO":
@@ -115,9 +117,9 @@ class Describer:
                 memory.bare, memory.origin = True, Origin.PYTHON
             self._note_subclass(value, (np.ndarray, np.memmap), name)
             return memory
-        if _is_tensor_of("paddle", value):
+        if is_tensor_of("paddle", value):
             return _exporting.from_paddle(sys.modules["paddle"], value, self._copies, to_host)
-        if _is_tensor_of("oneflow", value):
+        if is_tensor_of("oneflow", value):
             flow = sys.modules["oneflow"]
             self._note_subclass(value, (flow.Tensor, flow.nn.Parameter), name)
             return _exporting.from_oneflow(flow, value, self._copies)
@@ -174,7 +176,7 @@ class Describer:
             and within.origin in (Origin.PYTHON, Origin.PYTHON_ITERABLE)
             and not memory.bare
         ):
-            within.origin = Origin.ONEFLOW if _is_tensor_of("oneflow", tensor) else Origin.TORCH
+            within.origin = Origin.ONEFLOW if is_tensor_of("oneflow", tensor) else Origin.TORCH
         return memory
 
     def _container(self, value: Any, within: Call | None, hashed: bool, name: str) -> object:

@@ -31,7 +31,7 @@ def raise_at(name: str, error: BaseException) -> None:
 
 
 def _is_ours(module: str) -> bool:
-    return module.startswith("ckpt._") or module == "contextlib"
+    return module.startswith("ckpt.") or module == "contextlib"
 
 
 def warn(message: str) -> None:

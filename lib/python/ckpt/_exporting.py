@@ -1,6 +1,7 @@
 """Gets at the memory of each framework's tensors, without copying it and without importing any."""
 
 import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,12 @@ _NO_MEMORY = (
 _UNINITIALIZED = "this tensor is not initialized yet"
 
 
+def is_tensor_of(framework: str, value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get(framework), "Tensor", ()))
+
+
 @functools.cache
-def _dtype_name(dtype: object) -> str:
+def dtype_name(dtype: object) -> str:
     return str(dtype).rpartition(".")[2].lower()
 
 
@@ -94,7 +99,7 @@ def from_torch(torch: Any, tensor: Any, copies: HostCopies) -> Memory:
         raise Error(_NO_MEMORY, "unsupported")
     return Memory(
         torch.utils.dlpack.to_dlpack(data),
-        _dtype_name(tensor.dtype),
+        dtype_name(tensor.dtype),
         torch.cuda.current_stream(data.device).cuda_stream if data.is_cuda else 0,
         isinstance(tensor, torch.nn.Parameter),
         requires_grad=tensor.requires_grad,
@@ -102,7 +107,7 @@ def from_torch(torch: Any, tensor: Any, copies: HostCopies) -> Memory:
     )
 
 
-def _paddle_problem(tensor: Any) -> str:
+def paddle_problem(tensor: Any) -> str:
     # In this order, since asking more of a cleared tensor crashes Paddle.
     if not tensor.is_dense() and not tensor.is_dist():
         sparse = tensor._is_initialized()
@@ -117,9 +122,14 @@ def _paddle_problem(tensor: Any) -> str:
     return _NO_MEMORY if tensor._holder_size() < needed else ""
 
 
+def paddle_parameter_name(paddle: Any, tensor: Any) -> str:
+    """Only parameters keep their names from run to run, and optimizers find their state by them."""
+    return str(tensor.name) if isinstance(tensor, paddle.base.framework.EagerParamBase) else ""
+
+
 def from_paddle(paddle: Any, tensor: Any, copies: HostCopies, to_host: bool) -> Memory:
     """With `to_host`, nothing keeps the tensor's memory on its device."""
-    if problem := _paddle_problem(tensor):
+    if problem := paddle_problem(tensor):
         raise Error(problem, "unsupported")
     data = tensor.detach().cpu() if to_host else copies.readable_paddle(paddle, tensor.detach())
     # The releases without `__dlpack__` export every view as if it were contiguous.
@@ -130,10 +140,22 @@ def from_paddle(paddle: Any, tensor: Any, copies: HostCopies, to_host: bool) -> 
         place = paddle.CUDAPlace(tensor.place.gpu_device_id())
         stream = paddle.device.current_stream(place).stream_base.cuda_stream
     capsule = paddle.utils.dlpack.to_dlpack(data)
-    # Only parameters keep their names from run to run, and optimizers find their state by them.
-    name = tensor.name if isinstance(tensor, paddle.base.framework.EagerParamBase) else ""
-    dtype = _dtype_name(tensor.dtype)
+    name = paddle_parameter_name(paddle, tensor)
+    dtype = dtype_name(tensor.dtype)
     return Memory(capsule, dtype, stream, bool(name), name, not tensor.stop_gradient)
+
+
+def is_paddles_static_tensor(value: Any) -> bool:
+    kind = type(value)
+    return kind.__name__ in ("DenseTensor", "LoDTensor") and kind.__module__.startswith("paddle.")
+
+
+def from_paddles_static_tensor(tensor: Any) -> Memory:
+    """It shows only a copy of its memory, and bfloat16 as uint16."""
+    if not tensor._is_initialized():
+        raise Error(_UNINITIALIZED, "unsupported")
+    memory = from_numpy(np.array(tensor))
+    return Memory(memory.exporter, "bfloat16") if memory.dtype == "uint16" else memory
 
 
 def from_dlpack(array: Any, copies: HostCopies) -> Memory:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import threading
-from typing import Any
 
 from ckpt import _core
 
@@ -15,21 +14,21 @@ _gate = threading.Lock()
 _reads: set[threading.Lock] = set()
 
 
-def read_into(array: _core.Array, data: Any) -> None:
-    read = threading.Lock()
-    with read:
+def read(command: _core.Command, reads: list[_core.Read], checks: list[_core.Check]) -> None:
+    reading = threading.Lock()
+    with reading:
         with _gate:
-            _reads.add(read)
+            _reads.add(reading)
         try:
-            array.read_into(data)
+            command.read(reads, checks)
         finally:
-            _reads.discard(read)
+            _reads.discard(reading)
 
 
 def _wait_for_reads() -> None:
     _gate.acquire()
-    for read in _reads.copy():
-        with read:
+    for reading in _reads.copy():
+        with reading:
             pass
 
 

@@ -1,4 +1,4 @@
-"""Lets Ctrl-C end a call that is waiting for a remote store."""
+"""Lets Ctrl-C end a call that is reading, running a command or waiting for a remote store."""
 
 import functools
 import signal

@@ -1,100 +1,82 @@
 from __future__ import annotations
 
-import importlib
+import math
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from typing import IO, Any, Literal, NoReturn
+from collections.abc import Iterator, Mapping
+from typing import IO, TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from ckpt import _core
 from ckpt._builtins import builtin_value
-from ckpt._errors import Error, about, warn, warn_of
-from ckpt._forking import read_into
+from ckpt._converting import CONVERTERS, Framework, require_known, to_torch
+from ckpt._errors import about, warn, warn_of
 from ckpt._interruption import interruptible
+from ckpt._keywords import Path, ReadFlags, command_for
 from ckpt._locations import device_for
 from ckpt._objects import Object, loaded_object, remember_role
-from ckpt._saving import Path
+from ckpt._pending import when_saved
+from ckpt._reading import Reads
+from ckpt._slicing import View, sliced
+from ckpt._targets import TorchTarget
 from ckpt._terms import Call, Role
 
-Framework = Literal["numpy", "torch", "paddle", "oneflow"]
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
-def _no_such_dtype(framework: str, dtype: str) -> Error:
-    return Error(f"{framework} has no {dtype}; load it with framework='torch'", "unsupported")
+class _Loader:
+    """Makes a framework's tensors. Those that share the memory that is read into are filled last,
+    all together. The others are read one by one, so that the host holds only one of them."""
 
+    def __init__(
+        self, command: _core.Command, framework: Framework, map_location: object, mmap: bool = False
+    ) -> None:
+        require_known(framework)
+        self.framework = framework
+        self._command = command
+        self._device = device_for(framework, map_location)
+        self._kind = "cpu" if framework != "torch" or self._device is None else self._device.type
+        self._shares = framework in ("numpy", "torch") and self._kind == "cpu"
+        self._mapper = _core.Mapper() if mmap and self._shares else None
+        self._last = Reads(command)
 
-def _to_numpy(data: Any, array: _core.Array, _device: None = None) -> Any:
-    try:
-        dtype = getattr(np, "bool_" if array.dtype == "bool" else array.dtype, None)
-        dtype = dtype or getattr(importlib.import_module("ml_dtypes"), array.dtype)
-    except (ImportError, AttributeError):
-        raise _no_such_dtype("NumPy without ml_dtypes", array.dtype) from None
-    return data.view(dtype).reshape(array.shape)
+    def tensor(self, name: str, view: View, is_whole: bool = True) -> Any:
+        array, data = view.array, view.array.data()
+        dtype, shape = array.dtype, array.shape
+        if self._kind == "meta" or (self._kind == "cuda" and not view.flipped):
+            tensor = to_torch(None, dtype, shape, self._device)
+            if self._kind == "cuda":
+                self._last.into_target(name, data, is_whole, TorchTarget(tensor))
+            return tensor
+        framework = self.framework
+        # Neither has a tensor for the arrays of a NumPy generator's state.
+        if array.bare and dtype in ("uint32", "uint64") and framework in ("paddle", "oneflow"):
+            framework = "numpy"
+        memory = self._bytes(name, view, data, is_whole)
+        tensor = CONVERTERS[framework](memory, dtype, shape, self._device)
+        if framework == "paddle" and array.internal_name and is_whole:
+            tensor.name = array.internal_name
+        return tensor
 
+    def finish(self) -> None:
+        self._last.run()
 
-def _to_torch(data: Any, array: _core.Array, device: Any) -> Any:
-    torch = importlib.import_module("torch")
-    if not hasattr(torch, array.dtype):
-        raise Error(f"this torch has no {array.dtype}", "unsupported")
-    dtype = getattr(torch, array.dtype)
-    if data.size == 0:
-        return torch.empty(array.shape, dtype=dtype, device=device or "cpu")
-    return torch.from_numpy(data).view(dtype).reshape(array.shape).to(device or "cpu")
-
-
-def _to_paddle(data: Any, array: _core.Array, device: Any) -> Any:
-    # Paddle takes uint16 for the bits of bfloat16.
-    if array.dtype == "uint16":
-        raise _no_such_dtype("Paddle", array.dtype)
-    paddle = importlib.import_module("paddle")
-    if array.dtype == "bfloat16":
-        tensor = paddle.to_tensor(data.view("u2").reshape(array.shape), place=device)
-    elif array.dtype.startswith("float8") and hasattr(paddle, array.dtype):
-        bits = paddle.to_tensor(data.view("i1"), place=device)
-        tensor = bits.view(getattr(paddle, array.dtype)).reshape(array.shape)
-    else:
-        tensor = paddle.to_tensor(_to_numpy(data, array), place=device)
-    if array.internal_name:
-        tensor.name = array.internal_name
-    return tensor
-
-
-def _to_oneflow(data: Any, array: _core.Array, device: Any) -> Any:
-    flow = importlib.import_module("oneflow")
-    if array.dtype != "bfloat16":
-        return flow.tensor(_to_numpy(data, array), device=device)
-    widened = (data.view("u2").astype("u4") << 16).view("f4").reshape(array.shape)
-    return flow.tensor(widened, device=device).to(flow.bfloat16)
-
-
-_CONVERTERS: dict[str, Callable[[Any, _core.Array, Any], Any]] = {
-    "numpy": _to_numpy,
-    "torch": _to_torch,
-    "paddle": _to_paddle,
-    "oneflow": _to_oneflow,
-}
-
-
-def _require_known(framework: str) -> None:
-    if framework not in _CONVERTERS:
-        hint = _core.did_you_mean(str(framework), [*_CONVERTERS], "")
-        problem = f"{framework!r} is not one of {', '.join(_CONVERTERS)}"
-        raise Error(f"{problem}; {hint}" if hint else problem, "usage")
-
-
-def _read(array: _core.Array, framework: Framework, device: Any) -> Any:
-    size = array.nbytes  # It raises for a tensor that has no plain elements.
-    is_meta = framework == "torch" and device is not None and device.type == "meta"
-    data = np.empty(0 if is_meta else size, np.uint8)
-    if not is_meta:
-        read_into(array, data)
-    # Neither has a tensor for the arrays of a NumPy generator's state.
-    if array.bare and array.dtype in ("uint32", "uint64") and framework in ("paddle", "oneflow"):
-        framework = "numpy"
-    return _CONVERTERS[framework](data, array, device)
+    def _bytes(self, name: str, view: View, data: _core.Data, is_whole: bool) -> Any:
+        shape = view.array.shape
+        item_size = data.size // max(math.prod(shape), 1) or 1
+        if self._mapper and (mapped := self._mapper.map(data, item_size)) is not None:
+            return mapped
+        if self._shares and not view.flipped:
+            return self._last.into_bytes(name, data, is_whole)
+        now = Reads(self._command)
+        memory = now.into_bytes(name, data, is_whole)
+        now.run()
+        if not view.flipped:
+            return memory
+        return np.flip(memory.reshape(*shape, item_size), view.flipped).copy().reshape(-1)
 
 
 def _dress(tensor: Any, role: Role, attributes: Any, framework: str, losses: set[str]) -> Role:
@@ -113,21 +95,23 @@ def _dress(tensor: Any, role: Role, attributes: Any, framework: str, losses: set
 
 
 class LazyTensor:
-    """A tensor that is still in its file."""
+    """A tensor that is still in its file. Basic slicing gives another, and reads nothing."""
 
     def __init__(
         self,
-        array: _core.Array,
+        view: View,
         keep_alive: object = None,
         role: Role | None = None,
         attributes: Any = None,
+        is_whole: bool = True,
     ) -> None:
-        self._array = array
+        self._view = view
         self._keep_alive = keep_alive
         self._role = role
         self._attributes = attributes
-        self.dtype = array.dtype
-        self.shape = tuple(array.shape)
+        self._is_whole = is_whole
+        self.dtype = view.array.dtype
+        self.shape = tuple(view.array.shape)
 
     def __repr__(self) -> str:
         return f"LazyTensor({self.dtype}, {list(self.shape)})"
@@ -136,13 +120,27 @@ class LazyTensor:
         raise TypeError("it is still in its file; read() it first")
 
     def __copy__(self) -> LazyTensor:
-        return LazyTensor(self._array, self._keep_alive, self._role, self._attributes)
+        return LazyTensor(
+            self._view, self._keep_alive, self._role, self._attributes, self._is_whole
+        )
+
+    def __getitem__(self, index: Any) -> LazyTensor:
+        """Takes integers, slices, `...` and None, as NumPy does."""
+        return LazyTensor(sliced(self._view, index), self._keep_alive, is_whole=False)
+
+    def _is_tied_to(self, other: LazyTensor) -> bool:
+        own, others = ((each._view.array.place, each.dtype, each.shape) for each in (self, other))
+        return own == others
 
     @interruptible
     def read(self, framework: Framework = "numpy", map_location: object = None) -> Any:
-        """Reads it, and checks its CRC if the file has one. The arguments are those of `load`."""
-        _require_known(framework)
-        tensor = _read(self._array, framework, device_for(framework, map_location))
+        """Reads it. The arguments are those of `load`.
+
+        It checks the CRC, if the file has one. A slice reads only what it covers, and so does not.
+        """
+        loader = _Loader(_core.Command({}, [], 0), framework, map_location)
+        tensor = loader.tensor("", self._view, self._is_whole)
+        loader.finish()
         losses: set[str] = set()
         if self._role is not None:
             _dress(tensor, self._role, self._attributes, framework, losses)
@@ -152,25 +150,25 @@ class LazyTensor:
 
 
 class _Maker:
-    """Makes the values that `_core` cannot. Without a framework, tensors stay in their file."""
+    """Makes the values that `_core` cannot. Without a loader, tensors stay in their file."""
 
-    def __init__(self, framework: Framework | None, keep_alive: object, device: Any = None) -> None:
-        self._framework = framework
-        self._device = device
+    def __init__(self, loader: _Loader | None, keep_alive: object) -> None:
+        self._loader = loader
+        self._framework = loader.framework if loader else ""
         self._keep_alive = keep_alive
         self._tensors: dict[str, Any] = {}
         self._roles: dict[int, Role] = {}
         self.losses: set[str] = set()
 
     def tensor(
-        self, array: _core.Array, origin: _core.Origin, subclass: Any, attributes: Any
+        self, array: _core.Array, origin: _core.Origin, subclass: Any, attributes: Any, name: str
     ) -> Any:
         role = Role(array.parameter, array.requires_grad, array.bare, origin, subclass)
-        if self._framework is None:
-            return LazyTensor(array, self._keep_alive, role, attributes)
+        if self._loader is None:
+            return LazyTensor(View(array), self._keep_alive, role, attributes)
         view = repr((array.place, array.dtype, array.shape))
         if view not in self._tensors:
-            self._tensors[view] = _read(array, self._framework, self._device)
+            self._tensors[view] = self._loader.tensor(name, View(array))
         tensor = self._tensors[view]
         # A parameter and its entry in a state dict are one tensor here, which stays a parameter.
         if id(tensor) in self._roles and self._roles[id(tensor)].parameter:
@@ -189,25 +187,34 @@ class _Maker:
         if making is _core.Making.UNKNOWN and not parts:
             return Object(class_name, {})
         call = Call(class_name, making, tuple(parts), origin)
-        value = builtin_value(call, self._framework or "")
+        value = builtin_value(call, self._framework)
         return loaded_object(call, self._roles) if value is None else value
 
     def reference(self) -> Object:
         return Object("<cycle>", {})
 
 
-def _open(
-    source: Path | IO[bytes], format: str, allow_unfinished: bool
+def reading_command(function: str, format: str, flags: ReadFlags) -> _core.Command:
+    given = {**flags, "from_": format} if format else flags
+    return command_for(function, ReadFlags, given, for_from="format")
+
+
+def open_with(
+    command: _core.Command, source: Path | IO[bytes], model: _core.Borrowed | None = None
 ) -> tuple[_core.Checkpoint, object]:
     """The checkpoint, and what has to live as long as it is read."""
-    if isinstance(source, (str, bytes, os.PathLike)):
-        return _core.open(os.fsencode(source), format, allow_unfinished), None
-    # Formats are read at random, which a file object may not allow.
-    suffix = os.path.splitext(str(getattr(source, "name", "")))[1]
-    copy = tempfile.NamedTemporaryFile(suffix=suffix)  # noqa: SIM115
-    shutil.copyfileobj(source, copy)
-    copy.flush()
-    return _core.open(os.fsencode(copy.name), format, allow_unfinished), copy
+    copy = None
+    if not isinstance(source, (str, bytes, os.PathLike)):
+        # Formats are read at random, which a file object may not allow.
+        suffix = os.path.splitext(str(getattr(source, "name", "")))[1]
+        copy = tempfile.NamedTemporaryFile(suffix=suffix)  # noqa: SIM115
+        shutil.copyfileobj(source, copy)
+        copy.flush()
+        source = copy.name
+    try:
+        return command.open(when_saved(source), model), copy
+    finally:
+        warn_of(command.take_warnings())
 
 
 class Reader(Mapping[str, Any]):
@@ -234,11 +241,9 @@ class Reader(Mapping[str, Any]):
 
 
 @interruptible
-def open(source: Path | IO[bytes], *, format: str = "", allow_unfinished: bool = False) -> Reader:
-    """Reads the index of a checkpoint in any format, and no tensor data."""
-    checkpoint, keep_alive = _open(source, format, allow_unfinished)
-    warn_of(checkpoint.warnings)
-    return Reader(checkpoint, keep_alive)
+def open(source: Path | IO[bytes], *, format: str = "", **flags: Unpack[ReadFlags]) -> Reader:
+    """Reads the index of a checkpoint in any format, and no tensor data. See `load` for `flags`."""
+    return Reader(*open_with(reading_command("open", format, flags), source))
 
 
 @interruptible
@@ -246,24 +251,29 @@ def load(
     source: Path | IO[bytes],
     framework: Framework = "numpy",
     map_location: object = None,
+    mmap: bool = False,
     *,
     format: str = "",
-    allow_unfinished: bool = False,
+    **flags: Unpack[ReadFlags],
 ) -> Any:
     """Reads a checkpoint in any format into nested values with that framework's tensors.
 
     Nothing in the file is run: an object of any other class comes back as an `Object`,
-    which can be edited and saved again.
+    which can be edited and saved again. `flags` are the command's, such as `cast="bf16"`.
 
     `map_location` is a device of the framework, or its name. With torch's "meta", no tensor data is
     read. Without it, Paddle's tensors go to its current device, and all others to the CPU.
+
+    With `mmap`, NumPy's and torch's tensors on the CPU are copy-on-write views of the file, where
+    their bytes lie in it as they are. Their CRCs are not checked. The file may be replaced by a
+    rename or deleted, but must not be written to or cut while they live.
     """
-    _require_known(framework)
-    device = device_for(framework, map_location)
-    checkpoint, keep_alive = _open(source, format, allow_unfinished)
-    warn_of(checkpoint.warnings)
-    maker = _Maker(framework, keep_alive, device)
+    command = reading_command("load", format, flags)
+    loader = _Loader(command, framework, map_location, mmap)
+    checkpoint, keep_alive = open_with(command, source)
+    maker = _Maker(loader, keep_alive)
     value = checkpoint.values(False, maker)
+    loader.finish()
     for loss in sorted(maker.losses):
         warn(loss)
     return value

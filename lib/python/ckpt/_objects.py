@@ -60,7 +60,7 @@ def role_of(tensor: Any) -> Role | None:
     return known[1] if known is not None and known[0]() is tensor else None
 
 
-def _label(key: Any, position: int) -> str:
+def label_of(key: Any, position: int) -> str:
     if isinstance(key, bytes):
         return key.decode(errors="surrogateescape")
     if isinstance(key, Object) and key._loaded and key._loaded.call.making is Making.NAME:
@@ -90,7 +90,7 @@ def _map_level(level: Any, visit: _Visit) -> Any:
         if is_module and key in ("_parameters", "_buffers", "_modules") and isinstance(value, dict):
             mapped[key] = _map_level(value, visit)
         else:
-            mapped[key] = visit(_label(key, position), value, True)
+            mapped[key] = visit(label_of(key, position), value, True)
     if all(mapped[key] is level[key] for key in mapped):
         return level
     edited = level.copy()

@@ -9,7 +9,8 @@ from ckpt import _core
 from ckpt._errors import warn_of
 
 _newest: tuple[int, _core.Handle] | None = None  # With the process that started it.
-_unheard: dict[_core.Handle, bool] = {}  # Those whose warnings nobody has had, oldest first.
+# Those whose warnings nobody has had, oldest first, each with its path if it was given one.
+_unheard: dict[_core.Handle, bytes] = {}
 _exiting = False
 os.register_at_fork(after_in_child=_unheard.clear)
 
@@ -29,7 +30,7 @@ def wait_for_all() -> None:
 
 def forget(handle: _core.Handle) -> bool:
     """Takes over the duty to issue its warnings. False if another has."""
-    return _unheard.pop(handle, False)
+    return _unheard.pop(handle, None) is not None
 
 
 def unheard() -> list[_core.Handle]:
@@ -49,13 +50,28 @@ def finish_all() -> None:
         warn_of_finished(unheard())
 
 
-def note(handle: _core.Handle) -> None:
+def _place(path: bytes) -> bytes:
+    return path.rstrip(b"/") if b"://" in path else os.path.abspath(path)
+
+
+def when_saved(path: str | bytes | os.PathLike[str]) -> bytes:
+    """The path, once the saves to it are done. Until then it has the older checkpoint."""
+    encoded = os.fsencode(path)
+    for handle, place in _unheard.copy().items():
+        if place == _place(encoded):
+            wait_interruptibly(handle)
+            if forget(handle):
+                warn_of(handle.wait().warnings)
+    return encoded
+
+
+def note(handle: _core.Handle, target: object) -> None:
     global _newest
     if _newest is None or _newest[0] != os.getpid():
         # The workers of multiprocessing end without running atexit.
         multiprocessing.util.Finalize(None, _finish, exitpriority=100)
     _newest = (os.getpid(), handle)
-    _unheard[handle] = True
+    _unheard[handle] = _place(target) if isinstance(target, bytes) else b""
     if _exiting:
         finish_all()
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsFloat
 from ckpt import _core, _pending
 from ckpt._errors import Error, warn_of
 from ckpt._interruption import interruptible
-from ckpt._saving import Path, SaveHandle, SaveOptions, borrowed, core_options, finished
+from ckpt._keywords import Path
+from ckpt._saving import SaveHandle, SaveOptions, borrowed, core_options, finished
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -9,19 +9,21 @@ from ckpt import _core, _pending
 from ckpt._describing import Describer
 from ckpt._errors import Error, warn_of
 from ckpt._interruption import interruptible
+from ckpt._keywords import Path
+from ckpt._paddle_manners import (
+    as_paddle_writes_it,
+    from_paddles_configs,
+    wants_paddles_format,
+    with_paddles_names,
+)
 from ckpt._ranks import framework_world
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-Path = str | os.PathLike[str]
 
-
-class SaveOptions(TypedDict, total=False):
-    """The keywords of every save. They mean what the flags of `ckpt convert` do."""
-
+class _Options(TypedDict, total=False):
     format: str
-    protocol: int
     force: bool
     verify: bool
     sync: bool
@@ -33,7 +35,21 @@ class SaveOptions(TypedDict, total=False):
     global_dst_rank: int | None
 
 
-def core_options(given: SaveOptions, force: bool) -> _core.Options:
+class SaveOptions(_Options, total=False):
+    """The keywords of every save. They mean what the flags of `ckpt convert` do."""
+
+    protocol: int
+
+
+class _OptionsAndConfigs(_Options, total=False):
+    """With those of `paddle.save`."""
+
+    use_binary_format: bool
+    pickle_protocol: int
+    safetensors: bool
+
+
+def core_options(given: Mapping[str, Any], force: bool) -> _core.Options:
     options = _core.Options()
     options.force = force
     for name, value in given.items():
@@ -47,11 +63,14 @@ def core_options(given: SaveOptions, force: bool) -> _core.Options:
 
 
 @contextlib.contextmanager
-def borrowed(value: Any, options: _core.Options) -> Iterator[_core.Borrowed]:
+def borrowed(value: Any, options: _core.Options, target: object = None) -> Iterator[_core.Borrowed]:
     """Warnings come after the save, which they must not stop where they are made errors."""
     describer = Describer(options.global_dst_rank is not None, options.is_destination())
     checkpoint = _core.Borrowed(value, describer)
     describer.require_unmoved()
+    is_open = target is not None and not options.format and not options.max_shard_size
+    if is_open and wants_paddles_format(target, describer.has_paddle_tensors):
+        options.format = "paddle"
     earlier = _pending.unheard()
     yield checkpoint
     describer.warn()
@@ -72,9 +91,9 @@ def _target(target: Path | IO[bytes]) -> object:
 class SaveHandle:
     """A save that may still be under way. Dropping the handle does not cancel it."""
 
-    def __init__(self, handle: _core.Handle) -> None:
+    def __init__(self, handle: _core.Handle, target: object = None) -> None:
         self._handle = handle
-        _pending.note(handle)
+        _pending.note(handle, target)
 
     def done(self) -> bool:
         return self._handle.done()
@@ -85,40 +104,57 @@ class SaveHandle:
         _pending.forget(self._handle)
         return finished(self._handle.wait())
 
+    def _succeeds(self) -> bool:
+        """Waits, for a thread that leaves the failure and the warnings to a later `wait`."""
+        try:
+            return not self._handle.wait().failure
+        except Error:
+            return False
+
 
 @interruptible
-def save(value: Any, target: Path | IO[bytes], **options: Unpack[SaveOptions]) -> None:
+@with_paddles_names
+def save(
+    value: Any,
+    target: Path | IO[bytes],
+    protocol: int | None = None,
+    **options: Unpack[_OptionsAndConfigs],
+) -> None:
     """Writes nested values and tensors. An older checkpoint there stays whole until the new one is.
 
     The path's suffix chooses the format; a file object needs `format=`. Pending
     background saves are finished first, so that none of them can land on top of this one.
 
+    It takes the arguments of `paddle.save` too. As there, Paddle's tensors go into a Paddle file
+    if nothing chooses another format.
+
     With `global_dst_rank`, every rank calls it. Global tensors are gathered, and that rank writes.
     """
-    chosen = core_options(options, force=True)
+    chosen = core_options(from_paddles_configs(options, protocol), force=True)
     _pending.wait_for_all()
-    with borrowed(value, chosen) as checkpoint:
+    with borrowed(as_paddle_writes_it(value, options), chosen, _target(target)) as checkpoint:
         finished(_core.save(checkpoint, _target(target), chosen))
 
 
 @interruptible
+@with_paddles_names
 def async_save(
     value: Any,
     target: Path | IO[bytes],
-    *,
+    protocol: int | None = None,
     sync_other_task: bool = False,
-    **options: Unpack[SaveOptions],
+    **options: Unpack[_OptionsAndConfigs],
 ) -> SaveHandle:
     """Like `save`, but returns once the tensors are copied. Changing them after that is safe.
 
     If an earlier save failed and nobody waited for it, its error is raised and nothing is started.
     """
-    chosen = core_options(options, force=True)
+    chosen = core_options(from_paddles_configs(options, protocol), force=True)
     chosen.sync_other_task = sync_other_task
     if sync_other_task:
         _pending.wait_for_all()
-    with borrowed(value, chosen) as checkpoint:
-        return SaveHandle(_core.async_save(checkpoint, _target(target), chosen))
+    with borrowed(as_paddle_writes_it(value, options), chosen, _target(target)) as checkpoint:
+        return SaveHandle(_core.async_save(checkpoint, _target(target), chosen), _target(target))
 
 
 def clear_async_save_task_queue() -> None:

@@ -26,4 +26,6 @@ class GilRelease {
   PyThreadState* state_;
 };
 
+using WithoutGil = nanobind::call_guard<GilRelease>;
+
 }  // namespace ckpt::python

@@ -10,6 +10,7 @@ namespace {
 
 std::atomic<bool> interrupt_came = false;
 std::atomic<void (*)(int)> pythons_handler = nullptr;
+thread_local int open_watches = 0;
 
 // Python's handler comes first, so that its exception is pending before any request fails.
 extern "C" void note_interrupt(int number) {
@@ -21,6 +22,7 @@ extern "C" void note_interrupt(int number) {
 class InterruptWatch {
  public:
   InterruptWatch() {
+    ++open_watches;
     interrupt_came = false;
     sigaction(SIGINT, nullptr, &before_);
     const auto handler = before_.sa_handler;
@@ -37,6 +39,7 @@ class InterruptWatch {
 
   // A framework that the call imported may have put its own there.
   ~InterruptWatch() {
+    --open_watches;
     struct sigaction now {};
     if (installed_ && sigaction(SIGINT, nullptr, &now) == 0 && now.sa_handler == note_interrupt)
       sigaction(SIGINT, &before_, nullptr);
@@ -53,6 +56,10 @@ nanobind::object call_interruptibly(const nanobind::callable& work) {
   const InterruptWatch watch;
   const RemoteScope scope({.cancelled = &interrupt_came});
   return work();
+}
+
+const std::atomic<bool>* interrupt_flag() {
+  return open_watches > 0 ? &interrupt_came : nullptr;
 }
 
 }  // namespace ckpt::python

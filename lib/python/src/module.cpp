@@ -10,25 +10,16 @@
 #include "ckpt/ranks.h"
 #include "ckpt/run.h"
 #include "ckpt/suggestion.h"
+#include "command.h"
 #include "gil.h"
 #include "interruption.h"
+#include "loading.h"
 #include "names.h"
 #include "spelling.h"
 #include "streams.h"
-#include "values.h"
 
 namespace ckpt::python {
 namespace {
-
-using WithoutGil = nb::call_guard<GilRelease>;
-
-std::string path_from(const nb::bytes& path) {
-  return {path.c_str(), path.size()};
-}
-
-nb::bytes path_to(const std::string& path) {
-  return nb::bytes(path.data(), path.size());
-}
 
 // `target` is a path as bytes, or a file object.
 template <class Save>
@@ -41,13 +32,6 @@ auto with_target(nb::handle target, Save&& save_to) {
   const Stream stream = stream_to(target);
   const GilRelease release;
   return save_to(stream);
-}
-
-nb::list messages_of(const std::vector<Warning>& warnings) {
-  nb::list list;
-  for (const Warning& warning : warnings)
-    list.append(nb::make_tuple(warning.kind, to_str(message_of(warning), "replace")));
-  return list;
 }
 
 void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -131,59 +115,14 @@ void bind_saving(nb::module_& module) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks give an address as a number
     cuda_memory(reinterpret_cast<const void*>(address), 1);
   });
+  module.def("suffixes", [] {
+    std::vector<std::string> all;
+    for (const FormatInfo& format : formats())
+      all.insert(all.end(), format.suffixes.begin(), format.suffixes.end());
+    return all;
+  });
   module.def("wait_for_saves", &wait_for_saves, WithoutGil());
   module.def("set_staging_budget", &set_staging_budget, WithoutGil());
-}
-
-void bind_loading(nb::module_& module) {
-  nb::class_<Tree::Array>(module, "Array")
-      .def_prop_ro("dtype", [](const Tree::Array& array) { return to_string(array.tensor.dtype); })
-      .def_prop_ro("shape", [](const Tree::Array& array) { return array.tensor.shape; })
-      .def_prop_ro("internal_name",
-                   [](const Tree::Array& array) { return to_str(array.internal_name); })
-      .def_ro("parameter", &Tree::Array::parameter)
-      .def_prop_ro("requires_grad",
-                   [](const Tree::Array& array) {
-                     return array.parameter ? !array.frozen : array.requires_grad;
-                   })
-      .def_ro("bare", &Tree::Array::bare)
-      .def_prop_ro("place",
-                   [](const Tree::Array& array) {
-                     return std::tuple(reinterpret_cast<std::uintptr_t>(array.tensor.storage.get()),
-                                       array.tensor.offset, array.tensor.strides);
-                   })
-      .def_prop_ro("nbytes",
-                   [](const Tree::Array& array) {
-                     if (!array.unreadable.empty())
-                       throw Error(ErrorKind::unsupported, array.unreadable);
-                     return dense_bytes(array.tensor)->size();
-                   })
-      .def(
-          "read_into",
-          [](const Tree::Array& array,
-             const nb::ndarray<std::uint8_t, nb::c_contig, nb::device::cpu>& out) {
-            const GilRelease release;
-            read_array(array, std::as_writable_bytes(std::span(out.data(), out.size())));
-          },
-          nb::arg().noconvert());
-  nb::class_<Checkpoint>(module, "Checkpoint")
-      .def_prop_ro("format", &Checkpoint::format)
-      .def_prop_ro("warnings",
-                   [](const Checkpoint& checkpoint) { return messages_of(checkpoint.warnings()); })
-      .def("values", [](const Checkpoint& checkpoint, bool flat, nb::handle maker) {
-        constexpr TreeDetail kExact = TreeDetail::exact;
-        return to_python(
-            flat ? Tree{to_flat_tree(checkpoint, kExact)} : to_tree(checkpoint, kExact), maker);
-      });
-  module.def("did_you_mean", &did_you_mean);
-  module.def("open", [](const nb::bytes& path, const std::string& format, bool allow_unfinished) {
-    OpenOptions options;
-    options.format = format;
-    options.allow_unfinished = allow_unfinished;
-    const std::string own_path = path_from(path);
-    const GilRelease release;
-    return open(own_path, options);
-  });
 }
 
 void bind_runs(nb::module_& module) {
@@ -245,8 +184,10 @@ NB_MODULE(_core, module) {
   nanobind::register_exception_translator(ckpt::python::translate_error);
   module.attr("version") = ckpt::version();
   module.def("call_interruptibly", &ckpt::python::call_interruptibly);
+  module.def("did_you_mean", &ckpt::did_you_mean);
   ckpt::python::bind_terms(module);
   ckpt::python::bind_saving(module);
   ckpt::python::bind_loading(module);
+  ckpt::python::bind_commands(module);
   ckpt::python::bind_runs(module);
 }

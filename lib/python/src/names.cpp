@@ -32,6 +32,14 @@ std::string utf8_of(nb::handle text) {
   return {bytes.c_str(), bytes.size()};
 }
 
+std::string path_from(const nb::bytes& path) {
+  return {path.c_str(), path.size()};
+}
+
+nb::bytes path_to(const std::string& path) {
+  return nb::bytes(path.data(), path.size());
+}
+
 std::string KeyPath::name() const {
   std::string name;
   for (const Step& step : steps_) {

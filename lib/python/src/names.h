@@ -19,6 +19,10 @@ nb::object checked(PyObject* result);
 nb::str to_str(std::string_view text, const char* errors = "surrogatepass");
 std::string utf8_of(nb::handle text);
 
+/// Paths cross as bytes, since they need not be UTF-8.
+std::string path_from(const nb::bytes& path);
+nb::bytes path_to(const std::string& path);
+
 /// The way from the top of a value to the part that is being converted.
 class KeyPath {
  public:

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "names.h"
+
 namespace ckpt::python {
 namespace {
 
@@ -38,6 +40,27 @@ std::string as_keyword(const Setting& setting) {
     }
     default: return {};
   }
+}
+
+std::string as_keyword_among(const Keywords& keywords, const Setting& setting) {
+  const Option option = setting.option == Option::input_program ? Option::program : setting.option;
+  const auto found = keywords.find(std::string(to_string(option)));
+  if (found == keywords.end()) return {};
+  const auto& [keyword, takes] = found->second;
+  const std::string& value = setting.value;
+  if (takes == Takes::nothing) return keyword + "=True";
+  const bool as_it_is = takes == Takes::number || value.empty() || value.starts_with('\'');
+  return keyword + '=' + (as_it_is ? value : '"' + value + '"');
+}
+
+nb::list messages_of(const std::vector<Warning>& warnings, const Spelling& spelling) {
+  nb::list list;
+  for (const Warning& warning : warnings) {
+    const std::string message =
+        warning.wording.empty() ? warning.message : spell(warning.wording, spelling);
+    list.append(nb::make_tuple(warning.kind, to_str(message, "replace")));
+  }
+  return list;
 }
 
 }  // namespace ckpt::python

@@ -80,7 +80,7 @@ class PythonFromTree {
     const nb::object attributes = optional(array.attributes);
     --open_tensors_;
     return maker_.attr("tensor")(nb::cast(array, nb::rv_policy::copy), place.origin, subclass,
-                                 attributes);
+                                 attributes, to_str(path_.name()));
   }
 
   nb::object make(const Tree::Object& object, Place place) {
