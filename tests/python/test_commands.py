@@ -6,7 +6,6 @@ import re
 import signal
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
@@ -165,24 +164,26 @@ except KeyboardInterrupt:
     assert shown.endswith(b"\r\x1b[K")
 
 
-def test_other_threads_run_and_ctrl_c_leaves_no_output(capfd):
+def test_other_threads_run_and_ctrl_c_leaves_no_output():
     write_zeros_that_take_no_disk("huge.safetensors", 2 << 30)
-    before, ended = set(os.listdir()), threading.Event()
+    # Not in this process, where OneFlow may have put a handler that ends it.
+    code = """
+import os, signal, threading, time, ckpt
+before = set(os.listdir())
 
-    def interrupt():
-        while not ended.wait(0.001):
-            if set(os.listdir()) != before:
-                return signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        return None
+def interrupt():
+    while set(os.listdir()) == before:
+        time.sleep(0.001)
+    os.kill(os.getpid(), signal.SIGINT)
 
-    threading.Thread(target=interrupt).start()
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            package.convert("huge.safetensors", "d.npz", threads=1)
-    finally:
-        ended.set()
-    assert set(os.listdir()) == before
-    assert capfd.readouterr() == ("", "")
+threading.Thread(target=interrupt, daemon=True).start()
+try:
+    ckpt.convert("huge.safetensors", "d.npz", threads=1)
+except KeyboardInterrupt:
+    print(set(os.listdir()) == before)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
+    assert (done.stdout, done.stderr) == (b"True\n", b"")
 
 
 def test_assert_equal_takes_paths_and_values():
