@@ -1,12 +1,82 @@
 #include "sources/zstd.h"
 
 #include <zstd.h>
+#include <zstd_errors.h>
 
+#include "base/bytes.h"
 #include "base/error.h"
+#include "model/tensor.h"
 #include "sources/element_source.h"
 #include "storage/local/temporary_file.h"
 
 namespace ckpt {
+namespace {
+
+constexpr int kLargestWindowLog = 24;
+
+template <class Consume>
+void decompress_all(const Source& stream, std::uint64_t most, Consume&& consume) {
+  ZstdDecoder decoder(stream);
+  const auto output = make_scratch(kScratchBytes);
+  std::uint64_t total = 0;
+  while (const std::size_t count = decoder.read({output.get(), kScratchBytes})) {
+    total += count;
+    if (total > most) fail(ErrorKind::limit, "zstd data inflates to over {} bytes", most);
+    consume(std::span<const std::byte>(output.get(), count));
+  }
+}
+
+}  // namespace
+
+ZstdDecoder::ZstdDecoder(const Source& stream)
+    : stream_(stream), context_(ZSTD_createDCtx(), ZSTD_freeDCtx) {
+  if (!context_) throw std::bad_alloc();
+  ZSTD_DCtx_setParameter(context_.get(), ZSTD_d_windowLogMax, kLargestWindowLog);
+}
+
+std::size_t ZstdDecoder::read(std::span<std::byte> out) {
+  ZSTD_outBuffer to{out.data(), out.size(), 0};
+  while (to.pos < to.size) {
+    if (input_used_ == input_.size()) {
+      input_.resize(std::min<std::uint64_t>(kScratchBytes, stream_.size() - fetched_));
+      if (!input_.empty()) stream_.read(fetched_, writable_bytes(input_));
+      fetched_ += input_.size();
+      input_used_ = 0;
+    }
+    if (input_.empty() && !in_frame_) break;
+    ZSTD_inBuffer from{input_.data(), input_.size(), input_used_};
+    const std::size_t before = to.pos;
+    const std::size_t result = ZSTD_decompressStream(context_.get(), &to, &from);
+    if (ZSTD_getErrorCode(result) == ZSTD_error_frameParameter_windowTooLarge)
+      fail(ErrorKind::limit, "zstd data needs a window of over {} bytes", 1 << kLargestWindowLog);
+    if (ZSTD_isError(result) != 0)
+      fail_damaged("zstd data cannot be decompressed: {}", ZSTD_getErrorName(result));
+    input_used_ = from.pos;
+    in_frame_ = result != 0;
+    if (input_.empty() && in_frame_ && to.pos == before)
+      fail_truncated("zstd data ends inside a frame");
+  }
+  return to.pos;
+}
+
+// The library's own estimate is not in its stable interface.
+std::uint64_t ZstdDecoder::memory_for(const Source& stream, std::uint64_t size) {
+  constexpr std::uint64_t kBesideWindow = 640 * kKiB;
+  constexpr unsigned kSingleSegment = 0x20;
+  const std::string header = read_string(stream, 0, 6);
+  const unsigned exponent = 10U + (load<std::uint8_t>(&header[5]) >> 3U);
+  const bool window_is_all = (load<std::uint8_t>(&header[4]) & kSingleSegment) != 0;
+  const std::uint64_t window = window_is_all ? size : std::uint64_t{1} << exponent;
+  return std::min({window, size, std::uint64_t{1} << kLargestWindowLog}) + kBesideWindow;
+}
+
+std::string zstd_contents(const Source& stream, std::uint64_t most) {
+  std::string contents;
+  decompress_all(stream, most, [&](std::span<const std::byte> data) {
+    contents.append(reinterpret_cast<const char*>(data.data()), data.size());
+  });
+  return contents;
+}
 
 class ZstdSpool::Stretch final : public Source {
  public:
@@ -27,32 +97,11 @@ class ZstdSpool::Stretch final : public Source {
 SourcePtr ZstdSpool::add(const Source& stream, std::uint64_t most) {
   const std::lock_guard lock(mutex_);
   if (!file_.is_open()) file_ = make_temporary_file();
-  const std::unique_ptr<ZSTD_DCtx, std::size_t (*)(ZSTD_DCtx*)> context(ZSTD_createDCtx(),
-                                                                        ZSTD_freeDCtx);
-  if (!context) throw std::bad_alloc();
-  constexpr int kLargestWindowLog = 24;
-  ZSTD_DCtx_setParameter(context.get(), ZSTD_d_windowLogMax, kLargestWindowLog);
-
-  const auto input = make_scratch(kScratchBytes);
-  const auto output = make_scratch(kScratchBytes);
   const std::uint64_t start = used_;
-  std::size_t to_come = 1;
-  for (std::uint64_t consumed = 0; consumed < stream.size(); consumed += kScratchBytes) {
-    ZSTD_inBuffer in{input.get(), std::min<std::uint64_t>(kScratchBytes, stream.size() - consumed),
-                     0};
-    stream.read(consumed, {input.get(), in.size});
-    while (in.pos < in.size) {
-      ZSTD_outBuffer out{output.get(), kScratchBytes, 0};
-      to_come = ZSTD_decompressStream(context.get(), &out, &in);
-      if (ZSTD_isError(to_come) != 0)
-        fail_damaged("zstd data cannot be decompressed: {}", ZSTD_getErrorName(to_come));
-      if (used_ - start + out.pos > most)
-        fail(ErrorKind::limit, "zstd data inflates to over {} bytes", most);
-      file_.write_at({output.get(), out.pos}, used_);
-      used_ += out.pos;
-    }
-  }
-  if (to_come != 0) fail_truncated("zstd data ends inside a frame");
+  decompress_all(stream, most, [&](std::span<const std::byte> data) {
+    file_.write_at(data, used_);
+    used_ += data.size();
+  });
   return std::make_shared<Stretch>(shared_from_this(), start, used_ - start);
 }
 

@@ -2,11 +2,37 @@
 
 #include <memory>
 #include <mutex>
+#include <string>
 
 #include "ckpt/tensor.h"
 #include "storage/local/descriptor.h"
 
+struct ZSTD_DCtx_s;
+
 namespace ckpt {
+
+/// Decompresses one or more frames from front to back. The stream must outlive it.
+class ZstdDecoder {
+ public:
+  explicit ZstdDecoder(const Source& stream);
+
+  /// Fills `out`, unless the stream ends first. Returns the number of bytes.
+  std::size_t read(std::span<std::byte> out);
+
+  /// About the memory that a decoder of the stream's first frame takes, if that has `size` bytes.
+  static std::uint64_t memory_for(const Source& stream, std::uint64_t size);
+
+ private:
+  const Source& stream_;
+  std::unique_ptr<ZSTD_DCtx_s, std::size_t (*)(ZSTD_DCtx_s*)> context_;
+  std::string input_;
+  std::size_t input_used_ = 0;
+  std::uint64_t fetched_ = 0;
+  bool in_frame_ = true;
+};
+
+/// All of the stream's contents. It is a "limit" error if they are more than `most` bytes.
+std::string zstd_contents(const Source& stream, std::uint64_t most);
 
 /// One temporary file for the contents of many zstd streams, made when it is first needed.
 class ZstdSpool : public std::enable_shared_from_this<ZstdSpool> {
