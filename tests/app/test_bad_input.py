@@ -22,7 +22,7 @@ def snapshot():
         (b"", "the file is empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "Git LFS pointer"),
         (b"\n<!DOCTYPE html><html>Sign in</html>", "web page"),
-        (b"\x80\x02cjoblib.numpy_pickle\nNumpyArrayWrapper\n)\x81.", "joblib dump"),
+        (b"\x80\x02cjoblib.numpy_pickle\nNDArrayWrapper\n)\x81.", "joblib 0.9"),
         (b"\x1f\x8b\x08\x00", "gzip"),
         (b"Some notes.", "not a checkpoint in any known format"),
         (None, "No such file"),

@@ -1,6 +1,6 @@
 """A verdict on a folder covers every checkpoint file in it, and names the files it leaves out."""
 
-import gzip
+import bz2
 import json
 import os
 import shutil
@@ -76,14 +76,14 @@ def test_strangers_are_listed_and_only_possible_weights_are_warned_of(ckpt):
     harmless = {
         "._model.safetensors": b"\0\5\26\7",
         "EMPTY": b"",
-        "code.zip": Path(shutil.make_archive("code", "zip", base_dir="job")).read_bytes(),
+        "code.zip": Path(shutil.make_archive("code", "zip", Path(__file__).parents[1] / "consumer")).read_bytes(),
         "logs/1/out": b"step 1\n",
     }
     doubtful = {
         "openvino_model.bin": b"\1\2\3\4" * 99,
-        "tf_model.h5": b"\x89HDF",
+        "model.onnx": b"\x08\x07",
         "cut.zip": b"PK\3\4",
-        "scaler.pkl": gzip.compress(b"N."),
+        "scaler.pkl": bz2.compress(b"N."),
         "pytorch_model.bin.index.json": json.dumps({"weight_map": {"a": "x.bin"}}).encode(),
     }
     for name, data in {**harmless, **doubtful, ".cache/model.pt": b""}.items():

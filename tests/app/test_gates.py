@@ -1,5 +1,6 @@
 """`verify --safe` and `verify --each`. The pickles name harmless globals, and are never loaded."""
 
+import bz2
 import gzip
 import io
 import os
@@ -177,7 +178,7 @@ UNREADABLE = {
     "joblib.pkl": after(b"cjoblib.numpy_pickle\nNumpyArrayWrapper\n0"),
     "tar.pt": tar_of("pickle"),
     "pickle-and-tar.pkl": tar_of("}."),
-    "compressed.pkl": gzip.compress(PLAIN),
+    "compressed.pkl": bz2.compress(PLAIN),
 }
 
 
@@ -220,7 +221,8 @@ def test_likewise_in_the_corpus(ckpt, corpus):
     assert "TorchScript" in found["torch/torchscript.jit"]
     assert {path for path in found if "deepspeed" not in path and "sharded-t" not in path} == {
         "sharded/megatron",
-        "numpy/joblib.pkl",
+        "sharded/export.pt2",
+        "sharded/export-torch2.6.pt2",
         "oneflow/external-module",
         "torch/legacy-module.pkl",
         "torch/torchscript.jit",
@@ -296,8 +298,9 @@ def test_a_pipe_is_judged_too(ckpt):
         ("notes.txt", b"(K\4imath\nsqrt\n.", "math.sqrt"),
         (".hidden/deep/x", FOREIGN, "math.sqrt"),
         ("modeling_mine.py", b"", "modeling_mine.py"),
-        ("scaler.joblib", b"\x78\x9c\0\0", "scaler.joblib"),
-        ("old.tar.gz", gzip.compress(b""), "old.tar.gz"),
+        ("scaler.joblib", b"\x78\x9c\0\0", ""),
+        ("old.tar.bz2", bz2.compress(b""), "old.tar.bz2"),
+        ("labels.txt.gz", gzip.compress(FOREIGN), "math.sqrt"),
         ("cut.dat", pickle.dumps(list(range(20)), 2)[:-3], ""),
     ],
 )

@@ -40,7 +40,6 @@ TEST_CASE("A real pdmodel names its tensors without the info file") {
 TEST_CASE("The corpus reads as its expected values say") {
   SKIP_UNLESS(path_type(std::string(kCorpus)) == PathType::folder, "../shared/corpus is not there");
   check_corpus("");
-  CHECK_FAILS(open(std::string(kCorpus) + "/numpy/joblib.pkl"), "this is a joblib dump");
   CHECK(summarize(open(std::string(kCorpus) + "/oneflow/no-meta")).total_bytes == 604);
 }
 

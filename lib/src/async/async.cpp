@@ -66,8 +66,9 @@ SaveOptions with_absolute_paths(SaveOptions options) {
 Checkpoint to_snapshot(const Checkpoint& checkpoint, const SaveOptions& options) {
   if (!is_destination(options)) return {};
   Checkpoint snapshot = checkpoint;
-  std::string& model_folder = contents_of(snapshot).model_folder;
-  model_folder = absolute_path(model_folder);
+  Contents& contents = contents_of(snapshot);
+  if (!contents.archived_folder || contents.archived_folder->path() != contents.model_folder)
+    contents.model_folder = absolute_path(contents.model_folder);
   return snapshot;
 }
 

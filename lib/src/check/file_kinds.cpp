@@ -5,8 +5,12 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/text.h"
+#include "codecs/archives/compression.h"
 #include "formats/common/unrecognised.h"
 #include "formats/registry.h"
+#include "formats/wrappers/names.h"
+#include "formats/wrappers/reading.h"
 #include "model/expect.h"
 #include "model/glob.h"
 #include "storage/path.h"
@@ -33,7 +37,7 @@ bool accepts(Work&& work) {
 
 bool is_named_like_weights(const std::string& name) {
   return !name.starts_with('.') &&
-         (is_checkpoint_name(name) || is_unreadable_weights_name(name) || is_marker_name(name));
+         (is_checkpoint_name(name) || is_wrapped_checkpoint_name(name) || is_unreadable_weights_name(name) || is_marker_name(name));
 }
 
 // Links are not followed, since one may lead to a whole data set.
@@ -57,9 +61,11 @@ bool is_checkpoint_name(std::string_view name) {
   return bare || has_format_suffix(name) || is_index_name(name);
 }
 
-bool is_unreadable_weights_name(std::string_view name) {
-  return matches_any(name, {"*.distcp", "*.gguf", "*.h5", "*.keras", "*.msgpack", "*.onnx", "*.ot",
-                            "*.pt2", "*.tflite", R"(*.data-?????-of-?????)"});
+bool is_wrapped_checkpoint_name(std::string_view name) {
+  const std::string plain = without_compression_suffix(name);
+  return (plain != name && is_checkpoint_name(plain)) ||
+         (is_archive_name(name) &&
+          matches_any(lowercase(name), {"*model*", "*checkpoint*", "*ckpt*", "*weights*"}));
 }
 
 bool is_index_name(std::string_view name) {
@@ -96,11 +102,9 @@ bool is_broken_checkpoint(const Location& location) {
     if (!accepts([&] { evidence = format.probe(input); }) || evidence != Evidence::none)
       return false;
   }
-  // OpenVINO, CTranslate2 and others call their raw data `.bin` too.
   constexpr std::size_t kLongestSignature = 16;
-  return !input.has_suffix(".bin") || input.head().size() < kLongestSignature ||
-         is_trainer_state_name(input.name()) ||
-         matches_any(input.name(), {"*pytorch_*", "adapter_model*"});
+  return !may_be_another_programs(input.name()) || input.head().size() < kLongestSignature ||
+         is_trainer_state_name(input.name());
 }
 
 bool is_cut_checkpoint(const Location& location, const Error& error) {
@@ -108,10 +112,10 @@ bool is_cut_checkpoint(const Location& location, const Error& error) {
   const OpenOptions options;
   const Input input(location, options);
   const std::string_view head = input.head();
-  // A few bytes can look like anything, and a zip file can hold anything.
+  // A few bytes can look like anything, and an archive can hold anything.
   constexpr std::size_t kShortest = 16;
   const auto has = [&](std::string_view part) { return head.find(part) != std::string_view::npos; };
-  return head.size() >= kShortest &&
+  return head.size() >= kShortest && !is_compressed_or_tar(input) &&
          (!ZipArchive::starts_like_zip(head) || has("/data.pkl") || has("/data/0") || has(".npy"));
 }
 

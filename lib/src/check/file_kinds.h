@@ -14,8 +14,8 @@ namespace ckpt {
 
 /// Named like a checkpoint in a format that we read.
 bool is_checkpoint_name(std::string_view name);
-/// Named like weights that we do not read, or like a piece that cannot be read alone.
-bool is_unreadable_weights_name(std::string_view name);
+/// `model.pt.gz`, or an archive whose name speaks of a model, such as `best_model.zip`.
+bool is_wrapped_checkpoint_name(std::string_view name);
 /// `model.safetensors.index.json`, or that of a variant: `model.safetensors.index.fp16.json`.
 bool is_index_name(std::string_view name);
 /// `model-00001-of-00003.safetensors`

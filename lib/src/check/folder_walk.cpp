@@ -10,8 +10,11 @@
 #include "check/file_kinds.h"
 #include "checkpoint/findings.h"
 #include "ckpt/files.h"
+#include "codecs/archives/compression.h"
 #include "codecs/json.h"
+#include "formats/common/unrecognised.h"
 #include "formats/registry.h"
+#include "formats/wrappers/names.h"
 #include "runtime/workers.h"
 #include "storage/path.h"
 #include "storage/text_file.h"
@@ -35,6 +38,19 @@ bool only_resembles_a_checkpoint(const Location& location) {
     });
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::io) throw;
+    return false;  // Opening it meets the same error.
+  }
+}
+
+bool is_compressed_or_archive_name(const std::string& name) {
+  return is_archive_name(name) || without_compression_suffix(name) != name;
+}
+
+bool is_compressed_file(const Location& location) {
+  try {
+    const OpenOptions options;
+    return compression_of(Input(location, options).head()).has_value();
+  } catch (const Error&) {
     return false;  // Opening it meets the same error.
   }
 }
@@ -149,7 +165,13 @@ void FolderWalk::visit_file(const Location& location) {
       return skip(path, "ckpt cannot read such a file on its own", true);
     return flaw(path, {"damaged", "", without_secrets(path) + ": the file is empty"});
   }
-  const bool named = is_checkpoint_name(name);
+  const bool named = is_checkpoint_name(name) || is_wrapped_checkpoint_name(name) ||
+                     (named_.contains(path) && is_compressed_or_archive_name(name));
+  // It may be a data set, and would fill the temporary folder.
+  if (!named && !named_.contains(path) && is_compressed_file(location)) {
+    return skip(path, "it is compressed, and not named like a checkpoint; name it to check it",
+                is_archive_name(name));
+  }
   const bool bare = name.find('.') == std::string::npos;
   const Opening opening(path, open_options_);
   if (opening.checkpoint) {
@@ -161,19 +183,22 @@ void FolderWalk::visit_file(const Location& location) {
   if (error.kind() == ErrorKind::io && (named || bare)) throw Error(error);
   if (error.kind() == ErrorKind::damaged && is_index_without_shards(location))
     return skip(path, "none of the shards that it lists is there", true);
+  // Then it is an archive, and what failed is a checkpoint in it.
+  const bool in_member = error.file().starts_with(join_path(without_secrets(path), ""));
   const bool damaged =
       error.kind() == ErrorKind::damaged
-          ? named || (bare && location.open()->size() > 0) || is_cut_checkpoint(location, error)
+          ? named || in_member || (bare && location.open()->size() > 0) || is_cut_checkpoint(location, error)
           : named && error.kind() == ErrorKind::unsupported && is_broken_checkpoint(location);
   if (damaged) {
     taken_.insert(opening.taken.begin(), opening.taken.end());
     return flaw(path, finding_of(error));
   }
-  const bool unrelated = !named && error.kind() == ErrorKind::unsupported;
+  const bool unrelated = !named && !in_member && error.kind() == ErrorKind::unsupported;
   skip(path,
        unrelated ? "it is not a checkpoint that ckpt reads"
                  : cause_of(error).text_without_remedies(),
-       named || (error.kind() == ErrorKind::damaged && location.open()->size() > 0));
+       named || in_member || error.kind() == ErrorKind::limit ||
+ (error.kind() == ErrorKind::damaged && location.open()->size() > 0));
 }
 
 // Each file of a save that lost a rank is whole on its own.

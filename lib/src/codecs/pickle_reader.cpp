@@ -10,6 +10,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "codecs/cursor.h"
+#include "codecs/joblib/arrays.h"
 #include "codecs/pickle_opcodes.h"
 #include "codecs/pickle_text.h"
 #include "model/expect.h"
@@ -55,7 +56,7 @@ class Memo {
 class Machine {
  public:
   Machine(Graph& graph, const SourcePtr& source, std::uint64_t offset, CallShortcut shortcut)
-      : graph_(graph), in_(source, offset), shortcut_(shortcut) {}
+      : graph_(graph), source_(source), in_(source, offset), shortcut_(shortcut) {}
 
   Pickle run() {
     std::uint64_t start = 0;
@@ -272,10 +273,10 @@ class Machine {
   }
 
   Value symbol(std::string module, std::string name) {
-    if (module.ends_with("joblib.numpy_pickle")) {
+    if (module.find("joblib.numpy_pickle") != module.npos && name.ends_with("NDArrayWrapper")) {
       fail_unsupported(
-          "this is a joblib dump, which mixes array bytes into its pickle; load it with joblib and "
-          "save it with pickle or NumPy");
+          "this is a dump of joblib 0.9 or earlier, whose arrays lie in other files; load it with "
+          "joblib and dump it again");
     }
     if (!is_utf8(module) || !is_utf8(name)) fail_damaged("a class name is not UTF-8");
     modernize_global(module, name);
@@ -356,6 +357,27 @@ class Machine {
     if (!graph_.is(target, Kind::object)) fail_damaged("state is given to a value that takes none");
     if (graph_.part(target, Part::state) != kAbsent) fail_damaged("an object is given state twice");
     graph_.set_part(target, Part::state, state);
+    if (is_joblib_wrapper(graph_, target)) graph_.replace(target, array_after(target));
+  }
+
+  Value array_after(Value wrapper) {
+    if (is_inner_) fail_damaged("a joblib array lies inside another");
+    JoblibArray place{.begin = in_.position()};
+    Value array = read_joblib_array(graph_, wrapper, in_);
+    place.is_pickle = array == kAbsent;
+    if (place.is_pickle) {
+      Machine inner(graph_, source_, place.begin, shortcut_);
+      inner.is_inner_ = true;
+      const Pickle pickle = inner.run();
+      array = pickle.root;
+      if (!graph_.is(array, Kind::object) || graph_.part(array, Part::state) == kAbsent)
+        fail_damaged("a joblib array of objects is not an array");
+      result_.discarded_calls += pickle.discarded_calls;
+      in_.skip(pickle.end - place.begin);
+    }
+    place.end = in_.position();
+    result_.joblib_arrays.push_back(place);
+    return array;
   }
 
   /// The tuple that was just made, while nothing but the stack and one memo entry refers to it.
@@ -365,8 +387,10 @@ class Machine {
   };
 
   Graph& graph_;
+  SourcePtr source_;
   Cursor in_;
   CallShortcut shortcut_;
+  bool is_inner_ = false;  // It reads an array of objects inside a joblib dump.
   FreshTuple fresh_;
   Memo memo_;
   std::vector<Value> stack_;

@@ -2,10 +2,18 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "model/graph.h"
 
 namespace ckpt {
+
+/// Where joblib has put an array between the opcodes of a pickle.
+struct JoblibArray {
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
+  bool is_pickle = false;  ///< As for an array of objects. Otherwise it is raw data.
+};
 
 struct Pickle {
   Value root = kAbsent;
@@ -13,6 +21,7 @@ struct Pickle {
   std::uint64_t end = 0;  ///< Just past the STOP opcode.
   /// Calls that are made for their effects alone, and that the graph therefore does not lead to.
   std::uint64_t discarded_calls = 0;
+  std::vector<JoblibArray> joblib_arrays = {};
 };
 
 /// Given a call, adds its result as one new node and returns that; or else returns `kAbsent`.

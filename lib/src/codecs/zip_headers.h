@@ -19,6 +19,7 @@ struct ZipEntry {
   std::uint64_t stored_size = 0;
   std::uint64_t size = 0;
   std::uint64_t header_offset = 0;
+  bool is_link = false;
 };
 
 /// The most that may follow a member's data and still belong to it.

@@ -1,5 +1,7 @@
 #include "codecs/zip_reader.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 
 #include "base/error.h"
@@ -101,6 +103,9 @@ ZipEntry read_entry(Cursor& directory) {
                  load<std::uint32_t>(&fixed[20]),
                  load<std::uint32_t>(&fixed[24]),
                  load<std::uint32_t>(&fixed[42])};
+  // The attributes end with a file's mode, if the zip was made on Unix.
+  constexpr char kUnix = 3;
+  entry.is_link = fixed[5] == kUnix && S_ISLNK(load<std::uint16_t>(&fixed[40]));
   apply_zip64_extra(directory.take(load<std::uint16_t>(&fixed[30])), entry);
   directory.take(load<std::uint16_t>(&fixed[32]));
   return entry;
@@ -213,7 +218,7 @@ ZipListing list_zip(const SourcePtr& file, const std::string& path) {
   for (; cursor.remaining() > 0; ++count) {
     const ZipEntry entry = read_entry(cursor);
     ZipMember member{entry.name, data_of(locator, entry, spool, extents), nullptr,
-                     entry.stored_size};
+                     entry.stored_size, entry.is_link};
     if (entry.name.ends_with('/') && entry.size == 0) continue;
     stored_bytes += entry.stored_size;
     if (stored_bytes > file->size()) fail_damaged("zip members overlap");

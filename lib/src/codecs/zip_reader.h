@@ -19,6 +19,7 @@ struct ZipMember {
   std::shared_ptr<const ChecksummedSource> checksum;
 
   std::uint64_t stored_size = 0;
+  bool is_link = false;  ///< A symbolic one, whose data is the path that it leads to.
 
   /// For a member that is about to be parsed into memory.
   void require_modest_inflation() const;

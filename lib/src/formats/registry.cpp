@@ -19,6 +19,7 @@
 #include "formats/paddle/names.h"
 #include "formats/safetensors/format.h"
 #include "formats/torch/formats.h"
+#include "formats/wrappers/reading.h"
 #include "runtime/job.h"
 #include "storage/location.h"
 #include "storage/opened_files.h"
@@ -54,7 +55,7 @@ Claim best_claim(Input& input) {
 class PartGuard {
  public:
   PartGuard() {
-    constexpr int kDeepest = 8;
+    constexpr int kDeepest = 10;
     if (depth() == kDeepest) fail_damaged("its files name each other as their parts");
     ++depth();
   }
@@ -68,28 +69,6 @@ class PartGuard {
     return parts;
   }
 };
-
-Contents read_input(Input& input) {
-  const PartGuard guard;
-  refuse_failed_download(input);
-  const std::string& forced = input.options().format;
-  const Claim claim = forced.empty() ? best_claim(input) : Claim{&format_named(forced)};
-  const bool may_be_sharded =
-      forced.empty() ? claim.evidence < Evidence::content : !claim.format->model_file.empty();
-  if (may_be_sharded) {
-    std::optional<Contents> contents = input.is_folder()
-                                           ? read_model_folder(input.folder(), input.options())
-                                           : read_sharded(input);
-    if (contents) return std::move(*contents);
-  }
-  if (claim.format == nullptr) {
-    if (auto contents = read_libai_folder(input)) return std::move(*contents);
-    fail_unrecognised(input);
-  }
-  Contents contents = claim.format->read(input);
-  if (contents.format.empty()) contents.format = claim.format->name;
-  return contents;
-}
 
 // A pickle spells each tensor with some twenty values, which are of no use once it is lifted. Two
 // checkpoints with all those would not fit the memory bound.
@@ -144,6 +123,33 @@ std::vector<const Format*> model_folder_formats() {
 
 const Format& default_run_format() {
   return format_named("torch");
+}
+
+Contents read_input(Input& input) {
+  const PartGuard guard;
+  refuse_failed_download(input);
+  if (std::optional<Contents> contents = read_wrapped(input)) return std::move(*contents);
+  const std::string& forced = input.options().format;
+  const Claim claim = forced.empty() ? best_claim(input) : Claim{&format_named(forced)};
+  const bool may_be_sharded =
+      forced.empty() ? claim.evidence < Evidence::content : !claim.format->model_file.empty();
+  if (may_be_sharded) {
+    std::optional<Contents> contents = input.is_folder()
+                                           ? read_model_folder(input.folder(), input.options())
+                                           : read_sharded(input);
+    if (contents) return std::move(*contents);
+  }
+  if (claim.format == nullptr) {
+    if (auto contents = read_libai_folder(input)) return std::move(*contents);
+    fail_unrecognised(input);
+  }
+  Contents contents = claim.format->read(input);
+  if (contents.format.empty()) contents.format = claim.format->name;
+  return contents;
+}
+
+Evidence evidence_for(Input& input) {
+  return best_claim(input).evidence;
 }
 
 Contents read_contents(const Location& location, const OpenOptions& options) {

@@ -24,6 +24,11 @@ const Format& default_run_format();
 Contents read_contents(const std::string& path, const OpenOptions& options);
 /// Likewise in a folder that is open already, as for a part of a checkpoint.
 Contents read_contents(const Location& location, const OpenOptions& options);
+/// Likewise for an input that is open already, without the steps that follow a reader.
+Contents read_input(Input& input);
+
+/// The most that the probe of any format finds.
+Evidence evidence_for(Input& input);
 
 /// Whether the files of some format end like that.
 bool has_format_suffix(std::string_view name);

@@ -72,6 +72,7 @@ Value Contents::absorb(const Contents& part) {
   if (program() == nullptr && part.program() != nullptr) companions = part.companions;
   if (model_folder.empty()) {
     model_folder = part.model_folder;
+    archived_folder = part.archived_folder;
     edited_config = part.edited_config;
     changed_config_keys = part.changed_config_keys;
   }

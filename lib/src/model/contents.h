@@ -24,6 +24,7 @@ struct Companion {
 constexpr std::string_view kProgram = "program";
 
 class ChecksummedSource;
+class Folder;
 using Checksums = std::vector<std::shared_ptr<const ChecksummedSource>>;
 
 /// A folder that lacks the file which says that its save is finished.
@@ -59,6 +60,8 @@ struct Contents {
   std::vector<Companion> companions;
   /// Where the model's config and tokenizer would be; may be empty. See `ModelConfig`.
   std::string model_folder;
+  /// The model's own folder, if that lies in an archive, where no path leads to it.
+  std::shared_ptr<const Folder> archived_folder;
   std::string edited_config;  ///< The config's text, once a step has changed it.
   /// The keys in it without whose change the model would load wrongly.
   std::vector<std::string> changed_config_keys;

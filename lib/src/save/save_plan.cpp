@@ -13,6 +13,7 @@
 #include "formats/common/program.h"
 #include "formats/common/shards/shards.h"
 #include "formats/registry.h"
+#include "formats/wrappers/names.h"
 #include "model/value_text.h"
 #include "storage/location.h"
 #include "storage/path.h"
@@ -22,6 +23,7 @@ namespace ckpt {
 namespace {
 
 const Format& format_for(const std::string& path, const SaveOptions& options) {
+  refuse_wrapped_output(path);
   if (!options.format.empty()) return format_named(options.format);
   if (options.max_shard_size > 0) return *model_folder_formats()[0];
   const std::string lower = lowercase(path);

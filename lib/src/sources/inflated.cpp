@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "model/derived_source.h"
+#include "runtime/job.h"
 #include "sources/element_source.h"
 #include "storage/local/temporary_file.h"
 #include "storage/remote/reading/read_plan.h"
@@ -69,6 +70,7 @@ class Inflated final : public DerivedSource, public Foretelling {
     const auto output = make_scratch(kStep);
     std::uint64_t consumed = 0;
     for (std::uint64_t produced = 0; produced < wanted; produced += kStep) {
+      throw_if_job_cancelled();
       const std::size_t step = std::min<std::uint64_t>(kStep, wanted - produced);
       state->next_out = reinterpret_cast<std::uint8_t*>(output.get());
       state->avail_out = static_cast<std::uint32_t>(step);

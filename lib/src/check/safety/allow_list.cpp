@@ -13,8 +13,6 @@
 namespace ckpt {
 namespace {
 
-constexpr std::string_view kTorchScript = "TorchScript";
-
 // A dotted name can get from any module to any other, through what that has imported. So a wildcard
 // covers it only if it reads like a class inside a class.
 bool stays_in_module(const Global& global) {
@@ -88,9 +86,10 @@ std::vector<Finding> AllowList::judge(const std::string& path, const Exposure& e
   if (!exposure.unread.empty())
     findings.push_back(
         {"unsafe", "", fmt::format("{} cannot be judged: {}", shown, exposure.unread)});
-  if (exposure.is_torchscript &&
-      !any_covers([](const std::string& glob) { return glob == kTorchScript; }))
-    findings.push_back(allowable(std::string(kTorchScript), shown + " holds a program"));
+  for (const std::string_view program : exposure.programs) {
+    if (!any_covers([&](const std::string& glob) { return glob == program; }))
+      findings.push_back(allowable(std::string(program), shown + " holds a program"));
+  }
   if (exposure.has_python_code && !allows_file(path))
     findings.push_back(allowable(base_name(path), shown + " holds code that Python can import"));
   if (!exposure.archive_kind.empty() && !allows_file(path)) {

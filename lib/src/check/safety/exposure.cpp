@@ -7,14 +7,18 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "check/file_kinds.h"
+#include "check/safety/distributed_items.h"
 #include "check/safety/pickle_scan.h"
 #include "check/safety/signatures.h"
+#include "codecs/archives/tar_reader.h"
 #include "codecs/cursor.h"
 #include "codecs/npy_header.h"
 #include "codecs/zip_listing.h"
 #include "formats/torch/containers.h"
 #include "formats/torch/storages.h"
+#include "formats/wrappers/archive_folder.h"
 #include "model/tensor.h"
+#include "runtime/job.h"
 #include "runtime/workers.h"
 #include "sources/basic.h"
 #include "storage/path.h"
@@ -72,32 +76,60 @@ bool is_only_padding(const SourcePtr& file, std::uint64_t at) {
   return true;
 }
 
+// Such as "0" or "1.0.2".
+bool is_numbered(std::string_view name) {
+  return !name.empty() && name.find_first_not_of("0123456789.") == name.npos;
+}
+
+// As `latest` does to a step's folder. Unpacking it opens no way out of the archive.
+bool leads_to_a_folder_inside(const Folder& archive, const ArchiveMember& link) {
+  return link.type == ArchiveMember::Type::symbolic_link && stays_inside(link.target) &&
+         archive.type(link.name + "/../" + link.target) == PathType::folder;
+}
+
+void merge(Exposure& into, const Exposure& part) {
+  for (const auto& [global, use] : part.globals)
+    into.globals[global] = std::max(into.globals[global], use);
+  into.programs.insert(part.programs.begin(), part.programs.end());
+  into.has_python_code = into.has_python_code || part.has_python_code;
+  if (into.archive_kind.empty()) into.archive_kind = part.archive_kind;
+  if (into.unread.empty()) into.unread = part.unread;
+}
+
 class FileScan {
  public:
-  FileScan(PickleRole role, Exposure& exposure, const Runtime& runtime, int depth = 0)
-      : role_(role), exposure_(exposure), runtime_(runtime), depth_(depth) {}
+  FileScan(PickleRole role, Exposure& exposure, Unpacker& unpacker, const Runtime& runtime,
+           int depth = 0)
+      : role_(role), exposure_(exposure), unpacker_(unpacker), runtime_(runtime), depth_(depth) {}
 
-  void scan(std::string_view name, const SourcePtr& file) {
-    const bool named = !name.starts_with('.') && is_checkpoint_name(name);
-    scan(name, file,
-         is_pickle_name(name) || role_ == PickleRole::distributed_metadata ? Intent::pickle
-         : named                                                           ? Intent::checkpoint
-                                                                           : Intent::unknown);
-  }
+  void scan(std::string_view name, const SourcePtr& file) { scan(name, file, intent_for(name)); }
 
  private:
+  Intent intent_for(std::string_view name) const {
+    if (is_pickle_name(name) || role_ == PickleRole::distributed_metadata) return Intent::pickle;
+    return !name.starts_with('.') && is_checkpoint_name(name) ? Intent::checkpoint : Intent::unknown;
+  }
+
   void scan(std::string_view name, const SourcePtr& file, Intent intent) {
     const std::string head = head_at(*file, 0);
     const std::string_view archive = opaque_archive_kind(name, head);
     if (!archive.empty()) exposure_.archive_kind = archive;
-    if (head.size() > 8 && head.substr(4, 4) == "PTMF") exposure_.is_torchscript = true;
+    note_program(program_kind(name, head));
     if (is_code_name(name)) exposure_.has_python_code = true;
+    constexpr int kDeepest = 8;
+    if (depth_ > kDeepest) fail(ErrorKind::limit, "files are nested too deeply in it");
+    // A tar starts with a name, so it can be any of the others too.
+    const bool is_tar = starts_like_tar(head);
+    if (is_tar) attempt("", [&] { scan_tar(file); });
+    // Likewise, the frame that zstd skips can be a pickle.
+    const std::optional<Compression> compression = compression_of(head);
+    if (compression) attempt("", [&] { scan_compressed(name, file, *compression, intent); });
     attempt("", [&] {
-      constexpr int kDeepest = 4;
-      if (depth_ > kDeepest) fail(ErrorKind::limit, "files are nested too deeply in it");
       if (ZipArchive::starts_like_zip(head)) return scan_zip(file);
+      if (head.starts_with("\x89HDF")) return scan_hdf5(*file);
       // What is named like a pickle may be safetensors, which a pickle's loader fails on at once.
-      const bool other = !archive.empty() || head.find(std::string_view("\0\0\0\0{", 5)) == 4;
+      const bool other =
+          is_tar || compression || !archive.empty() || head.find(std::string_view("\0\0\0\0{", 5)) == 4;
       scan_pickles(file, 0, other ? std::min(intent, Intent::checkpoint) : intent);
     });
   }
@@ -117,7 +149,17 @@ class FileScan {
       exposure_.unread = fmt::format("in {}: {}", quote(record), exposure_.unread);
   }
 
-  FileScan inner(PickleRole role) const { return {role, exposure_, runtime_, depth_ + 1}; }
+  FileScan inner(PickleRole role) const { return {role, exposure_, unpacker_, runtime_, depth_ + 1}; }
+
+  void note_program(std::string_view kind) {
+    if (!kind.empty()) exposure_.programs.insert(kind);
+  }
+
+  // Keras puts a whole model's config among the attributes that it writes first.
+  void scan_hdf5(const Source& file) {
+    if (read_string(file, 0, std::min(file.size(), kMiB)).find("model_config") != std::string::npos)
+      note_program(kKerasModel);
+  }
 
   // A program can load one after another from the same file.
   void scan_pickles(const SourcePtr& file, std::uint64_t at, Intent intent) {
@@ -198,42 +240,128 @@ class FileScan {
     return std::min(at + size, file->size());
   }
 
-  // Loaders differ on which record they take if names repeat or differ in case, so all count.
+  void scan_compressed(std::string_view name, const SourcePtr& file, Compression compression,
+                       Intent intent) {
+    // The chunks of an array. No loader of pickles undoes zstd by itself.
+    if (compression == Compression::zstd && is_numbered(name)) return;
+    const Decompressed content = unpacker_.decompress(file, compression);
+    const std::string plain = without_compression_suffix(name);
+    if (content.content->size() > 0)
+      inner(role_).scan(plain, content.content, std::max(intent, intent_for(plain)));
+    if (content.unread_bytes > 0) fail_damaged("more follows its {} data", name_of(compression));
+  }
+
+  void scan_tar(const SourcePtr& file) {
+    const TarListing tar = list_tar(file);
+    // `torch.load` reads several pickles from each of these, between raw data.
+    if (std::ranges::any_of(tar.members, [](const ArchiveMember& member) {
+          return member.type != ArchiveMember::Type::folder &&
+ (member.name == "storages" || member.name == "tensors" || member.name == "pickle");
+        }))
+      exposure_.archive_kind = "a tar archive like those of early torch";
+    scan_members(tar.members, PickleRole::data, reads_remotely(*file));
+    if (tar.unread_bytes > 0) fail_damaged("more follows the end of the tar archive");
+  }
+
   void scan_zip(const SourcePtr& file) {
-    const ZipListing zip = list_zip(file);
+    ZipListing zip = list_zip(file);
     std::set<std::string> stems;
-    bool is_script = false;
+    std::set<std::string_view> programs;
     for (const ZipMember& member : zip.members) {
       const std::string name = lowercase(member.name);
       if (name.ends_with(".pkl")) stems.insert(without_suffix(name, ".pkl"));
-      is_script = is_script || base_name(name) == "constants.pkl";
+      programs.insert(program_kind_of_record(member.name));
+      if (member.data->size() != member.stored_size) unpacker_.count(member.data->size());
     }
-    exposure_.is_torchscript = exposure_.is_torchscript || is_script;
-    Prefetcher heads(reads_remotely(*file), zip.members.size(),
-                     [&](std::size_t item, const Prefetcher::Want& want) {
-                       want(zip.members[item].data, {0, kSignatureBytes});
-                     });
-    for (const ZipMember& member : zip.members) {
-      heads.reach(static_cast<std::size_t>(&member - zip.members.data()));
+    for (const std::string_view kind : programs) note_program(kind);
+    const bool is_script = programs.contains(kTorchScript);
+    // The records under `data/` are the storages of `data.pkl`. An exported program could name any.
+    std::set<std::string> storages;
+    std::erase_if(zip.members, [&](const ZipMember& member) {
       const std::string name = base_name(member.name);
-      if (is_script && is_code_name(name)) continue;
+      if (is_script && is_code_name(name)) return true;
+      if (is_numbered(name) && stems.contains(lowercase(parent_of(member.name))) &&
+          !programs.contains(kExportedProgram))
+        storages.insert(member.name);
+      bool is_modest = false;
       attempt(member.name, [&] {
-        // The records under `data/` are the storages of `data.pkl`.
-        const bool is_storage =
-            stems.contains(lowercase(parent_of(member.name))) && !is_pickle_name(name);
-        const std::string head = head_at(*member.data, 0);
-        if (is_storage && !head.starts_with(kNpyMagic)) return;
-        if (is_pickle_name(name) || ZipArchive::starts_like_zip(head))
-          member.require_modest_inflation();
-        inner(is_script ? PickleRole::torchscript : PickleRole::data).scan(name, member.data);
+        if (is_pickle_name(name)) member.require_modest_inflation();
+        is_modest = true;
+        // To Python, a link in a zip is a file like any other.
+        if (member.is_link) inner(PickleRole::data).scan(name, member.data, Intent::checkpoint);
       });
-    }
+      return !is_modest;
+    });
+    scan_members(members_of_zip(zip.members), is_script ? PickleRole::torchscript : PickleRole::data,
+                 reads_remotely(*file), storages);
     if (zip.end < file->size()) scan_pickles(file, zip.end, Intent::unknown);
     if (!zip.unambiguous) fail_damaged("the zip directory is not where every loader looks for it");
   }
 
+  // Loaders differ on which member they take if names repeat or differ in case, so all count.
+  void scan_members(const ArchiveMembers& members, PickleRole role, bool is_remote,
+                    const std::set<std::string>& storages = {}) {
+    std::set<std::string> rows_of_items;
+    attempt("", [&] { rows_of_items = scan_as_unpacked(members); });
+    Prefetcher heads(is_remote, members.size(), [&](std::size_t item, const Prefetcher::Want& want) {
+      if (members[item].data) want(members[item].data, {0, kSignatureBytes});
+    });
+    for (const ArchiveMember& member : members) {
+      heads.reach(static_cast<std::size_t>(&member - members.data()));
+      if (!member.data || rows_of_items.contains(normal_path(member.name))) continue;
+      attempt(member.name, [&] {
+        if (storages.contains(member.name) && !head_at(*member.data, 0).starts_with(kNpyMagic))
+          return;
+        const std::string name = base_name(member.name);
+        inner(is_distributed_metadata_name(name) ? PickleRole::distributed_metadata : role)
+            .scan(name, member.data);
+      });
+    }
+  }
+
+  // What only the folder shows: where names and links lead, and the items of distributed
+  // checkpoints. Returns the data files that were judged item by item.
+  std::set<std::string> scan_as_unpacked(const ArchiveMembers& members) {
+    const auto needs_folder = [](const ArchiveMember& member) {
+      return (!member.data && member.type != ArchiveMember::Type::folder) ||
+             !stays_inside(member.name) || is_distributed_metadata_name(base_name(member.name));
+    };
+    if (std::ranges::none_of(members, needs_folder)) return {};
+    const auto folder = ArchiveFolder::of(".", members, unpacker_);
+    std::set<std::string> rows;
+    for (const auto& entry : folder->entries()) {
+      const std::string& path = entry.first;
+      const ArchiveMember& member = entry.second;
+      if (member.type == ArchiveMember::Type::folder) continue;
+      const Location location = locate(*folder, path);
+      attempt(path, [&] {
+        if (member.type != ArchiveMember::Type::file && !leads_to_a_folder_inside(*folder, member))
+          inner(PickleRole::data).scan(location.name, folder->open(path));
+        if (!is_distributed_metadata_name(location.name)) return;
+        for (const auto& [name, exposure] : items_of(location)) {
+          merge(exposure_, exposure);
+          if (name.ends_with(".distcp")) rows.insert(normal_path(location.folder->path_of(name)));
+        }
+      });
+    }
+    // An index of shards could name one of them, to be loaded whole.
+    const auto is_index = [](const ArchiveMember& member) { return is_index_name(member.name); };
+    return std::ranges::any_of(members, is_index) ? std::set<std::string>() : rows;
+  }
+
+  // Each item begins a scan of its own, so this stops one that holds the archive again.
+  std::map<std::string, Exposure> items_of(const Location& metadata) const {
+    thread_local int depth = 0;
+    if (depth > 0) fail(ErrorKind::limit, "a distributed checkpoint lies inside another");
+    const DepthGuard guard(depth);
+    std::map<std::string, Exposure> files;
+    scan_distributed_items(metadata, files, runtime_);
+    return files;
+  }
+
   PickleRole role_;
   Exposure& exposure_;
+  Unpacker& unpacker_;
   const Runtime& runtime_;
   int depth_;
 };
@@ -242,7 +370,9 @@ class FileScan {
 
 void scan_file(std::string_view name, const SourcePtr& file, PickleRole role, Exposure& exposure,
                const Runtime& runtime) {
-  FileScan(role, exposure, runtime).scan(name, file);
+  const JobScope scope(runtime);
+  Unpacker unpacker(file->size());
+  FileScan(role, exposure, unpacker, runtime).scan(name, file);
 }
 
 }  // namespace ckpt

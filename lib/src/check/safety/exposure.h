@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -22,7 +23,8 @@ struct Exposure {
   };
 
   std::map<Global, Use> globals;
-  bool is_torchscript = false;
+  /// The kinds of framework's program that it holds, each of which the user can allow by name.
+  std::set<std::string_view> programs;
   bool has_python_code = false;
   std::string_view archive_kind;  ///< Set if it is, or holds, an archive that is not looked into.
   std::string unread;             ///< The first reason why some of its pickles are not known.

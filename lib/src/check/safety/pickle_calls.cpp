@@ -1,6 +1,7 @@
 #include "check/safety/pickle_calls.h"
 
 #include "base/text.h"
+#include "codecs/joblib/arrays.h"
 #include "codecs/pickle_text.h"
 #include "model/tensor.h"
 #include "sources/basic.h"
@@ -43,10 +44,7 @@ std::string PickleCalls::name_in(const Operand& text) const {
 
 Operand PickleCalls::look_up(std::string module, std::string name) {
   modernize_global(module, name);
-  const bool is_joblib = module.ends_with("joblib.numpy_pickle");
-  const Operand imported = global({std::move(module), std::move(name)}, false);
-  if (is_joblib) fail_unsupported("joblib mixes array bytes into its pickle");
-  return imported;
+  return global({std::move(module), std::move(name)}, false);
 }
 
 Operand PickleCalls::global(Global named, bool is_attribute) {
@@ -133,6 +131,15 @@ Operand PickleCalls::call(const Operand& callable, const Operand& arguments) {
     return global({owner.module, owner.name + '.' + text_in(*source_, items[1])}, true);
   }
   return {};
+}
+
+Operand PickleCalls::new_object(const Operand& type) {
+  facts_.makes_calls = true;
+  if (type.form != Form::global) return {};
+  NamedGlobal& named = facts_.globals[type.at];
+  if (!is_joblib_wrapper_class(named.global.module, named.global.name)) return {};
+  --named.free_uses;
+  return {.form = Form::array_wrapper};
 }
 
 void PickleCalls::note_storage(const Operand& id) {

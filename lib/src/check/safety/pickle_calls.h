@@ -25,6 +25,7 @@ class PickleCalls {
   /// To be told of each value that is pushed again.
   void note_reuse(const Operand& operand);
   Operand call(const Operand& callable, const Operand& arguments);
+  Operand new_object(const Operand& type);
   /// Records the class of a storage of the legacy stream.
   void note_storage(const Operand& id);
 

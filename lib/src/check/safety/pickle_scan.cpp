@@ -1,13 +1,21 @@
 #include "check/safety/pickle_scan.h"
 
+#include <algorithm>
+
 #include "base/text.h"
+#include "check/safety/joblib_layout.h"
 #include "check/safety/pickle_calls.h"
 #include "codecs/cursor.h"
+#include "codecs/joblib/arrays.h"
 #include "codecs/pickle_opcodes.h"
 #include "model/tensor.h"
 
 namespace ckpt {
 namespace {
+
+[[noreturn]] void fail_stray_wrapper() {
+  fail_unsupported("it uses joblib's wrapper of arrays in another way than joblib does");
+}
 
 class PickleScanner {
  public:
@@ -19,6 +27,14 @@ class PickleScanner {
         facts_(facts),
         calls_(source, facts) {}
 
+  /// As joblib's unpickler, which leaves the opcodes to read each of these.
+  void run_as_joblib(std::span<const JoblibArray> arrays) {
+    arrays_ = arrays;
+    is_joblib_ = true;
+    run();
+    if (!arrays_.empty() || unbuilt_wrappers_ > 0) fail_stray_wrapper();
+  }
+
   void run() {
     for (Op op = Op::mark; op != Op::stop; ++facts_.opcodes) {
       const std::uint64_t start = in_.position();
@@ -26,6 +42,7 @@ class PickleScanner {
       op = in_.number<Op>();
       step(op);
       if (start < frame_end) require_inside_frame(op, frame_end);
+      if (is_joblib_ && op == Op::build && stack_.top().form == Form::array_wrapper) pass_array();
       // Raw data can be one opcode over and over.
       const std::size_t deepest = facts_.declares_protocol ? limits::kNodes : kMiB;
       if (stack_.depth() > deepest || stack_.memo_size() > limits::kNodes)
@@ -42,6 +59,26 @@ class PickleScanner {
     const bool fits = op == Op::stop ? in_.position() == frame_end : in_.position() <= frame_end;
     if ((!fits || op == Op::frame) && !facts_.failure)
       facts_.failure.emplace(ErrorKind::unsupported, "its opcodes do not fit its frames");
+  }
+
+  void pass_array() {
+    if (arrays_.empty() || arrays_[0].begin != in_.position() || in_.position() < frame_end_)
+      fail_stray_wrapper();
+    const JoblibArray& array = arrays_[0];
+    if (array.is_pickle) {
+      PickleScanner(source_, array.begin, PickleDetail::none, facts_).run();
+      if (facts_.end != array.end) fail_stray_wrapper();
+    }
+    in_.skip(array.end - array.begin);
+    arrays_ = arrays_.subspan(1);
+    stack_.top() = {};
+    --unbuilt_wrappers_;
+  }
+
+  Operand new_object(const Operand& type) {
+    const Operand object = calls_.new_object(type);
+    if (object.form == Form::array_wrapper) ++unbuilt_wrappers_;
+    return object;
   }
 
   void step(Op op) {
@@ -119,7 +156,7 @@ class PickleScanner {
       case Op::ext2: return extension(in_.number<std::uint16_t>());
       case Op::ext4: return extension(in_.number<std::uint32_t>());
       case Op::reduce: pop(2); return calls_.call(popped_[0], popped_[1]);
-      case Op::newobj: pop(2); return calls_.call({}, {});
+      case Op::newobj: pop(2); return new_object(popped_[0]);
       case Op::newobj_ex: pop(3); return calls_.call({}, {});
       case Op::inst: look_up_lines(); [[fallthrough]];
       case Op::obj: pop_marked(); return calls_.call({}, {});
@@ -150,6 +187,7 @@ class PickleScanner {
   }
 
   Operand reused(Operand operand) {
+    if (operand.form == Form::array_wrapper) fail_stray_wrapper();
     calls_.note_reuse(operand);
     operand.shared = true;
     return operand;
@@ -221,18 +259,65 @@ class PickleScanner {
   PickleStack stack_;
   std::vector<Operand> popped_;
   std::uint64_t frame_end_ = 0;
+  bool is_joblib_ = false;
+  std::span<const JoblibArray> arrays_;  // Those still to come.
+  std::uint64_t unbuilt_wrappers_ = 0;
 };
 
-}  // namespace
-
-PickleFacts scan_pickle(const SourcePtr& source, std::uint64_t offset, PickleDetail detail) {
+template <class Scan>
+PickleFacts facts_from(Scan&& scan) {
   PickleFacts facts;
   try {
-    PickleScanner(source, offset, detail, facts).run();
+    scan(facts);
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::io) throw;
     if (!facts.failure) facts.failure = error;
   }
+  return facts;
+}
+
+PickleFacts scan_plainly(const SourcePtr& source, std::uint64_t offset, PickleDetail detail) {
+  return facts_from([&](PickleFacts& facts) { PickleScanner(source, offset, detail, facts).run(); });
+}
+
+bool is_array_wrapper(const NamedGlobal& named) {
+  return is_joblib_wrapper_class(named.global.module, named.global.name);
+}
+
+PickleFacts scan_as_joblib(const SourcePtr& source, std::uint64_t offset) {
+  PickleFacts facts = facts_from([&](PickleFacts& found) {
+    PickleScanner(source, offset, PickleDetail::none, found)
+        .run_as_joblib(joblib_layout(source, offset));
+    for (const NamedGlobal& named : found.globals) {
+      if (is_array_wrapper(named) && named.free_uses > 0) fail_stray_wrapper();
+    }
+  });
+  // The reader refuses more than Python does.
+  if (facts.failure && facts.failure->kind() == ErrorKind::damaged)
+    facts.failure = Error(ErrorKind::unsupported, facts.failure->cause());
+  return facts;
+}
+
+// That a plain unpickler fails on an array's data is to be expected.
+void add_plain_facts(PickleFacts& facts, const PickleFacts& plain) {
+  facts.globals.insert(facts.globals.end(), plain.globals.begin(), plain.globals.end());
+  facts.streams.insert(plain.streams.begin(), plain.streams.end());
+  facts.changes_global = facts.changes_global || plain.changes_global;
+  if (!facts.failure && plain.failure && plain.failure->kind() != ErrorKind::damaged)
+    facts.failure = plain.failure;
+}
+
+}  // namespace
+
+PickleFacts scan_pickle(const SourcePtr& source, std::uint64_t offset, PickleDetail detail) {
+  PickleFacts plain = scan_plainly(source, offset, detail);
+  if (detail != PickleDetail::none || std::ranges::none_of(plain.globals, is_array_wrapper))
+    return plain;
+  PickleFacts facts = scan_as_joblib(source, offset);
+  // A plain unpickler takes the data for opcodes, and can be called again where it stopped.
+  for (add_plain_facts(facts, plain); !plain.failure && plain.end < facts.end;
+       add_plain_facts(facts, plain))
+    plain = scan_plainly(source, plain.end, detail);
   return facts;
 }
 

@@ -42,6 +42,7 @@ struct PickleFacts {
   std::vector<std::string> texts;
 };
 
+/// A joblib dump is followed both as joblib reads it and as a plain unpickler does.
 PickleFacts scan_pickle(const SourcePtr& source, std::uint64_t offset,
                         PickleDetail detail = PickleDetail::none);
 

@@ -23,6 +23,7 @@ struct Operand {
     global,
     tuple,
     dict,
+    array_wrapper,  ///< joblib's, which reads an array from the file when it is given its state.
   };
 
   Form form = Form::other;

@@ -8,6 +8,8 @@
 
 #include "base/text.h"
 #include "check/file_kinds.h"
+#include "codecs/archives/tar_reader.h"
+#include "storage/path.h"
 
 namespace ckpt {
 namespace {
@@ -57,19 +59,18 @@ bool has_tar_header(std::string_view head) {
   return recorded == sum || recorded == std::abs(sum - 256 * high_bytes);
 }
 
+// In a way that we cannot undo.
 bool is_compressed(std::string_view name, std::string_view head) {
   // The length of a safetensors header can look like any short signature.
   if (head.size() > 8 && head.substr(4, 5) == "\0\0\0\0{"sv) return false;
   const auto starts = [&](std::string_view signature) { return head.starts_with(signature); };
-  constexpr std::string_view kSignatures[] = {"\x1F\x8B\x08", "BZh", "\xFD\x37zXZ",
-                                              "\x04\x22\x4D\x18"};
+  constexpr std::string_view kSignatures[] = {"BZh", "\xFD\x37zXZ", "\x04\x22\x4D\x18",
+                                              "7z\xBC\xAF\x27\x1C", "Rar!\x1A\x07"};
   // Raw data and the chunks of arrays start like these too often to go by them alone.
-  constexpr std::string_view kWeakSignatures[] = {
-      "\x78\x01", "\x78\x5E", "\x78\x9C", "\x78\xDA", "ZF0x", "\x28\xB5\x2F\xFD", "\x5D\0\0"sv};
+  constexpr std::string_view kWeakSignatures[] = {"ZF0x", "\x5D\0\0"sv};
   return std::ranges::any_of(kSignatures, starts) ||
          (std::ranges::any_of(kWeakSignatures, starts) &&
-          (is_pickle_name(name) || is_checkpoint_name(name) ||
-           ends_with_any(name, {".z", ".lzma", ".zst"})));
+          (is_pickle_name(name) || is_checkpoint_name(name) || ends_with_any(name, {".z", ".lzma"})));
 }
 
 }  // namespace
@@ -85,8 +86,23 @@ bool is_code_name(std::string_view name) {
   return !name.starts_with("._") && ends_with_any(name, {".py", ".pyc", ".pyw", ".pyd", ".so"});
 }
 
+std::string_view program_kind(std::string_view name, std::string_view head) {
+  if (head.size() > 8 && head.substr(4, 4) == "PTMF") return kTorchScript;
+  return name == "saved_model.pb" || name == "saved_model.pbtxt" ? "SavedModel" : "";
+}
+
+std::string_view program_kind_of_record(std::string_view path) {
+  const std::string name = lowercase(base_name(path));
+  if (name == "constants.pkl") return kTorchScript;
+  if (name == "archive_format" || name == "serialized_exported_program.json")
+    return kExportedProgram;
+  return path == "model.weights.h5" || path == "model.weights.npz" ? kKerasModel : "";
+}
+
 std::string_view opaque_archive_kind(std::string_view name, std::string_view head) {
-  if (has_tar_header(head)) return "a tar archive";
+  // What is named like a pickle is loaded as one, and the first name in a tar can be a pickle.
+  if (has_tar_header(head) && (!starts_like_tar(head) || is_pickle_name(name)))
+    return "a tar archive";
   // Tokenizers come with compressed vocabularies.
   const bool is_table =
       ends_with_any(name.substr(0, name.rfind('.')), {".txt", ".json", ".jsonl", ".csv", ".tsv"});

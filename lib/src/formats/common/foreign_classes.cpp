@@ -34,6 +34,8 @@ bool is_python_helper(std::string_view name) {
                       "builtins.int",
                       "builtins.float",
                       "builtins.complex",
+                      "joblib.numpy_pickle.NumpyArrayWrapper",
+                      "numpy.memmap",
                       "numpy.ndarray",
                       "numpy.dtype",
                       "numpy.core.multiarray._reconstruct",

@@ -34,10 +34,19 @@ Input::Input(Location location, const OpenOptions& options)
     folder_ = location_.as_folder();
     folder_->require_whole("");
   } else if (type != PathType::missing) {
-    file_ = location_.open();
-    constexpr std::uint64_t kHead = 512;
-    head_ = read_string(*file_, 0, std::min(kHead, file_->size()));
+    take_file(location_.open());
   }
+}
+
+Input::Input(Location location, const OpenOptions& options, SourcePtr content)
+    : location_(std::move(location)), options_(options) {
+  take_file(std::move(content));
+}
+
+void Input::take_file(SourcePtr file) {
+  constexpr std::uint64_t kHead = 512;
+  file_ = std::move(file);
+  head_ = read_string(*file_, 0, std::min(kHead, file_->size()));
 }
 
 void Input::fail_wrong_type(std::string_view wanted) const {

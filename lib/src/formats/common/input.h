@@ -15,6 +15,8 @@ namespace ckpt {
 class Input {
  public:
   Input(Location location, const OpenOptions& options);
+  /// A file with these bytes in place of those that are stored there.
+  Input(Location location, const OpenOptions& options, SourcePtr content);
 
   const std::string& path() const { return location_.path; }
   const Location& location() const { return location_; }
@@ -46,6 +48,7 @@ class Input {
   Contents take_pickle();
 
  private:
+  void take_file(SourcePtr file);
   [[noreturn]] void fail_wrong_type(std::string_view wanted) const;
 
   Location location_;

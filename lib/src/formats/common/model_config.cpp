@@ -51,11 +51,11 @@ ModelConfig::ModelConfig(std::string path, std::string_view text) : path_(std::m
 
 std::optional<ModelConfig> ModelConfig::of(const Contents& contents) {
   if (contents.model_folder.empty()) return std::nullopt;
-  Location file = locate(*folder_at(contents.model_folder), "config.json");
+  Location file = locate(*open_model_folder(contents, contents.model_folder), "config.json");
   // The companion files may be just a tokenizer.
   if (const std::string own = own_model_folder(contents);
       file.type() != PathType::file && !own.empty())
-    file = locate(*folder_at(own), "config.json");
+    file = locate(*open_model_folder(contents, own), "config.json");
   if (!contents.edited_config.empty()) return ModelConfig(file.path, contents.edited_config);
   if (file.type() != PathType::file) return std::nullopt;
   return ModelConfig(file.path, in_user_file(file.path, [&] { return read_text(*file.open()); }));

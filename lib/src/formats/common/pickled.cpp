@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "codecs/archives/compression.h"
 #include "codecs/numpy_objects.h"
 #include "codecs/numpy_types.h"
 #include "codecs/pickle_reader.h"
@@ -44,11 +45,12 @@ Value small_value_of(Graph& graph, Value callable, std::span<const Value> argume
 }  // namespace
 
 std::uint64_t read_pickle_into(Contents& contents, const SourcePtr& source, std::uint64_t offset) {
-  contents.graph.limit_growth(limits::most_grown_from(source->size()));
+  contents.graph.limit_growth(limits::most_grown_from(size_in_file(*source)));
   const Pickle pickle = read_pickle(contents.graph, source, offset, small_value_of);
   contents.root = pickle.root;
   contents.properties.emplace_back(
       "protocol", pickle.protocol > 0 ? std::to_string(pickle.protocol) : "0 or 1");
+  if (!pickle.joblib_arrays.empty()) contents.properties.emplace_back("container", "joblib");
   if (pickle.discarded_calls > 0) {
     contents.warn("discarded-call", "",
                   "the pickle makes calls whose results it throws away; a rewrite leaves them out");

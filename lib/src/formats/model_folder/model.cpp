@@ -85,8 +85,9 @@ FolderPtr folder_with_config(const Contents& contents, const std::vector<Named>&
     return name.starts_with("tokenizer");
   };
   const std::string own = own_model_folder(contents);
-  return !own.empty() && std::ranges::any_of(folder->names(), is_of_tokenizer) ? folder_at(own)
-                                                                               : folder;
+  return !own.empty() && std::ranges::any_of(folder->names(), is_of_tokenizer)
+             ? open_model_folder(contents, own)
+             : folder;
 }
 
 }  // namespace
@@ -114,7 +115,7 @@ void apply_settings(ModelConfig& config, const TextPairs& settings,
 }
 
 FolderPtr require_model_folder(const Contents& contents) {
-  if (!contents.model_folder.empty()) return folder_at(contents.model_folder);
+  if (!contents.model_folder.empty()) return open_model_folder(contents, contents.model_folder);
   const std::string around = parent_of(contents.path);
   if (exists_at(contents.path) && folder_at(around)->has_file(kModelConfig)) {
     fail_unsupported("hf needs the model's config, and the one beside {} may be another model's",

@@ -239,12 +239,25 @@ void find_model_folder(Contents& contents, const Location& input, const OpenOpti
         contents.path);
   }
   if (!options.companions.empty()) return take_companions_from(contents, options.companions);
+  if (contents.archived_folder) return;
   // A later save copies the config, which must be of the same commit as the weights.
   contents.model_folder = pinned_path(folder_of_config(input));
 }
 
+void find_archived_model_folder(Contents& contents, const Location& input) {
+  if (contents.archived_folder || folder_of_config(input).empty()) return;
+  contents.archived_folder = input.type() == PathType::folder ? input.as_folder() : input.folder;
+  contents.model_folder = contents.archived_folder->path();
+}
+
+FolderPtr open_model_folder(const Contents& contents, const std::string& path) {
+  const FolderPtr& archived = contents.archived_folder;
+  return archived && archived->path() == path ? archived : folder_at(path);
+}
+
 std::string own_model_folder(const Contents& contents) {
   if (find_pair(contents.properties, "companions") == nullptr) return contents.model_folder;
+  if (contents.archived_folder) return contents.archived_folder->path();
   return exists_at(contents.path) ? folder_of_config(resolve(contents.path)) : "";
 }
 

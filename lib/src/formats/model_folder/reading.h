@@ -18,6 +18,12 @@ bool has_variant(const std::string& path, const std::string& variant);
 /// was asked for and had no part in the reading.
 void find_model_folder(Contents& contents, const Location& input, const OpenOptions& options);
 
+/// Likewise for a part of an archive, whose folder is kept with the contents.
+void find_archived_model_folder(Contents& contents, const Location& input);
+
+/// The folder at `contents.model_folder` or `own_model_folder(contents)`, which may be archived.
+FolderPtr open_model_folder(const Contents& contents, const std::string& path);
+
 /// Makes that the folder of its config and other companion files, as the user asked.
 void take_companions_from(Contents& contents, const std::string& folder);
 

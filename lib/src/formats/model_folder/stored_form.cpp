@@ -42,7 +42,7 @@ std::optional<Contents> with_uint16_as_bfloat16(const Contents& own, const Conte
   for (Named& each : tensors_of_dtype(other, DType::bfloat16)) theirs.insert(std::move(each.name));
   std::vector<Named> tensors = tensors_of_dtype(own, DType::uint16);
   std::erase_if(tensors, [&](const Named& each) { return !theirs.contains(each.name); });
-  if (tensors.empty() || library_of(*folder_at(own.model_folder)) != Library::paddlenlp)
+  if (tensors.empty() || library_of(*require_model_folder(own)) != Library::paddlenlp)
     return std::nullopt;
   warnings.push_back(
       {"stored-form", tensors[0].name,

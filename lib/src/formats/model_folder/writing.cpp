@@ -67,7 +67,7 @@ class FolderWriter {
           {"left-behind", folder_->path_of(left[0]),
            fmt::format("not copied from {}: {}", quote(folder_->path()), quote_some(left, 50))});
     }
-    if (store_kind(folder_->path()) == StoreKind::web) {
+    if (store_kind(folder_->path()) == StoreKind::web && folder_ != contents_.archived_folder) {
       request_.warnings.push_back(make_warning(
           "left-behind", without_secrets(folder_->path()),
           say("only the config is copied from {}, since a web server does not list the other files",

@@ -13,6 +13,7 @@
 #include "formats/common/pickled.h"
 #include "formats/numpy/formats.h"
 #include "formats/numpy/plain_pickle.h"
+#include "formats/registry.h"
 #include "model/expect.h"
 #include "model/names.h"
 #include "sources/basic.h"
@@ -97,6 +98,12 @@ Evidence probe_npz(Input& input) {
   const auto is_array = [](const ZipMember& member) {
     return member.name.ends_with(kMemberSuffix);
   };
+  // A zipped folder may have some arrays beside its checkpoint.
+  const auto is_checkpoint = [&](const ZipMember& member) {
+    return !is_array(member) && has_format_suffix(member.name);
+  };
+  if (!input.has_suffix(".npz") && std::ranges::any_of(members, is_checkpoint))
+    return Evidence::none;
   return members.empty() || std::any_of(members.begin(), members.end(), is_array) ? Evidence::suffix
                                                                                   : Evidence::none;
 }

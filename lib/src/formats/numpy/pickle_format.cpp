@@ -32,7 +32,8 @@ Contents read(Input& input) {
   Contents contents = input.take_pickle();
   finish_plain_pickle(contents);
   const bool told =
-      !input.options().format.empty() || input.has_suffix(".pkl") || input.has_suffix(".pickle");
+      !input.options().format.empty() || input.has_suffix(".pkl") || input.has_suffix(".pickle") ||
+      input.has_suffix(".joblib") || find_pair(contents.properties, "container") != nullptr;
   if (!told && contents.framework != Framework::torch) flag_ambiguous_arrays(contents);
   return contents;
 }
@@ -64,7 +65,7 @@ std::optional<Format> as_read(const Contents& contents) {
 Format pickle_format() {
   return {.name = "pickle",
           .description = "a plain pickle with NumPy arrays",
-          .suffixes = {".pkl"},
+          .suffixes = {".pkl", ".joblib"},
           .other_suffixes = {".pickle"},
           .framework = Framework::numpy,
           .abilities = {.structure = Structure::python_objects,

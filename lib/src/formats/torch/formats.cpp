@@ -7,6 +7,7 @@
 #include "formats/common/annotations.h"
 #include "formats/common/rank_pieces.h"
 #include "formats/torch/containers.h"
+#include "formats/torch/exported.h"
 #include "formats/torch/unpacked.h"
 #include "formats/torch/writing.h"
 #include "model/expect.h"
@@ -42,18 +43,28 @@ void describe_snapshot(Contents& contents) {
   contents.properties.emplace_back("parts", join(parts, ", "));
 }
 
+// Any folder may have a `data.pkl`, but torch needs a record of the version too.
+bool is_zipped_folder(const Input& input, const ZipArchive& zip) {
+  return input.has_suffix(".zip") && std::ranges::none_of(zip.members(), [](const ZipMember& each) {
+           return each.name.ends_with("/version");
+         });
+}
+
 Evidence probe(Input& input) {
   if (input.is_folder())
     return is_unpacked_torch_file(input.folder()) ? Evidence::content : Evidence::none;
-  const bool found = starts_like_legacy_stream(input.head()) ||
-                     (input.zip() != nullptr && is_torch_zip(*input.zip()));
+  const ZipArchive* zip = input.zip();
+  const bool found = zip == nullptr ? starts_like_legacy_stream(input.head())
+                                    : is_exported_archive(*zip) ||
+                                          (is_torch_zip(*zip) && !is_zipped_folder(input, *zip));
   return found ? Evidence::content : Evidence::none;
 }
 
 Contents read_container(Input& input) {
   if (input.is_folder() && is_unpacked_torch_file(input.folder()))
     return read_torch_zip(unpacked_records(input.folder()));
-  if (input.zip() != nullptr) return read_torch_zip(*input.zip());
+  if (const ZipArchive* zip = input.zip())
+    return is_exported_archive(*zip) ? read_exported_archive(*zip) : read_torch_zip(*zip);
   const SourcePtr& file = input.file();
   if (!starts_like_legacy_stream(input.head()))
     fail_unsupported("this is neither torch's zip nor its legacy stream");
@@ -162,7 +173,7 @@ Format torch_format() {
   return {.name = "torch",
           .description = "the zip of torch.save; legacy files and TorchScript are read too",
           .suffixes = {".pt", ".pth", ".bin", ".ckpt"},
-          .other_suffixes = {".pth.tar"},
+          .other_suffixes = {".pth.tar", ".pt2", ".nemo"},
           .framework = Framework::torch,
           .abilities = abilities(),
           .protocols = {2},

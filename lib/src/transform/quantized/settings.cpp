@@ -184,14 +184,14 @@ void read_nested(const Graph& graph, Value dict, const std::string& prefix, Sett
 }
 
 // These producers once kept their settings in a file of their own.
-void read_own_file(const std::string& folder, Settings& settings) {
+void read_own_file(const Folder& folder, Settings& settings) {
   constexpr std::pair<const char*, std::string_view> kFiles[] = {
       {"quantize_config.json", "gptq"},
       {"quant_config.json", "awq"},
       {"hf_quant_config.json", "modelopt"},
   };
   for (const auto& [name, method] : kFiles) {
-    const Location file = locate(*folder_at(folder), name);
+    const Location file = locate(folder, name);
     if (file.type() != PathType::file) continue;
     in_user_file(file.path, [&, own_method = method] {
       const ModelConfig own(file.path, read_text(*file.open()));
@@ -226,11 +226,11 @@ void read_components(const Folder& pipeline, const Contents& contents, Settings&
 
 void read_folder_settings(const std::string& path, const Contents& contents, Settings& settings) {
   if (path.empty() || !settings.methods.empty()) return;
-  const FolderPtr folder = folder_at(path);
+  const FolderPtr folder = open_model_folder(contents, path);
   if (is_pipeline(*folder)) return read_components(*folder, contents, settings);
   if (path != contents.model_folder && folder->has_file(kModelConfig))
     read_model_config(read_config(*folder, kModelConfig), settings);
-  if (settings.methods.empty()) read_own_file(path, settings);
+  if (settings.methods.empty()) read_own_file(*folder, settings);
 }
 
 }  // namespace
