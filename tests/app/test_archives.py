@@ -18,6 +18,7 @@ from pathlib import Path
 import pytest
 from conftest import flip_in_the_middle
 from test_gates import PLAIN, torch_zip, verdicts, write, zip_of
+from test_manual import ckpt_on_the_path, commands_of, exit_code_for, run_in_shell  # noqa: F401
 
 
 def entry(name, kind, target=""):
@@ -67,6 +68,7 @@ def weights(ckpt):
         ("torch/dcp", ""),
         ("torch/script", ""),
         ("paddle/dcp", ""),
+        ("paddle/static", "model"),
         ("paddle-legacy/jit", "model"),
         ("ckpt-v1/shards", ""),
     ],
@@ -75,7 +77,9 @@ def test_a_folder_reads_the_same_in_an_archive(ckpt, fixtures, kind, folder, che
     shutil.copytree(fixtures / folder, "all/deep/inside")
     write("all/README", "Notes\n")
     write("all/__MACOSX/deep/._model.pt", "x")
-    report = ckpt.json("verify", shutil.make_archive("a", kind, "all"), fixtures / folder / checkpoint)
+    report = ckpt.json(
+        "verify", shutil.make_archive("a", kind, "all"), fixtures / folder / checkpoint
+    )
     assert report["compared"] > 0
     assert warnings_of(report)["stray-file"].endswith("left behind: 'README'")
 
@@ -158,7 +162,10 @@ def test_a_cut_wrapper_is_truncated(ckpt, weights):
 
 
 def test_links_lead_to_files_in_the_archive(ckpt, weights):
-    links = [entry("m/a.pt", tarfile.SYMTYPE, "../.blobs/0"), entry("m/b.pt", tarfile.LNKTYPE, ".blobs/0")]
+    links = [
+        entry("m/a.pt", tarfile.SYMTYPE, "../.blobs/0"),
+        entry("m/b.pt", tarfile.LNKTYPE, ".blobs/0"),
+    ]
     write("a.tar", tar_of((".blobs/0", weights), *links))
     assert set(ckpt.tensors("a.tar", "--include", "*.w")) == {"a.w", "b.w"}
     ckpt("verify", "a.tar", "--safe")
@@ -251,3 +258,8 @@ def test_a_checkpoint_in_a_folder_is_checked_if_it_is_worth_unpacking(ckpt, weig
     assert verdicts(ckpt, "runs", code=1) == {**whole, **damaged}
     assert "other.tar.gz" in warnings_of(ckpt.json("verify", "runs", code=1))["not-checked"]
     assert verdicts(ckpt, "runs/other.tar.gz") == {"runs/other.tar.gz": set()}
+
+
+def test_the_manual_shows_what_happens(ckpt):
+    for line, shown in commands_of("docs/archives.md"):
+        assert shown in (None, run_in_shell(line, exit_code_for(shown or ""))), line

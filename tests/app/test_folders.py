@@ -76,7 +76,9 @@ def test_strangers_are_listed_and_only_possible_weights_are_warned_of(ckpt):
     harmless = {
         "._model.safetensors": b"\0\5\26\7",
         "EMPTY": b"",
-        "code.zip": Path(shutil.make_archive("code", "zip", Path(__file__).parents[1] / "consumer")).read_bytes(),
+        "code.zip": Path(
+            shutil.make_archive("code", "zip", Path(__file__).parents[1] / "consumer")
+        ).read_bytes(),
         "logs/1/out": b"step 1\n",
     }
     doubtful = {

@@ -221,6 +221,7 @@ def test_likewise_in_the_corpus(ckpt, corpus):
     assert "TorchScript" in found["torch/torchscript.jit"]
     assert {path for path in found if "deepspeed" not in path and "sharded-t" not in path} == {
         "sharded/megatron",
+        "numpy/joblib.pkl",
         "sharded/export.pt2",
         "sharded/export-torch2.6.pt2",
         "oneflow/external-module",

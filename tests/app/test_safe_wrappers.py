@@ -45,7 +45,10 @@ HIDING_PLACES = {
     "no-suffix": zlib.compress(FOREIGN),
     "a.zst": zstd_of(torch_zip(FOREIGN)),
     "second-stream.pkl": gzip.compress(PLAIN) + b"\0\0" + gzip.compress(FOREIGN),
-    "skipped-frame.pt": b"V*M\x18" + struct.pack("<I", 40) + (b"\n" + FOREIGN).ljust(40) + zstd_of(PLAIN),
+    "skipped-frame.pt": b"V*M\x18"
+    + struct.pack("<I", 40)
+    + (b"\n" + FOREIGN).ljust(40)
+    + zstd_of(PLAIN),
     "unread-member.tar": tar_of(("a.pkl", PLAIN), ("__MACOSX/.notes", FOREIGN)),
     "repeated.tar": tar_of(("a.pkl", FOREIGN), ("a.pkl", PLAIN)),
     "deep.tgz": gzip.compress(tar_of(("a.zip", zip_of(("b.pt.gz", gzip.compress(FOREIGN)))))),
@@ -84,7 +87,10 @@ UNREADABLE = {
     "made-otherwise.joblib": dump(array(b"abc", made=WRAPPER + b")R")),
     "false-flags.joblib": dump(array(b"abc", kind=dtype("u1", flags=63))),
     "alias.joblib": dump(b"cnumpy\ndtype\n" + dtype("u1") + b"\x85R", array(b"abc")),
-    "in-a-frame.joblib": b"\x80\4\x95" + struct.pack("<Q", len(array(b"abc")) + 1) + array(b"abc") + b".",
+    "in-a-frame.joblib": b"\x80\4\x95"
+    + struct.pack("<Q", len(array(b"abc")) + 1)
+    + array(b"abc")
+    + b".",
 }
 
 
@@ -94,7 +100,9 @@ def test_what_cannot_be_followed_in_a_wrapper_never_passes(ckpt, name):
 
 
 def test_wrapped_data_passes(ckpt, fixtures):
-    paths = [path for path in (fixtures / "wrappers").iterdir() if path.suffix not in (".pt2", ".json")]
+    paths = [
+        path for path in (fixtures / "wrappers").iterdir() if path.suffix not in (".pt2", ".json")
+    ]
     for path in [*paths, write("a.joblib", dump(array(FOREIGN)))]:
         assert " and safe to load" in ckpt("verify", path, "--safe").stdout
 
@@ -103,10 +111,6 @@ def test_a_program_passes_only_by_its_name(ckpt, fixtures):
     for name in ("export.pt2", "export-2.6.pt2"):
         assert unsafe(ckpt, fixtures / "wrappers" / name) == {"ExportedProgram"}
         ckpt("verify", fixtures / "wrappers" / name, "--safe", "--allow", "ExportedProgram")
-    ckpt("save", "m/model.safetensors", "w=ones:f32:2")
-    write("m/a.keras", zip_of(("config.json", "{}"), ("model.weights.h5", b"\x89HDF")))
-    write("m/tf/saved_model.pb", b"\x08\1")
-    assert unsafe(ckpt, "m") == {"Keras", "SavedModel"}
 
 
 def test_the_items_of_an_archived_distributed_checkpoint_count(ckpt, fixtures):
@@ -114,3 +118,10 @@ def test_the_items_of_an_archived_distributed_checkpoint_count(ckpt, fixtures):
     ckpt("verify", shutil.make_archive("a", "tar", "all"), "--safe")
     write(data, data.read_bytes().replace(b"\nOrderedDict\n", b"\nUserStrings\n", 1))
     assert "collections.UserStrings" in unsafe(ckpt, shutil.make_archive("a", "zip", "all"))
+
+
+def test_the_shards_of_a_compressed_index_count(ckpt):
+    ckpt("save", "m", "w=ones:f32:2", "--to", "torch", "--max-shard-size", "1KB")
+    write("m/a.bin", Path("m/pytorch_model.bin").read_bytes() + FOREIGN)
+    index = write("m/a.bin.index.json.gz", gzip.compress(b'{"weight_map": {"w": "a.bin"}}'))
+    assert unsafe(ckpt, index) == {"math.sqrt"}

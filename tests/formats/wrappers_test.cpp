@@ -22,10 +22,9 @@ TEST_CASE("A wrapper that is cut or flipped gives an error or a valid result") {
 }
 
 TEST_CASE("Data that is stored in a wrapper stays a plain range of the file") {
-  for (const auto& [file, name] : {std::pair("long-name.tar", "fc.bias"),
-                                   std::pair("agent.zip", "policy.fc.bias"),
-                                   std::pair("export.pt2", "fc.bias"),
-                                   std::pair("arrays.joblib", "grid")}) {
+  for (const auto& [file, name] :
+       {std::pair("long-name.tar", "fc.bias"), std::pair("agent.zip", "policy.fc.bias"),
+        std::pair("export.pt2", "fc.bias"), std::pair("arrays.joblib", "grid")}) {
     INFO(file);
     const Tensor tensor = open(std::string("fixtures/wrappers/") + file).tensor(name);
     CHECK(place_of(*tensor.storage, 0).has_value());
@@ -38,7 +37,8 @@ TEST_CASE("Decompression stops when its job is cancelled") {
   for (const std::string name : {"old.nemo", "weights.safetensors.zst"}) {
     const std::string bytes = read_file("fixtures/wrappers/" + name);
     Unpacker unpacker(bytes.size());
-    CHECK_FAILS(unpacker.decompress(memory_source(bytes), compression_of(bytes).value()), "cancel");
+    CHECK_FAILS(unpacker.decompress(memory_source(bytes), compression_of(bytes).value()),
+                "interrupted");
   }
 }
 

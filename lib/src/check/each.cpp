@@ -12,6 +12,7 @@
 #include "check/safety/signatures.h"
 #include "checkpoint/findings.h"
 #include "ckpt/files.h"
+#include "formats/common/parts.h"
 #include "formats/registry.h"
 #include "model/contents.h"
 #include "model/glob.h"
@@ -28,17 +29,6 @@ bool has_model_config(const Folder& folder) {
       std::initializer_list<std::string_view>{"config.json", "adapter_config.json",
                                               "model_config.json", "model_index.json"},
       [&](std::string_view name) { return folder.has_file(name); });
-}
-
-// What `paddle.static.save` was given, if the file is one of the three that it wrote.
-std::optional<std::string> static_prefix_of(const Location& file) {
-  const std::string stem = without_suffix(without_suffix(file.name, ".pdparams"), ".pdopt");
-  const Folder& folder = *file.folder;
-  if (stem == file.name || stem.empty() || folder.type(stem) != PathType::missing ||
-      !folder.has_file(stem + ".pdparams") ||
-      !(folder.has_file(stem + ".pdmodel") || folder.has_file(stem + ".json")))
-    return std::nullopt;
-  return file.path.substr(0, file.path.size() - (file.name.size() - stem.size()));
 }
 
 Finding finding_for(const Error& error) {

@@ -36,8 +36,8 @@ bool accepts(Work&& work) {
 }
 
 bool is_named_like_weights(const std::string& name) {
-  return !name.starts_with('.') &&
-         (is_checkpoint_name(name) || is_wrapped_checkpoint_name(name) || is_unreadable_weights_name(name) || is_marker_name(name));
+  return !name.starts_with('.') && (is_checkpoint_name(name) || is_wrapped_checkpoint_name(name) ||
+                                    is_unreadable_weights_name(name) || is_marker_name(name));
 }
 
 // Links are not followed, since one may lead to a whole data set.

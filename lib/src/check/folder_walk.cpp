@@ -187,7 +187,8 @@ void FolderWalk::visit_file(const Location& location) {
   const bool in_member = error.file().starts_with(join_path(without_secrets(path), ""));
   const bool damaged =
       error.kind() == ErrorKind::damaged
-          ? named || in_member || (bare && location.open()->size() > 0) || is_cut_checkpoint(location, error)
+          ? named || in_member || (bare && location.open()->size() > 0) ||
+                is_cut_checkpoint(location, error)
           : named && error.kind() == ErrorKind::unsupported && is_broken_checkpoint(location);
   if (damaged) {
     taken_.insert(opening.taken.begin(), opening.taken.end());
@@ -198,7 +199,7 @@ void FolderWalk::visit_file(const Location& location) {
        unrelated ? "it is not a checkpoint that ckpt reads"
                  : cause_of(error).text_without_remedies(),
        named || in_member || error.kind() == ErrorKind::limit ||
- (error.kind() == ErrorKind::damaged && location.open()->size() > 0));
+           (error.kind() == ErrorKind::damaged && location.open()->size() > 0));
 }
 
 // Each file of a save that lost a rank is whole on its own.

@@ -41,7 +41,9 @@ def report(label: str, path: Path, compressed: bool = False) -> None:
 
 
 def main() -> None:
-    tensors = {name: each.clone() for name, each in safetensors.torch.load_file(sys.argv[1]).items()}
+    tensors = {
+        name: each.clone() for name, each in safetensors.torch.load_file(sys.argv[1]).items()
+    }
     folder = Path(sys.argv[2])
     folder.mkdir(parents=True, exist_ok=True)
 

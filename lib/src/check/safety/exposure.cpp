@@ -76,9 +76,10 @@ bool is_only_padding(const SourcePtr& file, std::uint64_t at) {
   return true;
 }
 
-// Such as "0" or "1.0.2".
-bool is_numbered(std::string_view name) {
-  return !name.empty() && name.find_first_not_of("0123456789.") == name.npos;
+// Zarr's "1.0.2", or the 32 hexadecimal digits of a data file of Orbax.
+bool is_chunk_name(std::string_view name) {
+  const std::string_view digits = name.size() == 32 ? "0123456789abcdef" : "0123456789.";
+  return !name.empty() && name.find_first_not_of(digits) == name.npos;
 }
 
 // As `latest` does to a step's folder. Unpacking it opens no way out of the archive.
@@ -107,14 +108,15 @@ class FileScan {
  private:
   Intent intent_for(std::string_view name) const {
     if (is_pickle_name(name) || role_ == PickleRole::distributed_metadata) return Intent::pickle;
-    return !name.starts_with('.') && is_checkpoint_name(name) ? Intent::checkpoint : Intent::unknown;
+    return !name.starts_with('.') && is_checkpoint_name(name) ? Intent::checkpoint
+                                                              : Intent::unknown;
   }
 
   void scan(std::string_view name, const SourcePtr& file, Intent intent) {
     const std::string head = head_at(*file, 0);
     const std::string_view archive = opaque_archive_kind(name, head);
     if (!archive.empty()) exposure_.archive_kind = archive;
-    note_program(program_kind(name, head));
+    if (head.size() > 8 && head.substr(4, 4) == "PTMF") exposure_.programs.insert(kTorchScript);
     if (is_code_name(name)) exposure_.has_python_code = true;
     constexpr int kDeepest = 8;
     if (depth_ > kDeepest) fail(ErrorKind::limit, "files are nested too deeply in it");
@@ -126,10 +128,9 @@ class FileScan {
     if (compression) attempt("", [&] { scan_compressed(name, file, *compression, intent); });
     attempt("", [&] {
       if (ZipArchive::starts_like_zip(head)) return scan_zip(file);
-      if (head.starts_with("\x89HDF")) return scan_hdf5(*file);
       // What is named like a pickle may be safetensors, which a pickle's loader fails on at once.
-      const bool other =
-          is_tar || compression || !archive.empty() || head.find(std::string_view("\0\0\0\0{", 5)) == 4;
+      const bool other = is_tar || compression || !archive.empty() ||
+                         head.find(std::string_view("\0\0\0\0{", 5)) == 4;
       scan_pickles(file, 0, other ? std::min(intent, Intent::checkpoint) : intent);
     });
   }
@@ -149,16 +150,8 @@ class FileScan {
       exposure_.unread = fmt::format("in {}: {}", quote(record), exposure_.unread);
   }
 
-  FileScan inner(PickleRole role) const { return {role, exposure_, unpacker_, runtime_, depth_ + 1}; }
-
-  void note_program(std::string_view kind) {
-    if (!kind.empty()) exposure_.programs.insert(kind);
-  }
-
-  // Keras puts a whole model's config among the attributes that it writes first.
-  void scan_hdf5(const Source& file) {
-    if (read_string(file, 0, std::min(file.size(), kMiB)).find("model_config") != std::string::npos)
-      note_program(kKerasModel);
+  FileScan inner(PickleRole role) const {
+    return {role, exposure_, unpacker_, runtime_, depth_ + 1};
   }
 
   // A program can load one after another from the same file.
@@ -242,8 +235,8 @@ class FileScan {
 
   void scan_compressed(std::string_view name, const SourcePtr& file, Compression compression,
                        Intent intent) {
-    // The chunks of an array. No loader of pickles undoes zstd by itself.
-    if (compression == Compression::zstd && is_numbered(name)) return;
+    // No loader of pickles undoes zstd by itself, and these can be a whole model's data.
+    if (compression == Compression::zstd && is_chunk_name(name)) return;
     const Decompressed content = unpacker_.decompress(file, compression);
     const std::string plain = without_compression_suffix(name);
     if (content.content->size() > 0)
@@ -256,7 +249,7 @@ class FileScan {
     // `torch.load` reads several pickles from each of these, between raw data.
     if (std::ranges::any_of(tar.members, [](const ArchiveMember& member) {
           return member.type != ArchiveMember::Type::folder &&
- (member.name == "storages" || member.name == "tensors" || member.name == "pickle");
+                 (member.name == "storages" || member.name == "tensors" || member.name == "pickle");
         }))
       exposure_.archive_kind = "a tar archive like those of early torch";
     scan_members(tar.members, PickleRole::data, reads_remotely(*file));
@@ -270,17 +263,18 @@ class FileScan {
     for (const ZipMember& member : zip.members) {
       const std::string name = lowercase(member.name);
       if (name.ends_with(".pkl")) stems.insert(without_suffix(name, ".pkl"));
-      programs.insert(program_kind_of_record(member.name));
+      if (const std::string_view kind = program_marked_by(name); !kind.empty())
+        programs.insert(kind);
       if (member.data->size() != member.stored_size) unpacker_.count(member.data->size());
     }
-    for (const std::string_view kind : programs) note_program(kind);
+    exposure_.programs.insert(programs.begin(), programs.end());
     const bool is_script = programs.contains(kTorchScript);
     // The records under `data/` are the storages of `data.pkl`. An exported program could name any.
     std::set<std::string> storages;
     std::erase_if(zip.members, [&](const ZipMember& member) {
       const std::string name = base_name(member.name);
       if (is_script && is_code_name(name)) return true;
-      if (is_numbered(name) && stems.contains(lowercase(parent_of(member.name))) &&
+      if (parse_integer(name) && stems.contains(lowercase(parent_of(member.name))) &&
           !programs.contains(kExportedProgram))
         storages.insert(member.name);
       bool is_modest = false;
@@ -292,8 +286,9 @@ class FileScan {
       });
       return !is_modest;
     });
-    scan_members(members_of_zip(zip.members), is_script ? PickleRole::torchscript : PickleRole::data,
-                 reads_remotely(*file), storages);
+    scan_members(members_of_zip(zip.members),
+                 is_script ? PickleRole::torchscript : PickleRole::data, reads_remotely(*file),
+                 storages);
     if (zip.end < file->size()) scan_pickles(file, zip.end, Intent::unknown);
     if (!zip.unambiguous) fail_damaged("the zip directory is not where every loader looks for it");
   }
@@ -303,9 +298,10 @@ class FileScan {
                     const std::set<std::string>& storages = {}) {
     std::set<std::string> rows_of_items;
     attempt("", [&] { rows_of_items = scan_as_unpacked(members); });
-    Prefetcher heads(is_remote, members.size(), [&](std::size_t item, const Prefetcher::Want& want) {
-      if (members[item].data) want(members[item].data, {0, kSignatureBytes});
-    });
+    Prefetcher heads(is_remote, members.size(),
+                     [&](std::size_t item, const Prefetcher::Want& want) {
+                       if (members[item].data) want(members[item].data, {0, kSignatureBytes});
+                     });
     for (const ArchiveMember& member : members) {
       heads.reach(static_cast<std::size_t>(&member - members.data()));
       if (!member.data || rows_of_items.contains(normal_path(member.name))) continue;

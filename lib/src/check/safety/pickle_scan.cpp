@@ -277,7 +277,8 @@ PickleFacts facts_from(Scan&& scan) {
 }
 
 PickleFacts scan_plainly(const SourcePtr& source, std::uint64_t offset, PickleDetail detail) {
-  return facts_from([&](PickleFacts& facts) { PickleScanner(source, offset, detail, facts).run(); });
+  return facts_from(
+      [&](PickleFacts& facts) { PickleScanner(source, offset, detail, facts).run(); });
 }
 
 bool is_array_wrapper(const NamedGlobal& named) {

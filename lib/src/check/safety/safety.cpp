@@ -10,6 +10,7 @@
 #include "check/safety/distributed_items.h"
 #include "check/safety/signatures.h"
 #include "checkpoint/findings.h"
+#include "codecs/archives/compression.h"
 #include "codecs/json.h"
 #include "formats/registry.h"
 #include "runtime/workers.h"
@@ -45,7 +46,14 @@ std::set<std::string> shards_listed_in(const Location& index) {
   return shards;
 }
 
-// Those that Paddle's metadata names, as far as its reader gets.
+bool is_compressed_index(const Location& file) {
+  const std::string name = without_compression_suffix(file.name);
+  if (!name.ends_with(".json") && !is_distributed_metadata_name(name)) return false;
+  const OpenOptions options;
+  return compression_of(Input(file, options).head()).has_value();
+}
+
+// Those that an index or Paddle's metadata names, as far as its reader gets.
 std::vector<std::string> files_opened_for(const Location& metadata, const OpenOptions& options) {
   const OpenedFiles opened;
   damage_in([&] { read_contents(metadata, options); });
@@ -142,7 +150,9 @@ bool SafetyCheck::judge_siblings(const Location& location,
 
 void SafetyCheck::judge_parts(const Location& file, const OpenOptions& options) {
   try {
-    if (file.name.ends_with(".json")) {
+    if (is_compressed_index(file)) {
+      for (const std::string& part : files_opened_for(file, options)) judge_entry(resolve(part));
+    } else if (file.name.ends_with(".json")) {
       for (const std::string& shard : shards_listed_in(file))
         judge_entry(locate(*file.folder, shard));
     } else if (parse_integer(without_suffix(file.name, ".metadata")) &&

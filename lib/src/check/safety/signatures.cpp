@@ -70,7 +70,8 @@ bool is_compressed(std::string_view name, std::string_view head) {
   constexpr std::string_view kWeakSignatures[] = {"ZF0x", "\x5D\0\0"sv};
   return std::ranges::any_of(kSignatures, starts) ||
          (std::ranges::any_of(kWeakSignatures, starts) &&
-          (is_pickle_name(name) || is_checkpoint_name(name) || ends_with_any(name, {".z", ".lzma"})));
+          (is_pickle_name(name) || is_checkpoint_name(name) ||
+           ends_with_any(name, {".z", ".lzma"})));
 }
 
 }  // namespace
@@ -86,17 +87,12 @@ bool is_code_name(std::string_view name) {
   return !name.starts_with("._") && ends_with_any(name, {".py", ".pyc", ".pyw", ".pyd", ".so"});
 }
 
-std::string_view program_kind(std::string_view name, std::string_view head) {
-  if (head.size() > 8 && head.substr(4, 4) == "PTMF") return kTorchScript;
-  return name == "saved_model.pb" || name == "saved_model.pbtxt" ? "SavedModel" : "";
-}
-
-std::string_view program_kind_of_record(std::string_view path) {
-  const std::string name = lowercase(base_name(path));
+std::string_view program_marked_by(std::string_view record) {
+  const std::string name = base_name(record);
   if (name == "constants.pkl") return kTorchScript;
-  if (name == "archive_format" || name == "serialized_exported_program.json")
-    return kExportedProgram;
-  return path == "model.weights.h5" || path == "model.weights.npz" ? kKerasModel : "";
+  // Loading one evaluates the text of its guards and shapes.
+  return name == "archive_format" || name == "serialized_exported_program.json" ? kExportedProgram
+                                                                                : "";
 }
 
 std::string_view opaque_archive_kind(std::string_view name, std::string_view head) {

@@ -16,12 +16,9 @@ bool is_code_name(std::string_view name);
 
 constexpr std::string_view kTorchScript = "TorchScript";
 constexpr std::string_view kExportedProgram = "ExportedProgram";
-constexpr std::string_view kKerasModel = "Keras";
 
-/// What kind of program it is, if loading it makes a framework run what it says; otherwise empty.
-std::string_view program_kind(std::string_view name, std::string_view head);
-/// Likewise for a zip file that has this record.
-std::string_view program_kind_of_record(std::string_view path);
+/// The kind of program that a zip file with this record is; empty for any other record.
+std::string_view program_marked_by(std::string_view record);
 
 /// What kind of archive it is, if it may hide a pickle and is not looked into; otherwise empty.
 std::string_view opaque_archive_kind(std::string_view name, std::string_view head);

@@ -51,9 +51,8 @@ bool starts_like_zstd(std::string_view head) {
 void require_small_window(const std::string& head) {
   if (head.size() < 6 || !head.starts_with(kZstdMagic)) return;
   const bool is_one_segment = (head[4] & 0x20) != 0;
-  const std::uint64_t window = is_one_segment
-                                   ? ZSTD_getFrameContentSize(head.data(), head.size())
-                                   : kKiB << (static_cast<unsigned char>(head[5]) >> 3);
+  const std::uint64_t window = is_one_segment ? ZSTD_getFrameContentSize(head.data(), head.size())
+                                              : kKiB << (static_cast<unsigned char>(head[5]) >> 3);
   constexpr std::uint64_t kLargestWindow = 16 * kMiB;
   if (window <= kLargestWindow || window == ZSTD_CONTENTSIZE_ERROR) return;
   fail(ErrorKind::limit,
@@ -176,10 +175,10 @@ class StreamInflater {
 
   void require_sound(int status) const {
     if (status == ISAL_INCORRECT_CHECKSUM) {
-      fail_at(ErrorKind::damaged,
-              say("checksum mismatch: the {} data does not match its checksum",
-                  name_of(compression_)),
-              {}, {}, ErrorCode::checksum);
+      fail_at(
+          ErrorKind::damaged,
+          say("checksum mismatch: the {} data does not match its checksum", name_of(compression_)),
+          {}, {}, ErrorCode::checksum);
     }
     if (status != ISAL_DECOMP_OK)
       fail_damaged("the {} data is corrupt before byte {}", name_of(compression_), position());

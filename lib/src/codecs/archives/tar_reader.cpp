@@ -172,8 +172,9 @@ class TarReader {
       size = static_cast<std::uint64_t>(number);
     }
     // Some programs would skip that data, and others would read headers from it.
-    const bool may_be_folder = member.type != Type::file ||
-                               (block[156] == '\0' && up_to_nul(block.substr(0, 100)).ends_with('/'));
+    const bool may_be_folder =
+        member.type != Type::file ||
+        (block[156] == '\0' && up_to_nul(block.substr(0, 100)).ends_with('/'));
     if (may_be_folder && size > 0)
       fail_damaged("the tar member {} is no file, but has data", quote(member.name));
     if (size > in_.remaining() || round_up(size, kTarBlock) > in_.remaining()) {

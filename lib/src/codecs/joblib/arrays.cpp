@@ -39,7 +39,8 @@ std::optional<std::int64_t> raw_element_size(const Graph& graph, Value dtype) {
   const std::string_view code = expect_string(graph, type, "a dtype's code");
   const char kind = code.empty() ? '?' : code[0];
   const auto is_kind = [&](std::string_view kinds) { return kinds.find(kind) != kinds.npos; };
-  const std::int64_t count = is_kind("biufcmMOSUV") ? parse_integer(code.substr(1)).value_or(-1) : -1;
+  const std::int64_t count =
+      is_kind("biufcmMOSUV") ? parse_integer(code.substr(1)).value_or(-1) : -1;
   const bool is_sized = count >= 0 && count <= INT32_MAX;
   const std::int64_t size = is_sized && kind == 'U' ? 4 * count : count;
   const std::int64_t version = expect_integer(graph, state[0], "a dtype's version");
@@ -82,15 +83,16 @@ Value read_joblib_array(Graph& graph, Value wrapper, Cursor& in) {
     expect_integer(graph, alignment, "an array's alignment");
     in.take(in.number<std::uint8_t>());
   }
-  const Value data = graph.add_lazy(
-      Kind::bytes, Flavor::lazy,
-      in.skip(element_count({static_cast<std::int64_t>(count), *element_size})));
+  const Value data =
+      graph.add_lazy(Kind::bytes, Flavor::lazy,
+                     in.skip(element_count({static_cast<std::int64_t>(count), *element_size})));
 
   Value type = graph.find(state, "subclass");
   if (!graph.is(type, Kind::symbol)) fail_damaged("a joblib array has no class");
   // One that was mapped from a file loads as a plain array.
   if (graph.symbol_name(type) == "memmap") type = graph.add_symbol("numpy", "ndarray");
-  const bool is_fortran = expect_string(graph, graph.find(state, "order"), "an array's order") == "F";
+  const bool is_fortran =
+      expect_string(graph, graph.find(state, "order"), "an array's order") == "F";
   const auto tuple = [&](std::initializer_list<Value> items) {
     return graph.add_container(Kind::tuple, items);
   };

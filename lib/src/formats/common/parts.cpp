@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/text.h"
 #include "storage/opened_files.h"
 #include "storage/path.h"
 #include "storage/remote/reading/object_cache.h"
@@ -30,6 +31,16 @@ class InsidePart {
 };
 
 }  // namespace
+
+std::optional<std::string> static_prefix_of(const Location& file) {
+  const std::string stem = without_suffix(without_suffix(file.name, ".pdparams"), ".pdopt");
+  const Folder& folder = *file.folder;
+  if (stem == file.name || stem.empty() || folder.type(stem) != PathType::missing ||
+      !folder.has_file(stem + ".pdparams") ||
+      !(folder.has_file(stem + ".pdmodel") || folder.has_file(stem + ".json")))
+    return std::nullopt;
+  return file.path.substr(0, file.path.size() - (file.name.size() - stem.size()));
+}
 
 void require_parts(const Folder& folder, const std::set<std::string>& files,
                    std::string_view noun) {

@@ -1,13 +1,17 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <set>
 #include <string>
 
 #include "model/contents.h"
-#include "storage/folder.h"
+#include "storage/location.h"
 
 namespace ckpt {
+
+/// What `paddle.static.save` was given, if the file is one of the three that it wrote.
+std::optional<std::string> static_prefix_of(const Location& file);
 
 /// `Folder::require_files`, which asks a store that has no listing about all of them at once.
 void require_parts(const Folder& folder, const std::set<std::string>& files, std::string_view noun);

@@ -81,8 +81,10 @@ std::string_view signature_in(std::span<const Signature> table, std::string_view
 
 std::string explanation_for(std::string_view head) {
   if (const std::string_view kind = signature_in(kOtherCompressions, head); !kind.empty())
-    return fmt::format("{}; unpack it first, as ckpt opens only gzip, zlib, zstd, zip and tar", kind);
-  const std::string_view flatbuffer = head.size() > 8 ? signature_in(kFlatbuffers, head.substr(4)) : "";
+    return fmt::format("{}; unpack it first, as ckpt opens only gzip, zlib, zstd, zip and tar",
+                       kind);
+  const std::string_view flatbuffer =
+      head.size() > 8 ? signature_in(kFlatbuffers, head.substr(4)) : "";
   return std::string(flatbuffer.empty() ? signature_in(kOtherFormats, head) : flatbuffer);
 }
 
@@ -147,8 +149,9 @@ bool is_other_kind_of_file(const Input& input) {
 }
 
 bool is_unreadable_weights_name(std::string_view name) {
-  constexpr std::string_view kGlobs[] = {"*.caffemodel", "*.distcp", "*.ggml",   "*.onnx",
-                                         "*.ot",         "*.pte",    "*.tflite", R"(*.data-?????-of-?????)"};
+  constexpr std::string_view kGlobs[] = {
+      "*.caffemodel", "*.distcp", "*.ggml",   "*.onnx",
+      "*.ot",         "*.pte",    "*.tflite", R"(*.data-?????-of-?????)"};
   return std::ranges::any_of(kGlobs, [&](auto glob) { return glob_matches(glob, name); });
 }
 

@@ -31,9 +31,9 @@ void flag_ambiguous_arrays(Contents& contents) {
 Contents read(Input& input) {
   Contents contents = input.take_pickle();
   finish_plain_pickle(contents);
-  const bool told =
-      !input.options().format.empty() || input.has_suffix(".pkl") || input.has_suffix(".pickle") ||
-      input.has_suffix(".joblib") || find_pair(contents.properties, "container") != nullptr;
+  const bool told = !input.options().format.empty() || input.has_suffix(".pkl") ||
+                    input.has_suffix(".pickle") || input.has_suffix(".joblib") ||
+                    find_pair(contents.properties, "container") != nullptr;
   if (!told && contents.framework != Framework::torch) flag_ambiguous_arrays(contents);
   return contents;
 }

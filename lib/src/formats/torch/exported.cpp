@@ -60,10 +60,12 @@ std::optional<std::string> exported_root(const ZipArchive& zip) {
 
 // The graph, its sample inputs, and what torch writes for its own use.
 bool is_export_bookkeeping(std::string_view name) {
-  constexpr std::string_view kGlobs[] = {
-      "archive_format",  "archive_version",        "byteorder",           "version",
-      ".data/version",   ".data/serialization_id", ".storage_alignment",  ".format_version",
-      "models/*.json",   "data/sample_inputs/*",   kRootlessProgram,      "serialized_example_inputs.pt"};
+  constexpr std::string_view kGlobs[] = {"archive_format",     "archive_version",
+                                         "byteorder",          "version",
+                                         ".data/version",      ".data/serialization_id",
+                                         ".storage_alignment", ".format_version",
+                                         "models/*.json",      "data/sample_inputs/*",
+                                         kRootlessProgram,     "serialized_example_inputs.pt"};
   return std::ranges::any_of(kGlobs, [&](auto glob) { return glob_matches(glob, name); });
 }
 
@@ -166,8 +168,8 @@ class ExportedArchive {
     if (const auto found = saved_.find(name); found != saved_.end()) return found->second;
     const SourcePtr& file = record(name).data;
     try {
-      const bool is_zip =
-          ZipArchive::starts_like_zip(read_string(*file, 0, std::min<std::uint64_t>(file->size(), 4)));
+      const bool is_zip = ZipArchive::starts_like_zip(
+          read_string(*file, 0, std::min<std::uint64_t>(file->size(), 4)));
       return saved_[name] = contents_.absorb(is_zip ? read_torch_zip(ZipArchive(file))
                                                     : read_legacy_stream(file));
     } catch (const Error& error) {

@@ -217,9 +217,9 @@ void account_for_members(Contents& contents, const ArchiveFolder& archive,
 Contents read_archive(const Input& input, std::string_view kind, ArchiveMembers members,
                       Unpacker& unpacker) {
   const OpenedFiles hidden;  // To the code around, the archive is one file.
-  const auto archive = ArchiveFolder::of(
-      input.location().is_standard_input() ? "standard input" : input.path(), std::move(members),
-      unpacker);
+  const auto archive =
+      ArchiveFolder::of(input.location().is_standard_input() ? "standard input" : input.path(),
+                        std::move(members), unpacker);
   refuse_foreign_archive(*archive);
   auto [found, taken] = find_checkpoints(*archive, input.options());
   if (found.empty()) fail_without_checkpoint(*archive, kind);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "formats/common/parts.h"
 #include "formats/common/shards/shards.h"
 #include "formats/common/unrecognised.h"
 #include "formats/model_folder/layout.h"
@@ -45,8 +46,19 @@ class CheckpointSearch {
     contents->path = location.path;
     warn_if_one_shard(*contents);
     find_archived_model_folder(*contents, location);
+    keep_folder_of_config(*contents, member);
     result_.found.push_back({member, location.type() == PathType::folder, std::move(*contents)});
     return true;
+  }
+
+  // A reader may have found a config further up, under a path that leads nowhere outside.
+  void keep_folder_of_config(Contents& contents, std::string member) const {
+    if (contents.archived_folder || contents.model_folder.empty()) return;
+    while (!member.empty() && archive_.path_of(member) != contents.model_folder)
+      member.resize(member.find('/') == std::string::npos ? 0 : member.rfind('/'));
+    contents.archived_folder =
+        member.empty() ? archive_.shared_from_this() : archive_.child(member);
+    contents.model_folder = contents.archived_folder->path();
   }
 
   bool has_marker_further_down(const std::string& member) const {
@@ -61,15 +73,15 @@ class CheckpointSearch {
     return false;
   }
 
-  // A probe that goes by less than a marker also claims the folders around its checkpoint.
+  // A probe that looks into subfolders also claims the folders around its checkpoint.
   bool is_claimed(const std::string& member, Input& input) const {
     const Evidence evidence = evidence_for(input);
     if (evidence != Evidence::container) return evidence != Evidence::none;
     const OpenedFiles probed;
-    return !has_marker_further_down(member) &&
-           std::ranges::none_of(all_formats(), [&](const Format& format) {
-             return format.folder.is_lookalike != nullptr && format.folder.is_lookalike(input);
-           });
+    return std::ranges::none_of(all_formats(), [&](const Format& format) {
+      return format.folder.is_lookalike != nullptr && format.probe(input) == evidence &&
+             (format.folder.is_lookalike(input) || has_marker_further_down(member));
+    });
   }
 
   std::optional<Contents> read_folder(const std::string& member, const Location& location) const {
@@ -104,8 +116,8 @@ class CheckpointSearch {
       if (result_.taken.contains(normal_path(entry.path))) continue;
       if (entry.type() == PathType::folder) {
         visit_folder(path, entry);
-      } else if (rank(name) < 2 || has_signature(entry)) {
-        visit_file(path, entry);
+      } else if (!is_unreadable_weights_name(name) && (rank(name) < 2 || has_signature(entry))) {
+        if (!visit_prefix(path, entry)) visit_file(path, entry);
       }
     }
   }
@@ -124,6 +136,18 @@ class CheckpointSearch {
       return error.code() == ErrorCode::truncated && input.head().size() >= kShortest &&
              !ZipArchive::starts_like_zip(input.head());
     }
+  }
+
+  // False unless the file is one of several that are a checkpoint together with their program.
+  bool visit_prefix(const std::string& member, const Location& file) {
+    const std::optional<std::string> path = static_prefix_of(file);
+    if (!path) return false;
+    const Location prefix{file.folder, file.name.substr(0, file.name.rfind('.')), *path};
+    return take(member.substr(0, member.rfind('.')), prefix, [&]() -> std::optional<Contents> {
+      Contents contents = read_contents(prefix, options_);
+      if (contents.program() == nullptr) return std::nullopt;
+      return contents;
+    });
   }
 
   // To pass over a file that is named like a checkpoint would be to read the archive in part.
