@@ -33,7 +33,7 @@ def test_the_weights_of_an_exported_program_load_into_its_module(ckpt, torch):
     for name in ("bool", "int16", "uint32", "float16", "complex64", "float8_e5m2", "float8_e4m3fn"):
         model.register_buffer(f"as_{name}", torch.arange(5)[1:].to(getattr(torch, name)))
     torch.export.save(torch.export.export(model, (torch.ones(1, 2),)), "a.pt2")
-    torch.save(model.state_dict(), "expected.pt")
+    torch.save(model.state_dict(keep_vars=True), "expected.pt")
     ckpt("verify", "a.pt2", "expected.pt")
     ckpt("convert", "a.pt2", "a.pt")
     loaded = torch.load("a.pt", weights_only=True)
@@ -48,3 +48,21 @@ def test_the_weights_of_an_exported_program_load_into_its_module(ckpt, torch):
         old.write("expected.pt", "a/data/weights/model.pt")
     assert set(torch.export.load("b.pt2").state_dict) == set(loaded)
     ckpt("verify", "b.pt2", "expected.pt")
+
+
+def test_a_subclass_and_a_fake_tensor_in_an_exported_program(ckpt, torch):
+    from torch._subclasses import FakeTensorMode
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    program = torch.export.export(torch.nn.Linear(2, 2), (torch.ones(1, 2),))
+    pair = TwoTensor(torch.ones(2, 2), torch.zeros(2, 2))
+    program.state_dict["weight"] = torch.nn.Parameter(pair)
+    with FakeTensorMode():
+        program.state_dict["bias"] = torch.nn.Parameter(torch.empty(2))
+    torch.export.save(program, "a.pt2", extra_files={"notes.txt": "x"})
+    assert "extra/notes.txt" in ckpt("convert", "a.pt2", "a.pt").stderr
+    with torch.serialization.safe_globals([TwoTensor]):
+        loaded = torch.load("a.pt", weights_only=True)
+    assert loaded["bias"].is_meta
+    assert torch.equal(loaded["weight"].a, pair.a)
+    assert torch.equal(loaded["weight"].b, pair.b)
