@@ -14,7 +14,13 @@ bool is_pickle_name(std::string_view name);
 /// Named like something that Python can import.
 bool is_code_name(std::string_view name);
 
-/// What kind of archive it is, if it is one that may hide a pickle; otherwise empty.
+constexpr std::string_view kTorchScript = "TorchScript";
+constexpr std::string_view kExportedProgram = "ExportedProgram";
+
+/// The kind of program that a zip file with this record is; empty for any other record.
+std::string_view program_marked_by(std::string_view record);
+
+/// What kind of archive it is, if it may hide a pickle and is not looked into; otherwise empty.
 std::string_view opaque_archive_kind(std::string_view name, std::string_view head);
 
 }  // namespace ckpt
