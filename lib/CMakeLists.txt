@@ -24,7 +24,8 @@ set_source_files_properties(src/runtime/workers.cpp PROPERTIES
 file(GLOB kernels src/kernels/*.cpp)
 set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -fno-trapping-math
   COMPILE_DEFINITIONS "HWY_IS_DEBUG_BUILD=0")
-set_property(SOURCE src/kernels/accumulate.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
+set_property(SOURCE src/kernels/accumulate.cpp src/kernels/ggml_blocks.cpp APPEND PROPERTY
+  COMPILE_OPTIONS -ffp-contract=off)
 
 # Two files see Eigen, without its LGPL parts and its threads.
 list(TRANSFORM Eigen_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE eigen_headers)

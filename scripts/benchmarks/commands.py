@@ -362,7 +362,7 @@ def main() -> None:
     by_name = {group.__name__: group for group in GROUPS}
     for name in sys.argv[3:] or by_name:
         if name not in by_name:
-            sys.exit(f"{name} is not one of: stall remote {' '.join(by_name)}")
+            sys.exit(f"{name} is not one of: diff readers loading stall remote {' '.join(by_name)}")
         by_name[name]()
         forget_workloads()
 

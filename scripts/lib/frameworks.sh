@@ -5,7 +5,7 @@
 
 make_torch_environment() {
   local packages=(pytest 'numpy>=2' 'safetensors>=0.8' transformers xxhash zstandard
-    peft diffusers compressed-tensors bitsandbytes gguf joblib)
+    peft diffusers compressed-tensors bitsandbytes gguf joblib lightning)
   if ! command -v micromamba >/dev/null; then
     python_environment torch "$(find_python 3.12)" torch "${packages[@]}"
     return

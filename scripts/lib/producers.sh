@@ -34,3 +34,11 @@ make_producer_environments() {
   python_environment orbax-0.4 "$(find_python 3.11)" --no-compile orbax-checkpoint==0.4.8 \
     jax==0.4.23 jaxlib==0.4.23 tensorstore==0.1.51 'numpy<2' 'scipy<1.12' 'ml_dtypes<0.4'
 }
+
+# producer_python NAME ARGUMENT...: runs the Python that has that producer.
+producer_python() {
+  case $1 in
+    deepspeed | megatron) PYTHONPATH=$cache/torch/$1 DS_ACCELERATOR=cpu "$cache/torch/bin/python" "${@:2}" ;;
+    *) "$cache/$1/bin/python" "${@:2}" ;;
+  esac
+}

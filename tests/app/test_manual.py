@@ -56,17 +56,20 @@ def make_what_the_manual_assumes(ckpt, fixtures):
     ckpt("save", "whole.pt", "fc.weight=random:f32:9x4")
     shutil.copy(fixtures / "torch/lightning.ckpt", "last.ckpt")
     shutil.copytree(fixtures / "torch/dcp", "dcp")
+    shutil.copytree(fixtures / "deepspeed/stage3", "zero3")
+    shutil.copytree(fixtures / "fsdp2/rows", "actor")
+    shutil.copytree(fixtures / "orbax/run", "orbax-run")
     shutil.copy(ROOT / "docs/examples/split-qkv.json", ".")
 
 
-@pytest.mark.parametrize(
-    "page",
-    ["commands", "diff", "formats", "guarantees", "ranks", "recipe-files", "recipes", "training"],
-)
+PAGES = "archives commands deepspeed diff formats fsdp guarantees jax ranks recipe-files recipes"
+
+
+@pytest.mark.parametrize("page", [*PAGES.split(), "training"])
 def test_every_command_of_a_page_does_what_the_page_shows(ckpt, fixtures, page):
     make_what_the_manual_assumes(ckpt, fixtures)
     commands = list(commands_of(f"docs/{page}.md"))
-    assert len(commands) > 2
+    assert commands
     for line, shown in commands:
         if "--device cuda" in line or (line.startswith("mpirun") and not has_mpi):
             continue

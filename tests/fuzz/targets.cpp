@@ -13,6 +13,7 @@
 #include "ckpt/run.h"
 #include "ckpt/transform.h"
 #include "ckpt/verify.h"
+#include "fuzz/ocdbt_frames.h"
 #include "storage/remote/http/plumbing.h"
 #include "storage/remote/http/ranges.h"
 #include "storage/remote/http/retry.h"
@@ -83,7 +84,8 @@ std::string put_to_use(const Checkpoint& checkpoint, const std::string& spare) {
   if (summary.total_bytes > kMostBytesRead) return {};
   const VerifyReport report = verify(checkpoint, {}, kOneThread);
   if (!report.findings.empty()) return first_message(report.findings);
-  for (const char* format : {"pickle", "paddle", "oneflow-file", "torch", "safetensors", "npz"})
+  for (const char* format :
+       {"pickle", "paddle", "oneflow-file", "torch", "safetensors", "npz", "gguf", "flax"})
     write_and_read_back(checkpoint, format, spare);
   return {};
 }
@@ -365,6 +367,30 @@ constexpr FuzzTarget kTargets[] = {
     {"torchscript-code", "code/__torch__/torch/nn/modules/linear.py", "torch/script",
      read_state_dict},
     {"torch-dcp", ".metadata", "torch/dcp", read_folder},
+    {"deepspeed-latest", "latest", "deepspeed/stage1", read_folder},
+    {"deepspeed-model", "global_step1/zero_pp_rank_0_mp_rank_00_model_states.pt",
+     "deepspeed/stage3", read_folder},
+    {"deepspeed-optimizer", "global_step1/bf16_zero_pp_rank_0_mp_rank_00_optim_states.pt",
+     "deepspeed/stage1", read_folder},
+    {"dtensor", "model_world_size_4_rank_2.pt", "fsdp2/strided", read_folder},
+    {"sharded-tensor", "model_world_size_2_rank_0.pt", "fsdp1/sharded", read_folder},
+    {"gguf", "input.gguf", "", read_alone, "gguf/types.gguf"},
+    {"flax", "input.msgpack", "", read_alone, "flax/checkpoint_1000"},
+    {"orbax-tree", "_METADATA", "orbax/ocdbt", read_folder},
+    {"orbax-step", "_CHECKPOINT_METADATA", "orbax/run/9", read_folder},
+    {"orbax-aggregate", "checkpoint", "orbax-0.4/no-metadata", read_folder},
+    {"zarr2", "w/.zarray", "orbax/edges", read_folder},
+    {"zarr3", "grid/zarr.json", "orbax/raw-zarr3", read_folder},
+    {"zarr-chunk", "w/0.0", "orbax/edges", read_folder},
+    {"ocdbt-manifest", ".body", "orbax/shallow", read_ocdbt_body<write_ocdbt_manifest>,
+     "orbax/manifest-body"},
+    {"ocdbt-node", ".body", "orbax/shallow", read_ocdbt_body<write_ocdbt_root>, "orbax/node-body"},
+    {"tar", "input.tar", "", read_alone, "wrappers/long-name.tar"},
+    {"gzip", "input.nemo", "", read_alone, "wrappers/old.nemo"},
+    {"zstd", "input.zst", "", read_alone, "wrappers/weights.safetensors.zst"},
+    {"zip-folder", "input.zip", "", read_alone, "wrappers/agent.zip"},
+    {"pt2", "input.pt2", "", read_alone, "wrappers/export.pt2"},
+    {"joblib", "input.joblib", "", read_alone, "wrappers/arrays.joblib"},
     {"manifest", "manifest.json", "ckpt-v1/shards", check_manifest, "ckpt-v1/manifest.json"},
     {"journal", ".ckpt-journal", "ckpt-v2/journal", follow_journal},
     {"run-index", ".ckpt-run/index.json", "ckpt-v1/run", use_run_index},

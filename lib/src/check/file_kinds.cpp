@@ -73,7 +73,9 @@ bool is_index_name(std::string_view name) {
 }
 
 bool is_shard_name(std::string_view name) {
-  return glob_matches(R"(*-?????-of-?????.*)", name) && is_checkpoint_name(name);
+  // GGUF's parts have no index, and each knows of the others.
+  return glob_matches(R"(*-?????-of-?????.*)", name) && is_checkpoint_name(name) &&
+         !name.ends_with(".gguf");
 }
 
 bool is_trainer_state_name(std::string_view name) {

@@ -221,7 +221,7 @@ void add_warnings_on_wholeness(const std::string& path, const Checkpoint& checkp
                                std::vector<Warning>& warnings) {
   for (const Warning& warning : checkpoint.warnings()) {
     if (warning.kind.starts_with("unlisted-") || warning.kind == "trailing-data" ||
-        warning.kind == "missing-component")
+        warning.kind.starts_with("missing-"))
       warnings.push_back(
           {warning.kind, warning.name, without_secrets(path) + ": " + warning.message});
   }

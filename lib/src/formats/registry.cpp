@@ -9,16 +9,21 @@
 #include "formats/common/shards/shards.h"
 #include "formats/common/unrecognised.h"
 #include "formats/dcp/formats.h"
+#include "formats/deepspeed/format.h"
+#include "formats/flax/format.h"
+#include "formats/gguf/format.h"
 #include "formats/model_folder/format.h"
 #include "formats/model_folder/reading.h"
 #include "formats/numpy/formats.h"
 #include "formats/oneflow/formats.h"
 #include "formats/oneflow/libai.h"
 #include "formats/oneflow/spec.h"
+#include "formats/orbax/format.h"
 #include "formats/paddle/formats.h"
 #include "formats/paddle/names.h"
 #include "formats/safetensors/format.h"
 #include "formats/torch/formats.h"
+#include "formats/torch_ranks/format.h"
 #include "formats/wrappers/reading.h"
 #include "runtime/job.h"
 #include "storage/location.h"
@@ -95,6 +100,9 @@ const std::vector<Format>& all_formats() {
       safetensors_format(),   npz_format(),
       npy_format(),           torch_dcp_format(),
       paddle_dcp_format(),    hf_format(),
+      deepspeed_format(),     torch_ranks_format(),
+      gguf_format(),          flax_format(),
+      orbax_format(),
   };
   if (format_list.compare_exchange_strong(first, list)) return *list;
   delete list;

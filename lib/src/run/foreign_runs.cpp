@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "base/text.h"
+#include "formats/orbax/folders.h"
 #include "formats/registry.h"
 #include "storage/text_file.h"
 
@@ -45,6 +46,12 @@ std::vector<RunEntry> checkpoints_by_name(const Folder& run) {
     const bool unfinished = libai && number && finished && *number > *finished;
     found.emplace_back(unfinished ? -2 : number.value_or(-1), *name,
                        libai && number ? std::to_string(*number) : id);
+  }
+  if (found.empty()) {
+    for (const auto& [number, name] : orbax_steps(run, run.names())) {
+      if (missing_commit(*run.child(name)).empty())
+        found.emplace_back(number, name, std::to_string(number));
+    }
   }
   std::sort(found.begin(), found.end());
   found.erase(std::unique(found.begin(), found.end()), found.end());

@@ -111,11 +111,16 @@ Contents read_index(const Folder& folder, const Index& index, const std::string&
           found.emplace(std::pair(std::string_view(name), std::move(leaf.name)), leaf.value);
       });
   std::vector<Named> entries;
+  bool has_slashes = false;
   for (const auto& [name, shard] : index.entries()) {
-    const auto entry = found.extract({shard, std::string(name)});
+    std::string own(name);
+    // The index of Flax's shards joins the levels of a name with slashes.
+    if (!found.contains({shard, own})) std::ranges::replace(own, '/', '.');
+    has_slashes = has_slashes || own != name;
+    const auto entry = found.extract({shard, own});
     if (entry.empty())
       fail_damaged("the index puts {} in {}, which does not hold it", quote(name), quote(shard));
-    entries.push_back({std::string(name), entry.mapped()});
+    entries.push_back({own, entry.mapped()});
   }
   // Loaders take everything in a shard, listed or not.
   for (const auto& [place, value] : found) {
@@ -130,7 +135,7 @@ Contents read_index(const Folder& folder, const Index& index, const std::string&
   if (contents.format.empty()) contents.format = model_folder_formats()[0]->name;
   // Only safetensors' shards have a record of their nesting.
   contents.just_weights =
-      format_named(contents.format).abilities.structure != Structure::plain_values;
+      has_slashes || format_named(contents.format).abilities.structure != Structure::plain_values;
   contents.properties.emplace_back("shards", std::to_string(index.shards().size()));
   return contents;
 }
