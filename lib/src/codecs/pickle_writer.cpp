@@ -30,14 +30,35 @@ PickleWriter::PickleWriter(const Graph& graph, Value root, Framework framework, 
       root_(root),
       framework_(framework),
       out_(protocol, runtime),
-      references_(graph.size()),
-      memo_(graph.size()) {
+      pages_(graph.size() / NotePage::kSize + 1) {
+  std::vector<Value> pending;
   const std::function<void(Value)> count = [&](Value value) {
-    if (references_[index_of(value)] < 2) ++references_[index_of(value)];
+    std::uint8_t& references = references_to(value);
+    if (references == 0) pending.push_back(value);
+    if (references < 2) ++references;
   };
   // The root counts too: a cycle through it needs no other second reference.
   count(root);
-  graph.for_each_reachable(root, [&](Value value) { graph.for_each_reference(value, count); });
+  while (!pending.empty()) {
+    const Value value = pending.back();
+    pending.pop_back();
+    if (graph.is(value, Kind::tensor)) tensors_.push_back(value);
+    graph.for_each_reference(value, count);
+  }
+}
+
+PickleWriter::NotePage& PickleWriter::page_of(Value value) {
+  std::unique_ptr<NotePage>& page = pages_[index_of(value) / NotePage::kSize];
+  if (!page) page = std::make_unique<NotePage>();
+  return *page;
+}
+
+std::uint8_t& PickleWriter::references_to(Value value) {
+  return page_of(value).references[index_of(value) % NotePage::kSize];
+}
+
+std::uint32_t& PickleWriter::memo_of(Value value) {
+  return page_of(value).memo[index_of(value) % NotePage::kSize];
 }
 
 PlannedBytes PickleWriter::dump() {
@@ -76,14 +97,14 @@ bool has_only_metadata(const Graph& graph, Value dict) {
 }
 
 void PickleWriter::write(Value value) {
-  if (const std::uint32_t index = memo_[index_of(value)]; index != 0) return out_.recall(index);
+  if (const std::uint32_t index = memo_of(value); index != 0) return out_.recall(index);
   const DepthGuard guard(depth_);
   write_new(value);
 }
 
 // False if writing the value's own parts led back to it: then that copy takes this one's place.
 bool PickleWriter::remember(Value value) {
-  std::uint32_t& index = memo_[index_of(value)];
+  std::uint32_t& index = memo_of(value);
   if (index != 0) {
     out_.op(Op::pop);
     out_.recall(index);
@@ -92,7 +113,7 @@ bool PickleWriter::remember(Value value) {
   // A cycle through a tuple is met twice before the tuple is known, and stops at one of these.
   const bool is_mutable = graph_.is(value, Kind::list) || graph_.is(value, Kind::dict) ||
                           graph_.is(value, Kind::object);
-  if (is_mutable || references_[index_of(value)] > 1) index = out_.remember();
+  if (is_mutable || references_to(value) > 1) index = out_.remember();
   return true;
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -35,8 +37,22 @@ class PickleWriter {
 
   const Graph& graph() const { return graph_; }
   PickleStream& out() { return out_; }
+  /// Those that the root leads to.
+  const std::vector<Value>& tensors() const { return tensors_; }
 
  private:
+  /// What is noted about each node. Pages are made on first use, so that pickling many small parts
+  /// of a large graph costs what those parts do.
+  struct NotePage {
+    static constexpr std::size_t kSize = 1024;
+    std::array<std::uint8_t, kSize> references = {};  // 0, 1, or 2 for more
+    std::array<std::uint32_t, kSize> memo = {};
+  };
+
+  NotePage& page_of(Value value);
+  std::uint8_t& references_to(Value value);
+  std::uint32_t& memo_of(Value value);
+
   void write_new(Value value);
   void write_dict(Value dict);
   void write_object(Value object);
@@ -50,8 +66,8 @@ class PickleWriter {
   Value root_;
   Framework framework_;
   PickleStream out_;
-  std::vector<std::uint8_t> references_;  // 0, 1, or 2 for more
-  std::vector<std::uint32_t> memo_;
+  std::vector<std::unique_ptr<NotePage>> pages_;
+  std::vector<Value> tensors_;
   int depth_ = 0;
 };
 

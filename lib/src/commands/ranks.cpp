@@ -10,6 +10,8 @@
 #include "base/text.h"
 #include "ckpt/files.h"
 #include "commands/rank_paths.h"
+#include "distributed/placement.h"
+#include "formats/registry.h"
 #include "storage/location.h"
 #include "storage/remote/address.h"
 #include "storage/remote/opened_versions.h"
@@ -33,6 +35,16 @@ bool exists(const std::string& path) {
     if (error.kind() != ErrorKind::io) throw;
     return false;
   }
+}
+
+bool is_distributed_folder(const std::string& path) {
+  const Location location = resolve(path);
+  if (location.type() != PathType::folder) return false;
+  const OpenOptions options;
+  Input input(location, options);
+  return std::ranges::any_of(all_formats(), [&](const Format& format) {
+    return format.takes(Option::ranks) && format.probe(input) != Evidence::none;
+  });
 }
 
 }  // namespace
@@ -70,17 +82,45 @@ Ranks::Ranks(const Reading& reading, const std::vector<std::string>& inputs, Tar
       output_has_rank_(has_rank(target_.path) || has_rank(target_.run)),
       has_rules_(!placement_.split.empty() || !placement_.partial.empty()) {
   if (count_ == 0U) fail_usage("{} must be at least 1", Option::ranks);
+  has_pieces_ = ends_in_pieces(inputs);
   if (reading.to_ranks) check_other_count(inputs);
+  if (has_pieces_) check_options_of_pieces();
   if (job_ == nullptr) {
     check_options_without_mpi();
-    if (reading.to_ranks || (count_ && !source_.empty() && output_has_rank_))
+    if (reading.to_ranks || (count_ && !source_.empty() && (output_has_rank_ || has_pieces_)))
       recut_ = std::make_shared<Recut>(placement_);
     return;
   }
   gathers_ = target_.options.global_dst_rank ||
-             (!output_has_rank_ &&
-              (!source_.empty() || has_rules_ || !target_.run.empty() || target_.path == "-"));
+             (!output_has_rank_ && (!source_.empty() || (has_rules_ && !has_pieces_) ||
+                                    !target_.run.empty() || target_.path == "-"));
   check_options_with_mpi();
+}
+
+bool Ranks::ends_in_pieces(const std::vector<std::string>& inputs) const {
+  if (output_has_rank_) return false;
+  const std::string& format = target_.options.format;
+  if (target_.path.empty() && target_.run.empty()) {
+    // A comparison takes the flags of the conversion that it checks.
+    return (count_ || has_rules_) && inputs.size() == 2 && !inputs[1].empty() &&
+           !has_rank(inputs[1]) && is_distributed_folder(inputs[1]);
+  }
+  if (!format.empty()) return format_named(format).takes(Option::ranks);
+  // A run goes on in the format that it has, which refuses the count if it cannot use it.
+  return !target_.run.empty() && count_ && source_.empty() && job_ == nullptr;
+}
+
+void Ranks::check_options_of_pieces() const {
+  if (!source_.empty()) return;
+  if (!placement_.partial.empty()) {
+    fail_usage("a distributed checkpoint holds whole values, so {} needs {{rank}} in the input",
+               Option::partial);
+  }
+  // The rules would join the ranks' copies of one input.
+  if (job_ != nullptr && has_rules_ && (target_.options.global_dst_rank || !target_.run.empty())) {
+    fail_usage("here one rank would gather, so {} needs {{rank}} in the input", Option::split,
+               Remedy{"leave out", {Option::mpi}, "to cut one checkpoint"});
+  }
 }
 
 void Ranks::check_other_count(const std::vector<std::string>& inputs) const {
@@ -88,7 +128,11 @@ void Ranks::check_other_count(const std::vector<std::string>& inputs) const {
   if (job_ != nullptr)
     fail_usage("{} works in one process", Option::to_ranks, Remedy{"leave out", {Option::mpi}, ""});
   const bool compares_parts = target_.path.empty() && std::ranges::count_if(inputs, has_rank) == 2;
-  if (!compares_parts && (source_.empty() || !output_has_rank_)) {
+  if (has_pieces_ && source_.empty()) {
+    fail_usage("{} needs {{rank}} in the input", Option::to_ranks,
+               with({{Option::ranks, "N"}}, "alone cuts one checkpoint into pieces"));
+  }
+  if (!compares_parts && !has_pieces_ && (source_.empty() || !output_has_rank_)) {
     fail_usage("{} needs {{rank}} in both paths", Option::to_ranks,
                with({{Option::ranks, "N"}}, "alone merges into one checkpoint, or cuts one"));
   }
@@ -106,7 +150,8 @@ Ranks Ranks::of_output() const {
 }
 
 void Ranks::check_options_with_mpi() const {
-  if (count_ && *count_ != job_->world().size) {
+  const bool just_counts_pieces = has_pieces_ && source_.empty();
+  if (count_ && *count_ != job_->world().size && !just_counts_pieces) {
     fail_usage("{} is not the {} that MPI started", Setting(Option::ranks, std::to_string(*count_)),
                count_of(job_->world().size, "rank"));
   }
@@ -123,8 +168,10 @@ void Ranks::check_options_with_mpi() const {
 
 void Ranks::check_options_without_mpi() const {
   if (count_) {
-    if (source_.empty() && !output_has_rank_)
-      fail_usage("{} needs {{rank}} in a path, as in 'shard-{{rank}}.pt'", Option::ranks);
+    if (source_.empty() && !output_has_rank_ && !has_pieces_) {
+      fail_usage("{} needs {{rank}} in a path, as in 'shard-{{rank}}.pt'{}", Option::ranks,
+                 target_.path.empty() ? "" : ", or the format torch-dcp or paddle-dcp");
+    }
     if (has_rank(target_.run)) fail_usage("{} cannot cut into run folders", Option::ranks);
   } else if (has_rules_) {
     fail_usage("{} and {} need {}, or {}", Option::split, Option::partial,
@@ -223,6 +270,24 @@ SaveOptions Ranks::options_for(unsigned rank) const {
   return options;
 }
 
+SaveOptions Ranks::with_pieces(SaveOptions options, const Checkpoint& whole) const {
+  if (!has_pieces_ || (!output_count_ && job_ == nullptr)) return options;
+  options.ranks = output_count_ ? *output_count_ : job_->world().size;
+  if (!has_rules_) return options;
+  // A gather has used every rule, or reported it.
+  if (!gathers_) {
+    const Contents& contents = contents_of(whole);
+    std::vector<Warning> unmatched;
+    in_file(contents.path, [&] {
+      spreads_of(contents, named_tensors(contents.graph, contents.root),
+                 recut_ ? recut_->rules_after(whole) : placement_, unmatched);
+    });
+    caller_.warn(unmatched);
+  }
+  options.split = rules_that_match(whole, placement_).split;
+  return options;
+}
+
 ckpt::SaveReport Ranks::write_every_rank(const Checkpoint& whole) const {
   std::vector<Checkpoint> parts;
   std::vector<Output> outputs;
@@ -266,9 +331,9 @@ ckpt::SaveReport Ranks::write(const Checkpoint& checkpoint) const {
   if (several)
     return job_->save_each(cut_for_rank(checkpoint, placement_, job_->world()), path,
                            options_for(rank), runtime());
-  if (target_.run.empty()) return ckpt::save(checkpoint, path, options_for(rank), runtime());
-  return Run(for_rank(target_.run, rank))
-      .save(checkpoint, target_.commit, options_for(rank), runtime());
+  const SaveOptions options = with_pieces(options_for(rank), checkpoint);
+  if (target_.run.empty()) return ckpt::save(checkpoint, path, options, runtime());
+  return Run(for_rank(target_.run, rank)).save(checkpoint, target_.commit, options, runtime());
 }
 
 }  // namespace ckpt::commands

@@ -55,6 +55,8 @@ class Ranks {
   ckpt::SaveReport write(const Checkpoint& checkpoint) const;
 
  private:
+  bool ends_in_pieces(const std::vector<std::string>& inputs) const;
+  void check_options_of_pieces() const;
   void check_options_with_mpi() const;
   void check_options_without_mpi() const;
   void check_other_count(const std::vector<std::string>& inputs) const;
@@ -63,6 +65,7 @@ class Ranks {
   std::optional<Checkpoint> merged(const std::string& path, const Load& load,
                                    const Transforms& transforms) const;
   ckpt::SaveReport write_every_rank(const Checkpoint& whole) const;
+  SaveOptions with_pieces(SaveOptions options, const Checkpoint& whole) const;
   SaveOptions options_for(unsigned rank) const;
   void warn_of_next_rank(const std::string& path, unsigned count) const;
 
@@ -75,8 +78,10 @@ class Ranks {
   std::string source_;
   bool output_has_rank_;
   bool has_rules_;
+  /// The output is one distributed checkpoint, whose pieces the count and the rules choose.
+  bool has_pieces_ = false;
   bool gathers_ = false;
-  std::shared_ptr<Recut> recut_;  // Null unless both sides are parts.
+  std::shared_ptr<Recut> recut_;  // Null unless parts are merged and cut again.
   bool reads_output_ = false;
 };
 

@@ -44,6 +44,11 @@ Placement without_rules(Placement placement, const Test& is_left_out) {
 
 }  // namespace
 
+Placement rules_that_match(const Checkpoint& checkpoint, const Placement& placement) {
+  const std::set<std::string> matched = match_rules(checkpoint, placement).globs;
+  return without_rules(placement, [&](const std::string& glob) { return !matched.contains(glob); });
+}
+
 Placement Recut::rules_before(const Checkpoint& part) {
   RuleMatches matches = match_rules(part, placement_);
   matched_ = std::move(matches.globs);

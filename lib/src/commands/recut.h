@@ -7,6 +7,8 @@
 
 namespace ckpt::commands {
 
+Placement rules_that_match(const Checkpoint& checkpoint, const Placement& placement);
+
 /// The rules for parts that are merged and cut again. The transforms in between may rename, so a
 /// rule has to match on only one side.
 class Recut {

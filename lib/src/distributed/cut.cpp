@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "distributed/placement.h"
+#include "formats/common/splitting.h"
 #include "model/tensor.h"
 #include "sources/concat.h"
 #include "sources/generated.h"
@@ -10,13 +11,9 @@
 namespace ckpt {
 namespace {
 
-// As OneFlow's `S(axis)` and `torch.tensor_split` do.
 Tensor part_along(const Tensor& whole, std::size_t axis, World world) {
-  const std::int64_t each = whole.shape[axis] / world.size;
-  const std::int64_t with_one_more = whole.shape[axis] % world.size;
-  return slice_along(whole, axis,
-                     each * world.rank + std::min<std::int64_t>(world.rank, with_one_more),
-                     each + (world.rank < with_one_more ? 1 : 0));
+  const AxisShare share = share_of_axis(whole.shape[axis], world);
+  return slice_along(whole, axis, share.start, share.count);
 }
 
 Tensor share_of_sections(const Tensor& whole, const Spread& spread, World world) {

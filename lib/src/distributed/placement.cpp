@@ -1,9 +1,8 @@
 #include "distributed/placement.h"
 
-#include <algorithm>
-
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/common/splitting.h"
 #include "model/dtype.h"
 #include "model/glob.h"
 #include "model/value_text.h"
@@ -20,8 +19,7 @@ std::vector<Spread> spreads_of(const Contents& contents, const std::vector<Named
   std::vector<std::string> globs;
   globs.reserve(splits + placement.partial.size());
   for (const Split& split : placement.split) {
-    if (std::ranges::any_of(split.sections, [](std::int64_t size) { return size < 1; }))
-      fail_usage("{}: the proportions of sections must be positive", Option::split);
+    require_valid_sections(split);
     globs.push_back(split.glob);
   }
   globs.insert(globs.end(), placement.partial.begin(), placement.partial.end());
@@ -49,33 +47,22 @@ std::vector<Spread> spreads_of(const Contents& contents, const std::vector<Named
     const TensorNode& node = graph.tensor(tensors[i].value);
     if (rules[i] != nullptr && partial)
       fail_usage("both {} and {} match {}", Option::split, Option::partial, name);
-    if (node.layout != Layout::dense || bit_width(node.view.dtype) < 8 ||
-        (partial && !can_sum(node.view.dtype))) {
+    if (!partial) {
+      spreads[i] = {Spread::Way::split, axis_to_split(*rules[i], graph, tensors[i]),
+                    rules[i]->sections.empty() ? Shape{1} : rules[i]->sections};
+    } else if (node.layout != Layout::dense || bit_width(node.view.dtype) < 8 ||
+               !can_sum(node.view.dtype)) {
       const TensorFacts facts = facts_of(graph, tensors[i].value);
-      fail_unsupported("{} cannot be {}: it is a {} {} tensor", name, partial ? "summed" : "split",
-                       facts.layout, printable(facts.dtype));
+      fail_unsupported("{} cannot be summed: it is a {} {} tensor", name, facts.layout,
+                       printable(facts.dtype));
     }
-    if (partial) continue;
-    const std::int64_t axis = rules[i]->axis;
-    const auto rank = static_cast<std::int64_t>(node.view.shape.size());
-    if (axis < -rank || axis >= rank)
-      fail_usage("{}: {} has the shape {}, and so no axis {}", Option::split, name,
-                 format_shape(node.view.shape), axis);
-    spreads[i] = {Spread::Way::split, static_cast<std::uint32_t>(axis < 0 ? axis + rank : axis),
-                  rules[i]->sections.empty() ? Shape{1} : rules[i]->sections};
   }
   return spreads;
 }
 
 std::vector<Tensor> sections_of(const Tensor& tensor, const Spread& spread) {
-  const Shape& sections = spread.sections;
-  if (const auto lengths = in_proportion(tensor.shape[spread.axis], sections))
-    return slices_along(tensor, spread.axis, *lengths);
-  fail_usage("{}: axis {} of {} does not divide into {}", Option::split, spread.axis,
-             format_shape(tensor.shape),
-             std::ranges::count(sections, 1) == std::ssize(sections)
-                 ? fmt::format("{} equal sections", sections.size())
-                 : "sections in the proportions " + format_shape(sections));
+  return slices_along(tensor, spread.axis,
+                      section_lengths(tensor.shape, spread.axis, spread.sections));
 }
 
 }  // namespace ckpt

@@ -24,6 +24,10 @@ void PlannedBytes::append(SourcePtr source) {
 }
 
 void PlannedBytes::append(const PlannedBytes& other) {
+  for (const ChecksumField& field : other.checksum_fields_)
+    checksum_fields_.push_back({size_ + field.offset, checksum_ranges_.size() + field.range});
+  for (const Range& range : other.checksum_ranges_)
+    checksum_ranges_.push_back({size_ + range.begin, size_ + range.end});
   std::uint64_t begin = 0;
   for (const Segment& segment : other.segments_) {
     if (segment.source) {

@@ -30,7 +30,7 @@ class PlannedBytes {
 
   void append(std::string_view bytes);
   void append(SourcePtr source);
-  /// `other` has no checksums.
+  /// With its checksums.
   void append(const PlannedBytes& other);
 
   template <class T>

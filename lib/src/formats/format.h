@@ -32,6 +32,9 @@ struct Abilities {
   bool keeps_attachments = false;
   /// Tensors are stored by name, so the names must differ.
   bool needs_distinct_names = true;
+  /// Dicts are rebuilt from names, so their keys become text, and neither they nor their tensors
+  /// keep Python attributes. The format's `adapt` takes those out.
+  bool rebuilds_dicts = false;
   /// Why the format cannot have this name or leaf; empty if it can. Optional.
   std::string_view (*name_problem)(std::string_view name) = nullptr;
   std::string_view (*leaf_problem)(const Graph& graph, Value leaf) = nullptr;
@@ -99,8 +102,8 @@ struct Format {
   FolderRules folder = {};  ///< Needed by a format that writes folders.
   Abilities abilities;
   std::vector<int> protocols = {};
-  /// Those of protocol, metadata, optimizer, program, config and companions that it takes. The rest
-  /// are refused. With max_shard_size here, its writer cuts the shards itself.
+  /// Those of protocol, metadata, optimizer, program, config, companions, ranks and split that it
+  /// takes. The rest are refused. With max_shard_size here, its writer cuts the shards itself.
   std::vector<Option> options = {};
   std::vector<const Annotation*> keeps = {};  ///< The loss of any other is warned of.
   /// It also needs a program, a config or certain keys, so it is never suggested as a target.

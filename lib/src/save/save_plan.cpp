@@ -60,6 +60,11 @@ void require_fitting_options(const Format& format, const SaveOptions& options) {
   if (!options.metadata.empty()) require_taken(format, Option::metadata);
   if (!options.optimizer.empty()) require_taken(format, Option::optimizer);
   if (!options.config.empty()) require_taken(format, Option::config);
+  if (options.ranks) require_taken(format, Option::ranks);
+  if (!options.split.empty()) require_taken(format, Option::split);
+  if (options.ranks == 0U) fail_usage("{} must be at least 1", Option::ranks);
+  if (!options.split.empty() && !options.ranks)
+    fail_usage("{} needs {}", Option::split, Setting(Option::ranks, "N"));
   if (!options.protocol) return;
   require_taken(format, Option::protocol);
   if (std::ranges::find(format.protocols, *options.protocol) == format.protocols.end()) {

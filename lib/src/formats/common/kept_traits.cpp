@@ -57,6 +57,9 @@ bool could_have_trait(const Contents& other, const Graph& graph, Trait trait, Va
   if (other.format.empty()) return true;
   const Format& format = format_named(other.format);
   if (format.write == nullptr) return false;
+  if (format.abilities.rebuilds_dicts &&
+      (trait == Trait::key || trait == Trait::dict_attributes || trait == Trait::tensor_attributes))
+    return false;
   const auto wider = format.wider_variant != nullptr ? format.wider_variant(other) : std::nullopt;
   return keeps_trait(wider ? *wider : format, graph, trait, owner);
 }

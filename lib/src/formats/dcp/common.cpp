@@ -38,19 +38,27 @@ Contents read_dcp_metadata(const Folder& folder, const std::string& name,
   return metadata;
 }
 
+std::string_view dcp_name_problem(std::string_view name) {
+  return is_utf8(name, Surrogates::allow) ? "" : "it is not UTF-8";
+}
+
 void Nest::add(const Graph& metadata, Value path, std::string_view name, Value leaf) {
-  std::vector<Key> keys;
+  KeyPath keys;
   if (path == kAbsent) keys.emplace_back(std::string(name));
   for (const Value key : path == kAbsent ? std::span<const Value>()
                                          : expect_sequence(metadata, path, "its path", 1)) {
     keys.push_back(metadata.is(key, Kind::string)
-                       ? Key(std::string(metadata.text(key)))
-                       : Key(expect_integer(metadata, key, "a part of its path")));
+                       ? PathKey(std::string(metadata.text(key)))
+                       : PathKey(expect_integer(metadata, key, "a part of its path")));
   }
+  add(keys, leaf);
+}
+
+void Nest::add(const KeyPath& keys, Value leaf) {
   if (keys.size() >= limits::kNesting)
     fail(ErrorKind::limit, "values are nested more than {} levels deep", limits::kNesting);
   std::size_t node = 0;
-  for (const Key& key : keys) {
+  for (const PathKey& key : keys) {
     if (nodes_[node].leaf != kAbsent) break;
     const auto [child, is_new] = child_of_.try_emplace({node, key}, nodes_.size());
     if (is_new) {

@@ -22,6 +22,13 @@ Contents read_dcp_metadata(const Folder& folder, const std::string& name,
                            std::initializer_list<std::string_view> own_packages,
                            Contents& contents);
 
+/// For `Abilities`: the metadata has each name as a Python string.
+std::string_view dcp_name_problem(std::string_view name);
+
+/// A position in a list, or a key of a dict.
+using PathKey = std::variant<std::int64_t, std::string>;
+using KeyPath = std::vector<PathKey>;
+
 /// Rebuilds containers from the paths of their leaves.
 class Nest {
  public:
@@ -29,20 +36,20 @@ class Nest {
 
   /// `path` is a tuple of keys and indexes in `metadata`. Without one, `name` is the one key.
   void add(const Graph& metadata, Value path, std::string_view name, Value leaf);
+  void add(const KeyPath& keys, Value leaf);
   Value finish() { return build(0); }
 
  private:
-  using Key = std::variant<std::int64_t, std::string>;
   struct Node {
     Value leaf = kAbsent;
-    std::vector<std::pair<Key, std::size_t>> children;
+    std::vector<std::pair<PathKey, std::size_t>> children;
   };
 
   Value build(std::size_t node);
 
   Graph& graph_;
   std::vector<Node> nodes_;
-  std::map<std::pair<std::size_t, Key>, std::size_t> child_of_;
+  std::map<std::pair<std::size_t, PathKey>, std::size_t> child_of_;
 };
 
 }  // namespace ckpt

@@ -6,6 +6,7 @@
 #include "formats/common/parts.h"
 #include "formats/dcp/common.h"
 #include "formats/dcp/formats.h"
+#include "formats/dcp/writing.h"
 #include "formats/paddle/pickle.h"
 #include "formats/registry.h"
 #include "model/expect.h"
@@ -32,13 +33,29 @@ bool is_paddle_data_file(std::string_view name) {
          parse_integer(numbers[1]);
 }
 
+bool is_paddle_dcp_file(const std::string& name) {
+  return id_of_metadata(name) || is_paddle_data_file(name);
+}
+
+// Paddle loads the highest id, so none can stay beside the new checkpoint.
+std::vector<std::string> paddle_dcp_files(const Folder& folder, const Format& /*format*/) {
+  std::vector<std::string> files = folder.names();
+  std::erase_if(files, [&](const std::string& name) {
+    return !is_paddle_dcp_file(name) || !folder.has_file(name);
+  });
+  std::vector<std::string> metadata = files;
+  std::erase_if(metadata, is_paddle_data_file);
+  if (metadata.size() > 1) {
+    fail_usage("the folder holds several checkpoints ({}), and a save replaces just one",
+               quote_some(metadata));
+  }
+  return files;
+}
+
 Evidence probe_paddle_folder(Input& input) {
   if (!input.is_folder()) return Evidence::none;
-  const auto is_own = [](const std::string& name) {
-    return id_of_metadata(name) || is_paddle_data_file(name);
-  };
-  return std::any_of(input.entries().begin(), input.entries().end(), is_own) ? Evidence::suffix
-                                                                             : Evidence::none;
+  return std::ranges::any_of(input.entries(), is_paddle_dcp_file) ? Evidence::suffix
+                                                                  : Evidence::none;
 }
 
 // Each save into a folder can take a new id. The highest is the latest.
@@ -244,6 +261,17 @@ class PaddleReader {
   std::set<std::string> unlisted_;
 };
 
+Abilities paddle_dcp_abilities() {
+  Abilities abilities = paddle_pickle_abilities();
+  abilities.structure = Structure::flat_tensors;
+  abilities.shares_ties = false;
+  abilities.name_problem = [](std::string_view name) {
+    const std::string_view problem = reserved_name_problem(name);
+    return problem.empty() ? dcp_name_problem(name) : problem;
+  };
+  return abilities;
+}
+
 }  // namespace
 
 Format paddle_dcp_format() {
@@ -251,10 +279,13 @@ Format paddle_dcp_format() {
           .description = "a folder of paddle.distributed.save_state_dict, read as whole tensors",
           .framework = Framework::paddle,
           .footprint = Footprint::folder,
-          .abilities = paddle_pickle_abilities(),
+          .folder = {.own_entries = paddle_dcp_files, .marker = kPaddleMetadata},
+          .abilities = paddle_dcp_abilities(),
+          .options = {Option::ranks, Option::split},
           .owns_name = [](const std::string& name) { return id_of_metadata(name).has_value(); },
           .probe = probe_paddle_folder,
-          .read = [](Input& input) { return PaddleReader(input).read(); }};
+          .read = [](Input& input) { return PaddleReader(input).read(); },
+          .write = write_paddle_dcp};
 }
 
 }  // namespace ckpt

@@ -7,7 +7,10 @@
 #include "formats/common/parts.h"
 #include "formats/dcp/common.h"
 #include "formats/dcp/formats.h"
+#include "formats/dcp/megatron.h"
+#include "formats/dcp/torch_files.h"
 #include "formats/dcp/torch_items.h"
+#include "formats/dcp/writing.h"
 #include "formats/torch/formats.h"
 #include "model/expect.h"
 #include "model/glob.h"
@@ -20,8 +23,6 @@
 namespace ckpt {
 namespace {
 
-constexpr std::string_view kMetadata = ".metadata";
-
 bool is_torch_data_file(std::string_view name) {
   return glob_matches("__*_*.distcp", name);
 }
@@ -32,23 +33,35 @@ bool is_rank_metadata(std::string_view name) {
 }
 
 bool owns_name(const std::string& name) {
-  return name == kMetadata || is_rank_metadata(name) || is_torch_data_file(name);
+  return name == kTorchMetadata || is_rank_metadata(name) || is_torch_data_file(name);
+}
+
+bool has_torch_files(Input& input) {
+  return std::ranges::any_of(input.entries(), owns_name);
 }
 
 Evidence probe_torch_folder(Input& input) {
-  if (!input.is_folder()) return Evidence::none;
-  const std::vector<std::string>& names = input.entries();
-  const bool found = std::any_of(names.begin(), names.end(), owns_name);
+  const bool found = input.is_folder() && (has_torch_files(input) || is_megatron_folder(input));
   return found ? Evidence::suffix : Evidence::none;
 }
 
+std::vector<std::string> torch_dcp_files(const Folder& folder, const Format& /*format*/) {
+  std::vector<std::string> files = folder.names();
+  std::erase_if(files, [&](const std::string& name) {
+    // Megatron can put a prefix before a data file's name.
+    return !(owns_name(name) || glob_matches("*__*_*.distcp", name)) || !folder.has_file(name);
+  });
+  if (!files.empty()) std::ranges::move(megatron_files(folder), std::back_inserter(files));
+  return files;
+}
+
 std::vector<std::string> metadata_files(const Folder& folder) {
-  if (folder.has_file(kMetadata)) return {std::string(kMetadata)};
+  if (folder.has_file(kTorchMetadata)) return {std::string(kTorchMetadata)};
   std::vector<std::string> files = folder.names();
   std::erase_if(files, [](const std::string& name) { return !is_rank_metadata(name); });
   if (files.empty()) fail_unfinished("the folder has no .metadata, which torch writes last");
   for (const std::string& name : folder.names()) {
-    const std::string own = name.substr(0, name.rfind('_')).append(kMetadata);
+    const std::string own = name.substr(0, name.rfind('_')).append(kTorchMetadata);
     if (is_torch_data_file(name) && !folder.has_file(own))
       fail_unfinished("{} is there, but its rank's {} is missing", quote(name), quote(own));
   }
@@ -73,6 +86,7 @@ class TorchReader {
                             contents_));
       index_locations(metadata.graph, metadata.root);
       index_entries(metadata.graph, metadata.root);
+      index_megatron_shapes(metadata.graph, metadata.root);
     }
     require_parts(folder, files_, "data file");
   }
@@ -92,6 +106,10 @@ class TorchReader {
                  entry.dtype ? read_tensor(name, entry) : items_.value(location_of(name, {})));
       });
     }
+    for (const Contents& metadata : metadata_) add_empty_dicts(metadata, nest);
+    // Megatron records no paths, which spares most folders the requests for its files.
+    if (!has_paths_ || is_old_megatron_)
+      read_megatron_files(folder_, is_old_megatron_, contents_, nest);
     contents_.root = nest.finish();
     contents_.properties.emplace_back("data files", std::to_string(files_.size()));
     if (!repeated_.empty()) {
@@ -144,6 +162,7 @@ class TorchReader {
     if (const Value table = field_of(graph, root, "planner_data"); graph.is(table, Kind::dict))
       graph.for_each_entry(table,
                            [&](Value key, Value path) { paths.emplace(graph.text(key), path); });
+    has_paths_ = has_paths_ || !paths.empty();
     graph.for_each_entry(
         expect_dict(graph, field_of(graph, root, "state_dict_metadata"),
                     "the metadata's state_dict_metadata"),
@@ -153,6 +172,27 @@ class TorchReader {
           if (field_of(graph, description, "chunks") != kAbsent)
             in_tensor(name, [&] { describe_tensor(graph, description, entries_.at(name)); });
         });
+  }
+
+  void index_megatron_shapes(const Graph& graph, Value root) {
+    const Value table = field_of(graph, root, "mcore_data");
+    if (table == kAbsent) return;
+    is_old_megatron_ = true;
+    graph.for_each_entry(
+        expect_dict(graph, table, "the metadata's mcore_data"), [&](Value key, Value facts) {
+          const Value shape = graph.find(facts, "nd_reformulated_orig_global_shape");
+          if (shape == kAbsent) return;
+          folded_shapes_[expect_string(graph, key, "a name")] =
+              expect_shape(graph, shape, "a shape in mcore_data");
+        });
+  }
+
+  void add_empty_dicts(const Contents& metadata, Nest& nest) {
+    const Graph& graph = metadata.graph;
+    const Value paths = field_of(graph, metadata.root, kEmptyDicts);
+    if (paths == kAbsent) return;
+    for (const Value path : expect_sequence(graph, paths, "the metadata's empty dicts"))
+      nest.add(graph, path, {}, contents_.graph.add_dict());
   }
 
   static void describe_tensor(const Graph& graph, Value description, Entry& entry) {
@@ -207,7 +247,9 @@ class TorchReader {
         pieces.push_back(
             {offset, shape, items_.piece(location_of(name, offset), name, dtype, shape)});
     }
-    node.view = concat_boxes(dtype, entry.shape, std::move(pieces));
+    node.view = concat_boxes(dtype, entry.shape, pieces);
+    if (const auto folded = folded_shapes_.find(name); folded != folded_shapes_.end())
+      node.view = fold_megatron_blocks(dtype, entry.shape, pieces, folded->second);
     return contents_.graph.add_tensor(std::move(node));
   }
 
@@ -220,12 +262,31 @@ class TorchReader {
   std::vector<std::string_view> order_;
   std::map<std::string_view, Entry> entries_;
   std::map<std::pair<std::string_view, Shape>, std::vector<ItemLocation>> locations_;
+  bool has_paths_ = false;
+  bool is_old_megatron_ = false;
+  std::map<std::string_view, Shape> folded_shapes_;
 };
 
 Contents read(Input& input) {
   if (input.is_file() && is_torch_data_file(input.name()))
     fail_unsupported("this is one rank's part of a distributed checkpoint; name the folder");
+  if (input.is_folder() && !has_torch_files(input)) {
+    if (auto contents = read_megatron_folder(input)) return std::move(*contents);
+  }
   return TorchReader(dcp_folder(input)).read();
+}
+
+Abilities torch_dcp_abilities() {
+  std::vector<DType> dtypes = torch_format().abilities.dtypes;
+  std::erase_if(dtypes, [](DType dtype) { return family(dtype) == Family::quantized; });
+  return {.structure = Structure::python_objects,
+          .dtypes = std::move(dtypes),
+          .needs_distinct_names = false,
+          .rebuilds_dicts = true,
+          .name_problem = dcp_name_problem,
+          .leaf_problem = [](const Graph& graph, Value leaf) -> std::string_view {
+            return is_leaf(graph, leaf) ? "" : "values that contain themselves";
+          }};
 }
 
 }  // namespace
@@ -235,10 +296,17 @@ Format torch_dcp_format() {
           .description = "a folder of torch.distributed.checkpoint, read as whole tensors",
           .framework = Framework::torch,
           .footprint = Footprint::folder,
-          .abilities = torch_format().abilities,
+          // Each iteration of a run is a checkpoint of its own.
+          .folder = {.own_entries = torch_dcp_files,
+                     .marker = kTorchMetadata,
+                     .is_lookalike = is_megatron_run},
+          .abilities = torch_dcp_abilities(),
+          .options = {Option::ranks, Option::split},
           .owns_name = owns_name,
           .probe = probe_torch_folder,
-          .read = read};
+          .read = read,
+          .adapt = adapt_to_torch_dcp,
+          .write = write_torch_dcp};
 }
 
 }  // namespace ckpt

@@ -26,6 +26,8 @@ PlannedBytes write_paddle_pickle(const Graph& graph, Value root, const WriteRequ
                                  PaddlePickling pickling);
 
 Abilities paddle_pickle_abilities();
+/// Their `name_problem`.
+std::string_view reserved_name_problem(std::string_view name);
 /// False for an array that no tensor could have been saved as, such as NumPy's random state.
 bool can_be_paddle_tensor(const TensorNode& array);
 

@@ -184,12 +184,6 @@ class PaddlePickler final : public PickleWriter {
   std::unordered_map<Value, std::string> paths_;
 };
 
-std::string_view reserved_name_problem(std::string_view name) {
-  const bool reserved =
-      name == kNameTableKey || name == kSliceTableKey || name == kStateDictMetadataKey;
-  return reserved ? "Paddle keeps its own tables under it" : "";
-}
-
 // `paddle.load` walks the whole result, and raises on these.
 std::string_view unloadable_leaf(const Graph& graph, Value leaf) {
   if (!is_leaf(graph, leaf)) return kCycles;
@@ -239,6 +233,12 @@ std::optional<Format> paddle_with_name_table(const Contents& contents) {
                        write_paddle_pickle(all.graph, all.root, request, {.force_names = true}));
   };
   return format;
+}
+
+std::string_view reserved_name_problem(std::string_view name) {
+  const bool reserved =
+      name == kNameTableKey || name == kSliceTableKey || name == kStateDictMetadataKey;
+  return reserved ? "Paddle keeps its own tables under it" : "";
 }
 
 Abilities paddle_pickle_abilities() {

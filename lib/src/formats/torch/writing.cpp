@@ -22,14 +22,17 @@ bool stays_array(const Graph& graph, Value value) {
          is_numpy_dtype(tensor.view.dtype);
 }
 
-std::vector<const TensorNode*> tensors_with_storage(const Graph& graph, Value root) {
+bool stays_storage(const TensorNode& tensor) {
+  return tensor.has(kBareStorage) && storage_class_of(tensor.view.dtype);
+}
+
+std::vector<const TensorNode*> tensors_with_storage(const Graph& graph,
+                                                    const std::vector<Value>& values) {
   std::vector<const TensorNode*> tensors;
-  graph.for_each_reachable(root, [&](Value value) {
-    if (graph.is(value, Kind::tensor) && graph.tensor(value).view.storage &&
-        !stays_array(graph, value)) {
+  for (const Value value : values) {
+    if (graph.tensor(value).view.storage && !stays_array(graph, value))
       tensors.push_back(&graph.tensor(value));
-    }
-  });
+  }
   return tensors;
 }
 
@@ -73,12 +76,11 @@ class TorchPickler final : public PickleWriter {
  public:
   enum class Storages { in_records, embedded };
 
-  TorchPickler(const Graph& graph, Value root, Storages where, const WriteRequest& request)
-      : PickleWriter(graph, root, Framework::torch,
-                     where == Storages::embedded ? request.protocol() : 2, request.runtime),
+  TorchPickler(const Graph& graph, Value root, Storages where, int protocol, const Runtime& runtime)
+      : PickleWriter(graph, root, Framework::torch, protocol, runtime),
         where_(where),
-        runtime_(request.runtime),
-        plan_(tensors_with_storage(graph, root)) {}
+        runtime_(runtime),
+        plan_(tensors_with_storage(graph, tensors())) {}
 
   /// After `dump`: the data of each key, which are numbered by first use.
   const std::vector<SourcePtr>& storages() const { return storages_; }
@@ -92,7 +94,7 @@ class TorchPickler final : public PickleWriter {
   void write_tensor(Value value) override {
     const TensorNode& tensor = graph().tensor(value);
     if (stays_array(graph(), value)) return write_array(tensor.view);
-    if (tensor.has(kBareStorage) && storage_class_of(tensor.view.dtype))
+    if (stays_storage(tensor))
       return write_storage(plan_.placement_of(tensor.view).storage, tensor.view.dtype);
     if (!tensor.parameter) return write_data(tensor, true);
     const bool with_state = tensor.attributes != kAbsent;
@@ -182,15 +184,9 @@ class TorchPickler final : public PickleWriter {
   std::vector<SourcePtr> storages_;
 };
 
-}  // namespace
-
 // There is no `.format_version` record: it would promise torch's own layout, to the byte.
-OutputPlan write_torch(const Contents& contents, const WriteRequest& request) {
-  if (request.name.ends_with(".safetensors")) {
-    fail_usage(
-        "torch.load takes any path that ends in .safetensors for that format; choose another name");
-  }
-  TorchPickler pickler(contents.graph, contents.root, TorchPickler::Storages::in_records, request);
+ZipWriter torch_records_of(const Graph& graph, Value root, const Runtime& runtime) {
+  TorchPickler pickler(graph, root, TorchPickler::Storages::in_records, 2, runtime);
   ZipWriter zip;
   zip.add("archive/data.pkl", pickler.dump());
   zip.add("archive/byteorder", PlannedBytes("little"));
@@ -198,6 +194,17 @@ OutputPlan write_torch(const Contents& contents, const WriteRequest& request) {
     zip.add(fmt::format("archive/data/{}", key), PlannedBytes(pickler.storages()[key]));
   }
   zip.add("archive/version", PlannedBytes("3\n"));
+  return zip;
+}
+
+}  // namespace
+
+OutputPlan write_torch(const Contents& contents, const WriteRequest& request) {
+  if (request.name.ends_with(".safetensors")) {
+    fail_usage(
+        "torch.load takes any path that ends in .safetensors for that format; choose another name");
+  }
+  ZipWriter zip = torch_records_of(contents.graph, contents.root, request.runtime);
   contents.graph.for_each_entry(contents.attachments, [&](Value name, Value bytes) {
     zip.add(fmt::format("archive/{}", contents.graph.text(name)),
             PlannedBytes(contents.graph.tensor(bytes).view.storage));
@@ -205,9 +212,20 @@ OutputPlan write_torch(const Contents& contents, const WriteRequest& request) {
   return single_file(request, zip.finish());
 }
 
+PlannedBytes torch_zip_of(const Graph& graph, Value root, const Runtime& runtime) {
+  return torch_records_of(graph, root, runtime).finish();
+}
+
+bool is_torch_tensor(const Graph& graph, Value value) {
+  return graph.is(value, Kind::tensor) && !stays_array(graph, value) &&
+         !stays_storage(graph.tensor(value));
+}
+
 PlannedBytes pickle_with_torch_tensors(const Graph& graph, Value root,
                                        const WriteRequest& request) {
-  return TorchPickler(graph, root, TorchPickler::Storages::embedded, request).dump();
+  return TorchPickler(graph, root, TorchPickler::Storages::embedded, request.protocol(),
+                      request.runtime)
+      .dump();
 }
 
 }  // namespace ckpt
