@@ -117,6 +117,7 @@ std::optional<Checkpoint> through(const Checkpoint& source, const Format& format
   const std::string path = stem + std::string(format.suffixes.empty() ? "" : format.suffixes[0]);
   SaveOptions options = to_format(format.name);
   if (format.protocols.size() > 1) options.protocol = protocol;
+  if (format.takes(Option::ranks)) options.ranks = 3;
   const std::string outcome = error_from([&] { save(source, path, options); });
   if (!find_obstacles(contents_of(source), format).empty() ||
       outcome.find("without tensors") != std::string::npos) {
@@ -156,7 +157,8 @@ TEST_CASE("Random value graphs survive any two formats or are refused", "[every-
       // A format that has only names turns integer keys into text, and says so.
       if (flattened)
         std::erase_if(findings, [](const Finding& each) { return each.name.ends_with("#key"); });
-      flattened = format.abilities.structure < Structure::plain_values;
+      flattened =
+          format.abilities.structure < Structure::plain_values || format.abilities.rebuilds_dicts;
       const std::string found = kinds_in(findings);
       require(found.empty(),
               fmt::format("after {}: {} in {}", format.name, found, json_of(source)));

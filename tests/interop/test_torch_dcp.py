@@ -1,5 +1,6 @@
-"""Checkpoints that several real torch processes wrote, over gloo and sharded on two axes."""
+"""Checkpoints that several real torch processes write and load, over gloo."""
 
+import argparse
 import shutil
 from pathlib import Path
 
@@ -7,13 +8,13 @@ import pytest
 from launch import launch
 
 torch = pytest.importorskip("torch")
-safetensors = pytest.importorskip("safetensors.torch")
 
 WAYS = ["dcp", "dcp-by-rank", "dcp-zstd", "dcp-safetensors", "dcp-many-files"]
 
 
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_every_way_of_saving_reads_as_the_whole(ckpt, ranks):
+    safetensors = pytest.importorskip("safetensors.torch")
     launch(ranks, "torch_ranks.py", "--large", "--package")
     whole = torch.load("whole.pt")
     for way in WAYS:
@@ -55,3 +56,80 @@ def test_cutting_and_merging_agree_with_torch(ckpt, ranks):
         torch.save(part, f"own-{rank}.pt")
     ckpt("convert", "own-{rank}.pt", "merged.pt", *rules, "--partial", "sum.*")
     torch.testing.assert_close(torch.load("merged.pt"), {**whole, **sums}, rtol=0, atol=0)
+
+
+class Settings(dict):
+    pass
+
+
+def training_state(seed):
+    """Adam has integer keys. Plain SGD has an empty dict, which must not become an item."""
+    torch.manual_seed(seed)
+    model = torch.nn.Sequential(torch.nn.Linear(5, 6), torch.nn.BatchNorm1d(6))
+    adam = torch.optim.Adam(model.parameters(), lr=seed + 1)
+    sgd = torch.optim.SGD(model.parameters(), lr=seed + 1)
+    for weight in model.parameters():
+        weight.grad = torch.randn_like(weight)
+    adam.step()
+    tied = torch.randn(4, 7).bfloat16().T
+    return {
+        "model": model.state_dict(),
+        "adam": adam.state_dict(),
+        "sgd": sgd.state_dict(),
+        "grids": [[tied], tied, seed],
+        "qkv": torch.randn(12, 3),
+        "nothing": torch.empty(0, 3),
+        "flags": torch.rand(3, 4) > 0.5,
+        "pair": (torch.randn(2), seed),
+        "settings": Settings(width=seed),
+        "args": argparse.Namespace(seed=seed),
+    }
+
+
+def plain(value):
+    """Comparable with ==, and with the text keys that torch gives every dict."""
+    if isinstance(value, dict):
+        return {str(key): plain(each) for key, each in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [plain(each) for each in value]
+    if isinstance(value, torch.Tensor):
+        value = value.full_tensor() if hasattr(value, "full_tensor") else value
+        return value.dtype, value.shape, value.tolist()
+    return value
+
+
+def load_by_columns(folders):
+    import torch.distributed.checkpoint as dcp
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.tensor import Shard, distribute_tensor
+
+    mesh = init_device_mesh("cpu", (torch.distributed.get_world_size(),))
+    for folder in folders:
+        state = training_state(seed=1)
+        places = [(state["model"], "0.weight"), (state["adam"]["state"][0], "exp_avg")]
+        for holder, key in [*places, (state["grids"], 1), (state, "qkv")]:
+            holder[key] = distribute_tensor(holder[key].contiguous(), mesh, [Shard(1)])
+        dcp.load(state, checkpoint_id=folder)
+        assert plain(state) == plain(training_state(seed=0))
+
+
+def test_torch_loads_our_folders_on_other_ranks_and_another_axis(ckpt):
+    from forked import run_ranks
+    from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
+
+    torch.save(training_state(seed=0), "whole.pt")
+    rows = ["model.0.weight=0", "adam.*.exp_avg*=0", "grids=0", "nothing=1", "qkv=0:2,1,1"]
+    ways = {
+        "one": [],
+        "spread": ["--ranks", 4],
+        "cut": ["--ranks", 3, *(f"--split={rule}" for rule in rows)],
+    }
+    expected = plain(training_state(seed=0))
+    del expected["sgd"]["state"]  # As from torch's own folders.
+    for folder, flags in ways.items():
+        report = ckpt.json("convert", "whole.pt", folder, "--to", "torch-dcp", "--verify", *flags)
+        assert [each["kind"] for each in report["warnings"]] == ["keys-lost"]
+        ckpt("verify", "whole.pt", folder, *flags)
+        dcp_to_torch_save(folder, "back.pt")
+        assert plain(torch.load("back.pt", weights_only=False)) == expected
+    run_ranks(2, load_by_columns, list(ways))

@@ -32,7 +32,19 @@ std::vector<Scene> scenes() {
   all.push_back({"safetensors", false, 20, Renames::new_folders});
   all.push_back({"oneflow-dir", true, 0, Renames::new_folders});
   all.push_back({"oneflow-dir", false, 0, Renames::files_only});
+  all.push_back({"torch-dcp", true});
+  all.push_back({"paddle-dcp", false, 0, Renames::files_only});
   return all;
+}
+
+// A distributed checkpoint has fewer ranks than the one that it replaces.
+SaveOptions options_of(const Scene& scene, bool is_new) {
+  SaveOptions options = scene.options();
+  if (scene.format.ends_with("-dcp")) {
+    options.ranks = is_new ? 2 : 3;
+    options.split = {{"a", 0}};
+  }
+  return options;
 }
 
 bool has_leftovers(const std::string& folder) {
@@ -53,7 +65,7 @@ void for_each_step(
       INFO(scene.format << ", renames " << static_cast<int>(scene.renames) << ", step " << step);
       const Scratch scratch;
       const std::string target = scratch / "target";
-      SaveOptions quick = scene.options();
+      SaveOptions quick = options_of(scene, false);
       quick.sync = false;
       save(scene.checkpoint(false), target, quick);
       if (scene.beside_other_file) write_file(target + "/notes.txt", "mine");
@@ -85,7 +97,7 @@ TEST_CASE("A save that is killed at any step leaves the old checkpoint or the ne
             return 0;
           },
           scene.renames);
-      save(scene.checkpoint(true), target, scene.options(), {.threads = 1});
+      save(scene.checkpoint(true), target, options_of(scene, true), {.threads = 1});
       _exit(0);
     }
     int status = 0;
@@ -109,7 +121,7 @@ TEST_CASE("A save that fails at any step names the cause and leaves a whole chec
             },
             scene.renames);
         outcome = error_from(
-            [&] { save(scene.checkpoint(true), target, scene.options(), {.threads = 1}); });
+            [&] { save(scene.checkpoint(true), target, options_of(scene, true), {.threads = 1}); });
       }
       INFO(failed);
       // Only a folder that is moved file by file has to be removed before the commit is done.
@@ -132,8 +144,8 @@ TEST_CASE("A disk that fails for good at any step still leaves a whole checkpoin
   for_each_step([](const Scene& scene, const std::string& target, int step) {
     const FaultyFileSystem faults([&](std::string_view) { return step-- > 0 ? 0 : EROFS; },
                                   scene.renames);
-    const std::string outcome =
-        error_from([&] { save(scene.checkpoint(true), target, scene.options(), {.threads = 1}); });
+    const std::string outcome = error_from(
+        [&] { save(scene.checkpoint(true), target, options_of(scene, true), {.threads = 1}); });
     if (outcome != "no error") CHECK_HAS(outcome, "Read-only file system");
     return step < 0;
   });
@@ -189,7 +201,7 @@ TEST_CASE("The bytes depend neither on threads nor on direct output") {
 }
 
 TEST_CASE("Of several writers to one new target exactly one wins") {
-  for (const auto* format : {"torch", "oneflow-dir", "paddle-static"}) {
+  for (const auto* format : {"torch", "oneflow-dir", "paddle-static", "torch-dcp"}) {
     const Scratch scratch;
     std::atomic<int> winners = 0;
     std::atomic<int> refused = 0;

@@ -161,19 +161,19 @@ std::vector<std::string> megatron_files(const Folder& folder) {
   return files;
 }
 
-void read_megatron_files(const Folder& folder, bool is_old, Contents& contents, Nest& nest) {
+void read_megatron_files(const Input& input, bool is_old, Contents& contents, Nest& nest) {
+  const Folder& folder = dcp_folder(input);
   const bool is_finished = !sharded_backend_of(folder).empty();
   const bool has_common = folder.has_file(kCommonFile);
   if (!is_finished && !is_old) {
     if (has_common) warn_of_stray(contents, std::string(kCommonFile));
     return;
   }
-  if (is_finished) {
-    folder.open(kBackendFile);  // So that it counts among the checkpoint's files.
-  } else {
-    contents.unfinished.push_back({folder.path(), kBackendFile});
+  if (is_finished) folder.open(kBackendFile);  // So that it counts among the checkpoint's files.
+  if (!input.options().allow_unfinished) {
+    if (!is_finished) contents.unfinished.push_back({folder.path(), kBackendFile});
+    if (is_old && !has_common) contents.unfinished.push_back({folder.path(), kCommonFile});
   }
-  if (is_old && !has_common) contents.unfinished.push_back({folder.path(), kCommonFile});
   if (has_common) add_common_values(folder, contents, nest);
   contents.properties.emplace_back("container", "Megatron");
 }

@@ -21,7 +21,7 @@ std::vector<std::string> megatron_files(const Folder& folder);
 
 /// Adds the values of common.pt, and notes which of Megatron's files are missing. `is_old` says
 /// that the metadata is from a version that writes that file.
-void read_megatron_files(const Folder& folder, bool is_old, Contents& contents, Nest& nest);
+void read_megatron_files(const Input& input, bool is_old, Contents& contents, Nest& nest);
 
 /// Whether it is named KEY/shard_OFFSET_COUNT. Megatron loads such a list as one value.
 bool is_megatron_object(std::string_view name);

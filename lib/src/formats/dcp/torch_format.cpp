@@ -72,15 +72,16 @@ std::vector<std::string> metadata_files(const Folder& folder) {
 
 class TorchReader {
  public:
-  explicit TorchReader(const Folder& folder) : folder_(folder), items_(folder, contents_) {
+  explicit TorchReader(const Input& input)
+      : input_(input), folder_(dcp_folder(input)), items_(folder_, contents_) {
     contents_.framework = Framework::torch;
-    const std::vector<std::string> names = metadata_files(folder);
+    const std::vector<std::string> names = metadata_files(folder_);
     Prefetcher heads = prefetch_heads(
-        folder, names.size(), [&](std::size_t item) { return names[item]; }, kRemoteHeadSize);
+        folder_, names.size(), [&](std::size_t item) { return names[item]; }, kRemoteHeadSize);
     for (const std::string& name : names) {
       heads.reach(metadata_.size());
       const Contents& metadata = metadata_.emplace_back(
-          read_dcp_metadata(folder, name,
+          read_dcp_metadata(folder_, name,
                             {"torch.distributed.checkpoint.", "torch.distributed._shard.",
                              "pathlib.PosixPath", "pathlib._local.PosixPath"},
                             contents_));
@@ -88,7 +89,7 @@ class TorchReader {
       index_entries(metadata.graph, metadata.root);
       index_megatron_shapes(metadata.graph, metadata.root);
     }
-    require_parts(folder, files_, "data file");
+    require_parts(folder_, files_, "data file");
   }
 
   Contents read() && {
@@ -109,7 +110,7 @@ class TorchReader {
     for (const Contents& metadata : metadata_) add_empty_dicts(metadata, nest);
     // Megatron records no paths, which spares most folders the requests for its files.
     if (!has_paths_ || is_old_megatron_)
-      read_megatron_files(folder_, is_old_megatron_, contents_, nest);
+      read_megatron_files(input_, is_old_megatron_, contents_, nest);
     contents_.root = nest.finish();
     contents_.properties.emplace_back("data files", std::to_string(files_.size()));
     if (!repeated_.empty()) {
@@ -253,6 +254,7 @@ class TorchReader {
     return contents_.graph.add_tensor(std::move(node));
   }
 
+  const Input& input_;
   const Folder& folder_;
   Contents contents_;
   TorchItems items_;
@@ -273,7 +275,7 @@ Contents read(Input& input) {
   if (input.is_folder() && !has_torch_files(input)) {
     if (auto contents = read_megatron_folder(input)) return std::move(*contents);
   }
-  return TorchReader(dcp_folder(input)).read();
+  return TorchReader(input).read();
 }
 
 Abilities torch_dcp_abilities() {
