@@ -110,7 +110,9 @@ def test_a_run_keeps_and_prunes_them(ckpt, whole, to):
     assert listed("run/checkpoint-3") == files_of(to, 3)
     assert ckpt("run", "latest", "run", "--verify").stdout.strip() == "run/checkpoint-3"
     ckpt("save", "--run", "plain", "--id", 1, whole)
-    assert "is for torch-dcp" in ckpt.error("save", "--run", "plain", "--id", 2, whole, "--ranks", 2)
+    assert "is for torch-dcp" in ckpt.error(
+        "save", "--run", "plain", "--id", 2, whole, "--ranks", 2
+    )
 
 
 @pytest.mark.parametrize(

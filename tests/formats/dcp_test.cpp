@@ -31,7 +31,7 @@ TEST_CASE("The corpus's Megatron folder reads as expected", "[dcp]") {
 }
 
 TEST_CASE("A damaged run of Megatron's gives an error or a valid result", "[dcp]") {
-  damage_fixture("megatron-legacy", "run", 4);
+  damage_fixture("megatron-legacy", "run", 3);
 }
 
 TEST_CASE("Blocks that cannot make up Megatron's shape are damage", "[dcp]") {

@@ -1,4 +1,4 @@
-"""paddle_loading.py WHOLE FOLDER...: each rank loads its columns, and compares them with WHOLE's."""
+"""paddle_loading.py WHOLE FOLDER...: each rank loads its columns, and checks them by WHOLE."""
 
 import sys
 

@@ -10,7 +10,9 @@ namespace ckpt {
 
 void PlannedBytes::append(std::string_view bytes) {
   if (bytes.empty()) return;
-  if (segments_.empty() || segments_.back().source) {
+  const std::uint64_t last_begin = segments_.size() < 2 ? 0 : segments_.end()[-2].end;
+  if (segments_.empty() || segments_.back().source ||
+      segments_.back().literal_offset + (size_ - last_begin) != literals_.size()) {
     segments_.push_back({size_, literals_.size(), nullptr});
   }
   literals_ += bytes;
@@ -28,12 +30,29 @@ void PlannedBytes::append(const PlannedBytes& other) {
     checksum_fields_.push_back({size_ + field.offset, checksum_ranges_.size() + field.range});
   for (const Range& range : other.checksum_ranges_)
     checksum_ranges_.push_back({size_ + range.begin, size_ + range.end});
+  // Parts often differ only in their sources, as zip files of tensors of one shape do. What was
+  // stored for a recent one then serves again.
+  const auto append_or_repeat = [&](std::string_view bytes) {
+    constexpr std::size_t kWorthASegment = 128;
+    constexpr std::size_t kRecentSegments = 128;
+    if (bytes.size() < kWorthASegment) return append(bytes);
+    const auto recent = std::span(segments_).last(std::min(segments_.size(), kRecentSegments));
+    const auto same = std::find_if(recent.rbegin(), recent.rend(), [&](const Segment& each) {
+      return !each.source &&
+             std::string_view(literals_).substr(each.literal_offset).starts_with(bytes);
+    });
+    const std::size_t offset = same != recent.rend() ? same->literal_offset : literals_.size();
+    if (offset == literals_.size()) literals_ += bytes;
+    size_ += bytes.size();
+    segments_.push_back({size_, offset, nullptr});
+  };
   std::uint64_t begin = 0;
   for (const Segment& segment : other.segments_) {
     if (segment.source) {
       append(segment.source);
     } else {
-      append(std::string_view(other.literals_).substr(segment.literal_offset, segment.end - begin));
+      append_or_repeat(
+          std::string_view(other.literals_).substr(segment.literal_offset, segment.end - begin));
     }
     begin = segment.end;
   }

@@ -106,6 +106,7 @@ class TorchReader {
         nest.add(*entry.graph, entry.path, name,
                  entry.dtype ? read_tensor(name, entry) : items_.value(location_of(name, {})));
       });
+      forget(name);
     }
     for (const Contents& metadata : metadata_) add_empty_dicts(metadata, nest);
     // Megatron records no paths, which spares most folders the requests for its files.
@@ -227,6 +228,13 @@ class TorchReader {
       fail_damaged("the metadata names no file for its piece at {}", format_shape(offset));
     if (found->second.size() > 1) repeated_.emplace(name);
     return found->second[0];
+  }
+
+  // With very many tensors, those that follow need the room.
+  void forget(std::string_view name) {
+    entries_.erase(name);
+    auto each = locations_.lower_bound({name, {}});
+    while (each != locations_.end() && each->first.first == name) each = locations_.erase(each);
   }
 
   void want_indexes_of(std::string_view name, const Prefetcher::Want& want) const {

@@ -142,8 +142,12 @@ OutputPlan write_torch_dcp(const Contents& contents, const WriteRequest& request
                                          piece.elements)
                         : file.add_value(entry, graph));
   };
-  for_each_piece(contents, take_apart(contents, [](const std::string&, Value) {}), is_tensor,
-                 request.options, store);
+  {
+    // These make room for the metadata.
+    const std::vector<DcpEntry> entries = take_apart(contents, [](const std::string&, Value) {});
+    items.reserve(entries.size());
+    for_each_piece(contents, entries, is_tensor, request.options, store);
+  }
   OutputPlan plan;
   for (auto& [rank, file] : files) {
     if (!file.is_empty()) plan.push_back(std::move(file).finish());
