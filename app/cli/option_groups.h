@@ -11,7 +11,7 @@ inline void add_reading(Options& options) {
   options.begin_group("Reading");
   options.value(Option::from, "FORMAT", "The input's format (default: by content)");
   options.value(Option::spec, "FILE", "Dtypes and shapes of OneFlow variables without meta");
-  options.flag(Option::allow_unfinished, "Accept a folder without snapshot_done");
+  options.flag(Option::allow_unfinished, "Accept a folder whose save did not finish");
   options.value(Option::program, "FILE",
                 "The model.mlir, .pdmodel or .json that goes with the tensors");
   options.value(Option::paddle_names, "structured|internal", "Use fc.weight or linear_0.w_0");
@@ -51,7 +51,7 @@ inline void add_input(Options& options) {
   add_reading(options);
   add_transforms(options);
   options.begin_group("Ranks ({rank} in a path stands for a rank's number)");
-  options.value(Option::ranks, "N", "Merge, or cut into, the paths of N ranks");
+  options.value(Option::ranks, "N", "Merge, or cut into, the paths or the pieces of N ranks");
   options.repeated(Option::split, "GLOB=AXIS[:SECTIONS]",
                    "These tensors are cut along that axis; :3 or :8,2,2 if fused");
   options.repeated(Option::partial, "GLOB", "The parts of these tensors add up");

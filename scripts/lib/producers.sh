@@ -3,9 +3,9 @@
 # Expects common.sh and frameworks.sh to be loaded, and the torch environment to be made.
 : "${cache:?}"
 
-# beside_torch NAME PACKAGE...: a folder for PYTHONPATH, where transformers does not find them.
+# beside_torch FOLDER ARGUMENT...: packages for PYTHONPATH, where transformers does not find them.
 beside_torch() {
-  local name=torch/$1
+  local name=$1
   shift
   environment_is_current "$name" "$*" && return
   DS_BUILD_OPS=0 "$cache/torch/bin/python" -m pip install -q --root-user-action=ignore --no-deps \
@@ -25,11 +25,13 @@ producer_from_conda() {
 }
 
 make_producer_environments() {
-  beside_torch deepspeed 'deepspeed==0.20.*' hjson py-cpuinfo msgpack einops ninja
+  beside_torch torch/deepspeed 'deepspeed==0.20.*' hjson py-cpuinfo msgpack einops ninja
   python_environment tensorflow "$(find_python 3.11)" --no-compile pytest tensorflow-cpu tf_keras \
     keras flax orbax-checkpoint safetensors
-  beside_torch megatron 'megatron-core==0.21.*' triton einops
+  beside_torch torch/megatron 'megatron-core==0.21.*' triton einops
   producer_from_conda torch-2.6 python=3.12 pytorch-cpu=2.6 numpy pytest
+  # Its wheel is for another Python, but the one compiled file is not used.
+  beside_torch torch-2.6/megatron --python-version 3.11 --only-binary :all: megatron-core==0.12.3 psutil
   producer_from_conda llama.cpp 'llama.cpp=*=cpu*'
   python_environment orbax-0.4 "$(find_python 3.11)" --no-compile orbax-checkpoint==0.4.8 \
     jax==0.4.23 jaxlib==0.4.23 tensorstore==0.1.51 'numpy<2' 'scipy<1.12' 'ml_dtypes<0.4'
@@ -39,6 +41,7 @@ make_producer_environments() {
 producer_python() {
   case $1 in
     deepspeed | megatron) PYTHONPATH=$cache/torch/$1 DS_ACCELERATOR=cpu "$cache/torch/bin/python" "${@:2}" ;;
+    megatron-0.12) PYTHONPATH=$cache/torch-2.6/megatron "$cache/torch-2.6/bin/python" "${@:2}" ;;
     *) "$cache/$1/bin/python" "${@:2}" ;;
   esac
 }

@@ -59,13 +59,15 @@ def make_what_the_manual_assumes(ckpt, fixtures):
     shutil.copytree(fixtures / "deepspeed/stage3", "zero3")
     shutil.copytree(fixtures / "fsdp2/rows", "actor")
     shutil.copytree(fixtures / "orbax/run", "orbax-run")
-    shutil.copy(ROOT / "docs/examples/split-qkv.json", ".")
+    shutil.copytree(fixtures / "megatron/gpt", "gpt")
+    for recipe in ("split-qkv", "megatron-layers"):
+        shutil.copy(ROOT / f"docs/examples/{recipe}.json", ".")
 
 
 PAGES = "archives commands deepspeed diff formats fsdp guarantees jax ranks recipe-files recipes"
 
 
-@pytest.mark.parametrize("page", [*PAGES.split(), "training"])
+@pytest.mark.parametrize("page", [*PAGES.split(), "megatron", "training"])
 def test_every_command_of_a_page_does_what_the_page_shows(ckpt, fixtures, page):
     make_what_the_manual_assumes(ckpt, fixtures)
     commands = list(commands_of(f"docs/{page}.md"))

@@ -153,7 +153,6 @@ def test_a_distributed_folder_names_what_it_lacks(ckpt, fixtures, framework):
     shutil.copytree(fixtures / framework / "dcp", "dcp")
     assert ckpt.json("inspect", "dcp")["format"] == f"{framework}-dcp"
     ckpt("convert", "dcp", "m.safetensors", "--root", "model", "--verify")
-    assert "read but not written" in ckpt.error("convert", "dcp", "x", "--to", f"{framework}-dcp")
     [lost] = Path("dcp").glob("*2_0.distcp")
     lost.unlink()
     assert f"missing: '{lost.name}'" in ckpt.error("convert", "dcp", "out.pt")

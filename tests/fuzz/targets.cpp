@@ -367,6 +367,8 @@ constexpr FuzzTarget kTargets[] = {
     {"torchscript-code", "code/__torch__/torch/nn/modules/linear.py", "torch/script",
      read_state_dict},
     {"torch-dcp", ".metadata", "torch/dcp", read_folder},
+    {"megatron-metadata", "iter_0000010/.metadata", "megatron-legacy/run", read_folder},
+    {"megatron-tracker", "latest_checkpointed_iteration.txt", "megatron-legacy/run", read_folder},
     {"deepspeed-latest", "latest", "deepspeed/stage1", read_folder},
     {"deepspeed-model", "global_step1/zero_pp_rank_0_mp_rank_00_model_states.pt",
      "deepspeed/stage3", read_folder},

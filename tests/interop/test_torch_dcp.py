@@ -114,7 +114,7 @@ def load_by_columns(folders):
 
 
 def test_torch_loads_our_folders_on_other_ranks_and_another_axis(ckpt):
-    from forked import run_ranks
+    from forked_ranks import run_ranks
     from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
     torch.save(training_state(seed=0), "whole.pt")

@@ -14,7 +14,7 @@ RECIPE = ["--recipe", ROOT / "docs/examples/megatron-layers.json"]
 
 
 def test_megatron_loads_what_the_reversed_recipe_gives_on_other_ranks(ckpt, tmp_path):
-    from forked import run_ranks
+    from forked_ranks import run_ranks
     from megatron_gpt import plain_weights, tiny_gpt
 
     def save():

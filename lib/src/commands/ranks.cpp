@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "ckpt/files.h"
 #include "commands/rank_paths.h"
+#include "distributed/merge.h"
 #include "distributed/placement.h"
 #include "formats/registry.h"
 #include "storage/location.h"
@@ -211,24 +212,34 @@ void Ranks::warn_of_next_rank(const std::string& path, unsigned count) const {
 
 std::optional<Checkpoint> Ranks::merged(const std::string& path, const Load& load,
                                         const Transforms& transforms) const {
-  const auto selected = [&](unsigned rank) {
-    Checkpoint own = load([&](const std::string& each) { return for_rank(each, rank); });
+  const auto loaded = [&](unsigned rank) {
+    return load([&](const std::string& each) { return for_rank(each, rank); });
+  };
+  const auto select = [&](Checkpoint& own) {
     transform(own, transforms, {.last = Stage::selection});
-    return own;
   };
   const Runtime& runtime = caller_.context().runtime;
   if (job_ != nullptr) {
     Checkpoint own;
-    open_together([&] { own = selected(own_rank()); }, job_->sharing(runtime));
+    open_together([&] { select(own = loaded(own_rank())); }, job_->sharing(runtime));
     OpenedVersions().require_agreement(*job_->sharing({}).crew, false, path);
     return job_->gather(own, placement_, runtime);
   }
   warn_of_next_rank(path, count_.value_or(0));
   std::vector<Checkpoint> all;
+  std::optional<Checkpoint> placed;
   open_together([&] {
     all.clear();
-    for (unsigned rank = 0; rank < count_; ++rank) all.push_back(selected(rank));
+    placed.reset();
+    Checkpoint first = loaded(0);
+    if (!has_rules_ && records_placements(first)) {
+      placed = merge_by_placements(std::move(first), count_.value_or(1), loaded, select);
+      return;
+    }
+    select(all.emplace_back(std::move(first)));
+    for (unsigned rank = 1; rank < count_; ++rank) select(all.emplace_back(loaded(rank)));
   });
+  if (placed) return placed;
   if (!recut_) return merge_ranks(all, placement_, runtime);
   return merge_ranks(
       all, reads_output_ ? recut_->rules_after(all[0]) : recut_->rules_before(all[0]), runtime);
