@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/crc32.h"
+#include "base/crc32c.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "runtime/workers.h"
@@ -66,9 +67,10 @@ SourcePtr with_records_of(const Tensor& original, SourcePtr copy) {
 }
 
 ChecksummedSource::ChecksummedSource(SourcePtr data, std::uint32_t recorded, std::string record,
-                                     std::shared_ptr<const std::string> file)
+                                     std::shared_ptr<const std::string> file, CrcKind kind)
     : data_(std::move(data)),
       recorded_(recorded),
+      kind_(kind),
       record_(std::move(record)),
       file_(std::move(file)) {}
 
@@ -103,12 +105,13 @@ void ChecksummedSource::list_gaps(std::uint64_t begin, std::uint64_t end,
 }
 
 void ChecksummedSource::note(std::uint64_t offset, std::span<const std::byte> data) const {
+  const auto crc_of = kind_ == CrcKind::crc32 ? crc32_of : crc32c_of;
   std::vector<Gap> gaps;
   std::unique_lock lock(mutex_);
   list_gaps(offset, offset + data.size(), gaps);
   for (const Gap& gap : gaps) {
     lock.unlock();
-    const std::uint32_t crc = crc32_of(data.subspan(gap.begin - offset, gap.end - gap.begin));
+    const std::uint32_t crc = crc_of(data.subspan(gap.begin - offset, gap.end - gap.begin));
     lock.lock();
     std::vector<Gap> still;
     list_gaps(gap.begin, gap.end, still);
@@ -120,23 +123,25 @@ void ChecksummedSource::note(std::uint64_t offset, std::span<const std::byte> da
 
 // The caller holds the mutex.
 void ChecksummedSource::insert(std::uint64_t begin, Stretch stretch) const {
+  const auto join_crcs = kind_ == CrcKind::crc32 ? crc32_joined : crc32c_joined;
   if (const auto after = noted_.find(stretch.end); after != noted_.end()) {
     stretch = {after->second.end,
-               crc32_joined(stretch.crc, after->second.crc, after->second.end - after->first)};
+               join_crcs(stretch.crc, after->second.crc, after->second.end - after->first)};
     noted_.erase(after);
   }
   const auto next = noted_.lower_bound(begin);
   if (next != noted_.begin() && std::prev(next)->second.end == begin) {
     Stretch& before = std::prev(next)->second;
-    before = {stretch.end, crc32_joined(before.crc, stretch.crc, stretch.end - begin)};
+    before = {stretch.end, join_crcs(before.crc, stretch.crc, stretch.end - begin)};
   } else {
     noted_.emplace_hint(next, begin, stretch);
   }
 }
 
 std::string ChecksummedSource::mismatch_message(std::string_view checkpoint) const {
-  return fmt::format("checksum mismatch: the data of record {}{} does not match its CRC-32",
-                     quote(record_), file_ && *file_ != checkpoint ? " in " + quote(*file_) : "");
+  return fmt::format("checksum mismatch: the data of record {}{} does not match its {}",
+                     quote(record_), file_ && *file_ != checkpoint ? " in " + quote(*file_) : "",
+                     kind_ == CrcKind::crc32 ? "CRC-32" : "CRC-32C");
 }
 
 void ChecksummedSource::check(const Runtime& runtime) const {

@@ -11,12 +11,14 @@
 
 namespace ckpt {
 
-/// Data with a recorded CRC-32. It notes the CRC of each range that is read, so that checking it
+enum class CrcKind : std::uint8_t { crc32, crc32c };
+
+/// Data with a recorded CRC. It notes the CRC of each range that is read, so that checking it
 /// afterwards costs only the ranges that nobody read.
 class ChecksummedSource final : public PlacedSource {
  public:
   ChecksummedSource(SourcePtr data, std::uint32_t recorded, std::string record,
-                    std::shared_ptr<const std::string> file = {});
+                    std::shared_ptr<const std::string> file = {}, CrcKind kind = CrcKind::crc32);
 
   std::uint64_t size() const override { return data_->size(); }
   void read(std::uint64_t offset, std::span<std::byte> out) const override;
@@ -58,6 +60,7 @@ class ChecksummedSource final : public PlacedSource {
 
   SourcePtr data_;
   std::uint32_t recorded_;
+  CrcKind kind_;
   std::string record_;
   std::shared_ptr<const std::string> file_;
   mutable std::mutex mutex_;
