@@ -9,6 +9,8 @@ option(CKPT_WITH_CUDA "Save tensors from CUDA devices, if the toolkit is found" 
 option(CKPT_WITH_MPI "Build the module behind --mpi, if MPI is found" ON)
 option(CKPT_WITH_NETWORK "Build the module behind URLs, if libcurl, OpenSSL and expat are found" ON)
 option(CKPT_NETWORK_BUILT_IN "Link that module into the library, for static builds of those three" OFF)
+option(CKPT_WITH_HDF5 "Build the module behind Keras files, if HDF5 is found" ON)
+option(CKPT_HDF5_BUILT_IN "Link that module into the library, for a static build of HDF5" OFF)
 option(CKPT_COMPILE_BY_FOLDER "Compile each folder as one unit, for a quicker full build" ON)
 option(CKPT_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 

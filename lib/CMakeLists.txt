@@ -5,7 +5,7 @@ pkg_check_modules(Eigen REQUIRED eigen3)
 pkg_check_modules(Highway REQUIRED libhwy)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/(distributed/mpi/module.cpp$|storage/remote/http/module/)")
+list(FILTER sources EXCLUDE REGEX "/src/(distributed/mpi/module.cpp$|(storage/remote/http|formats/keras/hdf5)/module/)")
 add_library(ckpt STATIC ${sources})
 add_library(ckpt::ckpt ALIAS ckpt)
 ckpt_enable_warnings(ckpt)
@@ -16,7 +16,7 @@ target_include_directories(ckpt PRIVATE src PUBLIC
 target_include_directories(ckpt SYSTEM PRIVATE ${Highway_INCLUDE_DIRS} ${CKPT_MSGPACK_HEADERS})
 target_link_libraries(ckpt PRIVATE
   ckpt_proto fmt::fmt $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> Threads::Threads ZLIB::ZLIB
-  PkgConfig::ckpt_libraries ${CMAKE_DL_LIBS})
+  PkgConfig::ckpt_libraries ckpt::leveldb ${CMAKE_DL_LIBS})
 
 set_source_files_properties(src/runtime/workers.cpp PROPERTIES
   COMPILE_DEFINITIONS CKPT_VERSION="${PROJECT_VERSION}")
@@ -34,6 +34,14 @@ set_source_files_properties(${product}.cpp ${product}_avx2.cpp PROPERTIES
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   set_property(SOURCE ${product}_avx2.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx2 -mfma -O3)
 endif()
+
+# One file sees LevelDB. That is usually built without RTTI, so the classes that the file derives
+# from and calls have none, for the linker or for UBSan.
+set(leveldb_headers ${CKPT_LEVELDB_HEADERS} ${CKPT_SNAPPY_HEADERS})
+list(REMOVE_ITEM leveldb_headers ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
+list(TRANSFORM leveldb_headers PREPEND -isystem)
+set_property(SOURCE src/formats/tensorflow/table.cpp PROPERTY COMPILE_OPTIONS
+  -fno-rtti -fno-sanitize=vptr ${leveldb_headers})
 
 # Some builds of xxHash can choose AVX2 or AVX-512 at run time, which doubles its speed.
 include(CheckCXXSymbolExists)
@@ -65,31 +73,43 @@ if(ckpt_has_mpi)
   add_dependencies(ckpt ckpt_mpi)
 endif()
 
-# Likewise for URLs: loading libcurl takes longer than all the rest of a start. Static builds of the
-# libraries have no such cost, so the portable packages have the module inside.
-if(ckpt_network_libraries)
-  file(GLOB sources CONFIGURE_DEPENDS src/storage/remote/http/module/*.cpp)
-  if(CKPT_NETWORK_BUILT_IN)
-    set(network ckpt_net_objects)
-    add_library(${network} OBJECT ${sources})
-    target_sources(ckpt PRIVATE $<TARGET_OBJECTS:${network}>)
-    target_link_libraries(ckpt PRIVATE ${ckpt_network_libraries})
-    set_source_files_properties(src/storage/remote/http/network.cpp PROPERTIES
-      COMPILE_DEFINITIONS CKPT_NETWORK_BUILT_IN)
+# Likewise for URLs and for HDF5: loading libcurl, which HDF5 needs too, takes longer than all the
+# rest of a start. Static builds have no such cost, so the portable packages have these inside.
+#
+# The module's code is in FOLDER/module. The file LOADER there loads it, unless the option SWITCH is
+# on. PACKAGE is its imported target.
+function(ckpt_add_module name)
+  cmake_parse_arguments(PARSE_ARGV 1 module "" "FOLDER;LOADER;SWITCH;PACKAGE" LIBRARIES)
+  file(GLOB sources CONFIGURE_DEPENDS ${module_FOLDER}/module/*.cpp)
+  if(${module_SWITCH})
+    set(name ${name}_objects)
+    add_library(${name} OBJECT ${sources})
+    target_sources(ckpt PRIVATE $<TARGET_OBJECTS:${name}>)
+    target_link_libraries(ckpt PRIVATE ${module_LIBRARIES})
+    set_source_files_properties(${module_FOLDER}/${module_LOADER} PROPERTIES
+      COMPILE_DEFINITIONS ${module_SWITCH})
   else()
-    set(network ckpt_net)
-    add_library(${network} MODULE ${sources})
-    set_target_properties(${network} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-    add_dependencies(ckpt ${network})
+    add_library(${name} MODULE ${sources})
+    set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+    add_dependencies(ckpt ${name})
   endif()
-  ckpt_enable_warnings(${network})
-  ckpt_compile_by_folder(${network})
-  target_include_directories(${network} PRIVATE src)
-  target_link_libraries(${network} PRIVATE PkgConfig::ckpt_network Threads::Threads)
+  ckpt_enable_warnings(${name})
+  ckpt_compile_by_folder(${name})
+  target_include_directories(${name} PRIVATE src include)
+  target_link_libraries(${name} PRIVATE ${module_PACKAGE} ${module_LIBRARIES} Threads::Threads)
+endfunction()
+
+if(ckpt_network_libraries)
+  ckpt_add_module(ckpt_net FOLDER src/storage/remote/http LOADER network.cpp
+    SWITCH CKPT_NETWORK_BUILT_IN PACKAGE PkgConfig::ckpt_network LIBRARIES ${ckpt_network_libraries})
+endif()
+if(ckpt_hdf5_libraries)
+  ckpt_add_module(ckpt_hdf5 FOLDER src/formats/keras/hdf5 LOADER library.cpp
+    SWITCH CKPT_HDF5_BUILT_IN PACKAGE PkgConfig::ckpt_hdf5_package LIBRARIES ${ckpt_hdf5_libraries})
 endif()
 
 # Another project's programs may lie anywhere, and find the modules by their run path.
-if(TARGET ckpt_mpi OR TARGET ckpt_net)
+if(TARGET ckpt_mpi OR TARGET ckpt_net OR TARGET ckpt_hdf5)
   target_link_options(ckpt INTERFACE
     "$<INSTALL_INTERFACE:LINKER:-rpath=$<INSTALL_PREFIX>/${CMAKE_INSTALL_LIBDIR}/ckpt>")
   if(NOT PROJECT_IS_TOP_LEVEL)

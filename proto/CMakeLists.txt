@@ -1,4 +1,4 @@
-add_library(ckpt_proto STATIC oneflow_meta.proto paddle_program.proto)
+add_library(ckpt_proto STATIC oneflow_meta.proto paddle_program.proto tensorflow_bundle.proto)
 protobuf_generate(TARGET ckpt_proto)
 target_include_directories(ckpt_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 target_link_libraries(ckpt_proto PUBLIC protobuf::libprotobuf)

@@ -11,3 +11,38 @@ endif()
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(ckpt_libraries REQUIRED QUIET IMPORTED_TARGET icu-uc libisal re2 libxxhash libzstd)
+
+# Each shared library slows every start, so LevelDB and Snappy are linked statically where archives
+# lie beside them. The library also goes into shared objects. Debian's archives are not compiled for
+# those, and fit only while their symbols are hidden.
+function(ckpt_find_leveldb)
+  find_library(CKPT_LEVELDB_LIBRARY leveldb REQUIRED)
+  find_library(CKPT_SNAPPY_LIBRARY snappy REQUIRED)
+  find_path(CKPT_LEVELDB_HEADERS leveldb/table.h REQUIRED)
+  find_path(CKPT_SNAPPY_HEADERS snappy.h REQUIRED)
+  set(libraries ${CKPT_LEVELDB_LIBRARY} ${CKPT_SNAPPY_LIBRARY})
+  list(TRANSFORM libraries REPLACE "\\.so$" .a OUTPUT_VARIABLE archives)
+  list(APPEND archives -Wl,--exclude-libs=libleveldb.a -Wl,--exclude-libs=libsnappy.a)
+
+  include(CheckCXXSourceCompiles)
+  set(CMAKE_POSITION_INDEPENDENT_CODE OFF)  # For a program, that would mean -fPIE.
+  set(CMAKE_REQUIRED_FLAGS -fPIC)
+  set(CMAKE_REQUIRED_INCLUDES ${CKPT_LEVELDB_HEADERS})
+  set(CMAKE_REQUIRED_LINK_OPTIONS -shared)
+  set(CMAKE_REQUIRED_LIBRARIES ${archives} Threads::Threads)
+  set(CMAKE_REQUIRED_QUIET ON)
+  check_cxx_source_compiles([[
+    #include <leveldb/options.h>
+    #include <leveldb/table.h>
+    int main() { return leveldb::Table::Open(leveldb::Options(), nullptr, 0, nullptr).ok(); }
+  ]] CKPT_LEVELDB_ARCHIVES_FIT)
+  if(CKPT_LEVELDB_ARCHIVES_FIT)
+    set(libraries ${archives})
+  endif()
+  add_library(ckpt::leveldb INTERFACE IMPORTED)
+  target_link_libraries(ckpt::leveldb INTERFACE ${libraries} Threads::Threads)
+endfunction()
+
+if(NOT TARGET ckpt::leveldb)
+  ckpt_find_leveldb()
+endif()

@@ -1,6 +1,6 @@
-# Looks for CUDA, MPI and the network's libraries, and sets ckpt_cuda_runtime, ckpt_cuda_options,
-# ckpt_has_mpi and ckpt_network_libraries. One that is absent, broken or half installed is left out
-# with a message.
+# Looks for CUDA, MPI, the network's libraries and HDF5, and sets ckpt_cuda_runtime,
+# ckpt_cuda_options, ckpt_has_mpi, ckpt_network_libraries and ckpt_hdf5_libraries. One that is
+# absent, broken or half installed is left out with a message.
 set(CKPT_CUDA_ROOT "" CACHE PATH "A folder with CUDA's include and lib folders, if not nvcc's")
 
 function(ckpt_leave_out part cause)
@@ -90,6 +90,28 @@ function(ckpt_find_network)
   endif()
 endfunction()
 
+function(ckpt_find_hdf5)
+  pkg_check_modules(ckpt_hdf5_package QUIET IMPORTED_TARGET hdf5)
+  if(NOT ckpt_hdf5_package_FOUND)
+    ckpt_leave_out(HDF5 "pkg-config does not find hdf5")
+    return()
+  endif()
+  # A static build does not bring its zlib along.
+  set(libraries ${ckpt_hdf5_package_LINK_LIBRARIES} ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS} m)
+  list(TRANSFORM ckpt_hdf5_package_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE options)
+  try_compile(CKPT_HDF5_WORKS ${CMAKE_CURRENT_BINARY_DIR}/probes/hdf5
+              ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/probes/hdf5.cpp COMPILE_DEFINITIONS ${options}
+              LINK_LIBRARIES ${libraries})
+  if(CKPT_HDF5_WORKS)
+    set(ckpt_hdf5_libraries ${libraries} PARENT_SCOPE)
+  else()
+    ckpt_leave_out(HDF5 "a small program does not build with HDF5, or that is older than 1.10.5")
+  endif()
+endfunction()
+
+if(CKPT_WITH_HDF5)
+  ckpt_find_hdf5()
+endif()
 if(CKPT_WITH_NETWORK)
   ckpt_find_network()
 endif()

@@ -1,4 +1,4 @@
-"""A CUDA, an MPI or a libcurl that is broken or half installed is left out with a message."""
+"""A CUDA, MPI, libcurl or HDF5 that is broken or half installed is left out with a message."""
 
 import os
 import shutil
@@ -71,17 +71,31 @@ def test_a_broken_cuda_is_left_out(tmp_path, files, cause):
         ("Cflags: -I/absent/include\nLibs: -L/absent/lib -labsent", "does not build"),
     ],
 )
-def test_a_broken_libcurl_is_left_out(tmp_path, monkeypatch, description, cause):
-    (tmp_path / "libcurl.pc").write_text(f"Name: a\nDescription:\nVersion: 8\n{description}\n")
+def test_a_broken_libcurl_and_hdf5_are_left_out(tmp_path, monkeypatch, description, cause):
+    for name in ("libcurl.pc", "hdf5.pc"):
+        (tmp_path / name).write_text(f"Name: a\nDescription:\nVersion: 8\n{description}\n")
     monkeypatch.setenv("PKG_CONFIG_PATH", str(tmp_path), prepend=os.pathsep)
     messages, commands = configure(tmp_path, "-DCKPT_WITH_CUDA=OFF", "-DCKPT_WITH_MPI=OFF")
     assert "without NETWORK, since" in messages
-    assert cause in messages
+    assert "without HDF5, since" in messages
+    assert messages.count(cause) == 2
     assert "ckpt_net" not in commands
+    assert "ckpt_hdf5" not in commands
 
 
 def test_parts_that_are_turned_off_are_not_mentioned(tmp_path):
-    off = [f"-DCKPT_WITH_{part}=OFF" for part in ("CUDA", "MPI", "NETWORK")]
+    off = [f"-DCKPT_WITH_{part}=OFF" for part in ("CUDA", "MPI", "NETWORK", "HDF5")]
     messages, commands = configure(tmp_path, *off)
     assert "without" not in messages
     assert "ckpt_net" not in commands
+    assert "ckpt_hdf5" not in commands
+
+
+def test_an_archive_of_leveldb_that_does_not_link_gives_way_to_the_shared_library(tmp_path):
+    (tmp_path / "libleveldb.so").touch()
+    (tmp_path / "libleveldb.a").write_text("not an archive")
+    off = [f"-DCKPT_WITH_{part}=OFF" for part in ("CUDA", "MPI", "NETWORK", "HDF5")]
+    configure(tmp_path, *off, f"-DCKPT_LEVELDB_LIBRARY={tmp_path}/libleveldb.so")
+    rules = (tmp_path / "build/build.ninja").read_text()
+    assert f"{tmp_path}/libleveldb.so" in rules
+    assert "libleveldb.a" not in rules

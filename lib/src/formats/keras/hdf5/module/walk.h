@@ -1,0 +1,12 @@
+#pragma once
+
+#include <hdf5.h>
+
+#include "formats/keras/hdf5/module/raw_file.h"
+
+namespace ckpt::hdf5 {
+
+/// Every group and dataset of an open file. See `Library::list`.
+std::vector<Object> walk_file(hid_t file, const RawFile& raw, const Strings& wanted);
+
+}  // namespace ckpt::hdf5
