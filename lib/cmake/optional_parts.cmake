@@ -96,8 +96,9 @@ function(ckpt_find_hdf5)
     ckpt_leave_out(HDF5 "pkg-config does not find hdf5")
     return()
   endif()
-  # A static build does not bring its zlib along.
-  set(libraries ${ckpt_hdf5_package_LINK_LIBRARIES} ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS} m)
+  # A static build needs zlib after it, and CMake would name the target ZLIB::ZLIB only once.
+  set(libraries ${ckpt_hdf5_package_LINK_LIBRARIES} ${ZLIB_LIBRARIES} Threads::Threads
+      ${CMAKE_DL_LIBS} m)
   list(TRANSFORM ckpt_hdf5_package_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE options)
   try_compile(CKPT_HDF5_WORKS ${CMAKE_CURRENT_BINARY_DIR}/probes/hdf5
               ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/probes/hdf5.cpp COMPILE_DEFINITIONS ${options}

@@ -3,11 +3,13 @@
 import json
 import os
 import shutil
+import subprocess
 import zipfile
 from pathlib import Path
 
 import pytest
 from conftest import BINARY
+from test_manual import commands_of, exit_code_for
 
 LAMBDA = {"config": {"layers": [{"class_name": "Lambda"}, {"module": "mine", "class_name": "A"}]}}
 
@@ -137,10 +139,15 @@ def test_what_is_not_read_is_refused_by_name(ckpt, name, cause):
 def test_code_in_a_config_is_listed_and_is_not_safe(ckpt):
     ckpt("verify", "--safe", "model.keras")
     ckpt("verify", "--safe", "bfloat16.h5")
+    ckpt("verify", "--safe", ".", "--allow", "keras.layers.Lambda")
     rezip({"config.json": json.dumps(LAMBDA)})
     shutil.unpack_archive("changed.keras", "unpacked", "zip")
     both = ["keras.layers.Lambda", "mine.A"]
-    for path, names in (("keras2-lambda.h5", both[:1]), ("changed.keras", both), ("unpacked", both)):
+    for path, names in (
+        ("keras2-lambda.h5", both[:1]),
+        ("changed.keras", both),
+        ("unpacked", both),
+    ):
         report = ckpt.json("inspect", path)
         assert (report["foreign_classes"], kinds(report)) == (names, ["runs-code"])
         findings = ckpt.json("verify", "--safe", path, code=1)["findings"]
@@ -154,3 +161,16 @@ def test_a_missing_module_is_named_and_other_formats_do_not_need_it(ckpt, fixtur
     monkeypatch.setenv("CKPT_HDF5_MODULE", "/absent/module.so")
     assert "libckpt_hdf5.so" in ckpt.error("inspect", "model.keras")
     ckpt("verify", fixtures / "tensorflow/v1")
+
+
+def test_the_manual_shows_real_output(fixtures):
+    shutil.copytree(fixtures / "tensorflow", ".", dirs_exist_ok=True)
+    shutil.copy("keras2-lambda.h5", "old.h5")
+    commands = list(commands_of("docs/tensorflow.md"))
+    assert commands
+    for line, shown in commands:
+        command = [BINARY, *line.split()[1:]]
+        result = subprocess.run(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
+        )
+        assert (result.returncode, result.stdout) == (exit_code_for(shown), shown)

@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -63,7 +64,7 @@ TEST_CASE("Damage that would crash HDF5, or keep it in a loop, is refused first"
   }
 }
 
-TEST_CASE("Threads take turns with HDF5, and a child that is forked meanwhile can use it") {
+TEST_CASE("Threads take turns with HDF5") {
   SKIP_UNLESS(has_hdf5(), "there is no module for HDF5");
   const auto read = [] { return bytes_in(open("fixtures/keras/repacked.h5").tensor("packed")); };
   const std::string expected = read();
@@ -71,17 +72,34 @@ TEST_CASE("Threads take turns with HDF5, and a child that is forked meanwhile ca
   const auto read_often = [&] {
     for (int i = 0; i < 6; ++i) wrong += read() == expected ? 0 : 1;
   };
-  {
-    const std::jthread first(read_often);
-    const std::jthread second(read_often);
-    const SourcePtr file = memory_source(read_file("fixtures/keras/model.weights.h5"));
-    const pid_t child = ::fork();
-    if (child == 0) ::_exit(error_from([&] { keras_file_imports(*file); }) == "no error" ? 0 : 1);
-    int status = -1;
-    ::waitpid(child, &status, 0);
-    CHECK(status == 0);
-  }
+  std::thread other(read_often);
+  read_often();
+  other.join();
   CHECK(wrong == 0);
+}
+
+TEST_CASE("A fork waits for HDF5, so that the child can use it") {
+  SKIP_UNLESS(has_hdf5(), "there is no module for HDF5");
+  SKIP_UNLESS(::dlsym(RTLD_DEFAULT, "__sanitizer_print_stack_trace") == nullptr,
+              "a child can find a sanitizer's own locks taken");
+  struct SlowFile : Source {
+    std::uint64_t size() const override { return bytes->size(); }
+    void read(std::uint64_t offset, std::span<std::byte> out) const override {
+      if (!is_being_read.exchange(true))
+        std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      bytes->read(offset, out);
+    }
+    SourcePtr bytes = memory_source(read_file("fixtures/keras/keras2-lambda.h5"));
+    mutable std::atomic<bool> is_being_read = false;
+  } file;
+  std::thread reader([&] { keras_file_imports(file); });
+  while (!file.is_being_read) std::this_thread::yield();
+  const pid_t child = ::fork();
+  if (child == 0) ::_exit(error_from([&] { keras_file_imports(file); }) == "no error" ? 0 : 1);
+  reader.join();
+  int status = -1;
+  ::waitpid(child, &status, 0);
+  CHECK(status == 0);
 }
 
 TEST_CASE("What a Keras config would import or run is listed") {

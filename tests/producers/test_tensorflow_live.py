@@ -1,5 +1,7 @@
 """Files that are too large or too many for fixtures, from TensorFlow, Keras and h5py themselves."""
 
+import os
+
 import pytest
 
 np = pytest.importorskip("numpy")
@@ -45,7 +47,8 @@ def test_a_keras_model_with_a_vocabulary_and_a_lambda_as_zip_and_folder(ckpt):
     keras = pytest.importorskip("keras")
     layers = [keras.layers.Dense(2) for _ in range(11)]
     inner = keras.Sequential([keras.layers.Lambda(lambda x: x), *layers])
-    lookup = keras.layers.StringLookup(vocabulary=["a", "b"], output_mode="multi_hot")
+    lookup = keras.layers.StringLookup(output_mode="multi_hot")
+    lookup.adapt(["a", "b"])
     model = keras.Sequential([keras.Input((1,), dtype="string"), lookup, inner])
     arrays = {
         f"layers.sequential.layers.dense{f'_{index}' if index else ''}.vars.{slot}": weight
@@ -53,7 +56,7 @@ def test_a_keras_model_with_a_vocabulary_and_a_lambda_as_zip_and_folder(ckpt):
         for slot, weight in enumerate(layer.get_weights())
     }
     model.save("model.keras")
-    model.save("folder", zipped=False)
+    model.save(os.path.abspath("folder"), zipped=False)  # With a relative path, Keras loses assets.
     for path in ("model.keras", "folder"):
         require_equal(ckpt, path, arrays)
         assert list(ckpt.tensors(path)) == list(arrays)
@@ -71,7 +74,9 @@ def test_chunks_of_every_shape_and_large_groups(ckpt, libver):
     with h5py.File("a.h5", "w", libver=(libver, "v110"), userblock_size=512) as file:
         for name, array in arrays.items():
             packing = {"compression": 1, "shuffle": True} if name in ("auto", "one") else {}
-            file.create_dataset(name.replace(".", "/"), data=array, chunks=chunks.get(name), **packing)
+            file.create_dataset(
+                name.replace(".", "/"), data=array, chunks=chunks.get(name), **packing
+            )
         for index in range(20):
             file.attrs[f"layer_names{index}"] = [f"layer {index}"]
         words = [f"word {index}" for index in range(3000)]

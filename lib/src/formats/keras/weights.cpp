@@ -17,14 +17,9 @@ namespace {
 using hdf5::Object;
 
 // A long list goes on in `layer_names0`, `layer_names1` and so on.
-constexpr std::string_view kOrderAttributes[] = {"layer_names", "weight_names"};
+constexpr const char* kOrderAttributes[] = {"layer_names", "weight_names"};
 constexpr const char* kModelAttribute = "model_config";
 constexpr const char* kTrainingAttribute = "training_config";
-
-hdf5::Listing list_keras_file(const Source& file) {
-  return hdf5::list_file(file, {std::string(kOrderAttributes[0]), std::string(kOrderAttributes[1]),
-                                kModelAttribute, kTrainingAttribute, "dtype"});
-}
 
 bool is_order_attribute(std::string_view name) {
   return std::ranges::any_of(kOrderAttributes,
@@ -110,11 +105,14 @@ std::vector<const Object*> datasets_in_order(const hdf5::Listing& listing) {
 }  // namespace
 
 std::set<std::string> keras_file_imports(const Source& file) {
-  return imports_in(list_keras_file(file).objects.at(0));
+  return imports_in(
+      hdf5::list_file(file, {{kModelAttribute, kTrainingAttribute}, true}).objects.at(0));
 }
 
 std::vector<std::string> KerasWeights::add_file(const SourcePtr& file, const std::string& path) {
-  const hdf5::Listing listing = list_keras_file(*file);
+  const hdf5::Listing listing = hdf5::list_file(
+      *file,
+      {{kOrderAttributes[0], kOrderAttributes[1], kModelAttribute, kTrainingAttribute, "dtype"}});
   Graph& graph = contents_.graph;
   std::vector<std::string> paths;
   std::unordered_map<std::uint64_t, Value> first_of;

@@ -116,7 +116,7 @@ SourcePtr unpacked_bytes(const Dataset& dataset,
 
 }  // namespace
 
-Listing list_file(const Source& file, const Strings& wanted) {
+Listing list_file(const Source& file, const Wanted& wanted) {
   Listing listing;
   throw_if_failed(library().list(file, wanted, listing));
   return listing;

@@ -7,8 +7,7 @@
 
 namespace ckpt::hdf5 {
 
-/// See `Library::list`.
-Listing list_file(const Source& file, const Strings& wanted);
+Listing list_file(const Source& file, const Wanted& wanted);
 
 /// "a.b" for the path "a/b".
 std::string name_of_path(std::string path);

@@ -97,7 +97,7 @@ void read_box(hid_t file, const std::string& path, const Shape& offset, const Sh
 
 class CoreLibrary final : public Library {
  public:
-  std::optional<Failure> list(const Source& file, const Strings& wanted,
+  std::optional<Failure> list(const Source& file, const Wanted& wanted,
                               Listing& listing) const override {
     return in_turn([&] {
       const RawFile raw(file);

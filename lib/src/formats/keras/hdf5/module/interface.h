@@ -49,6 +49,12 @@ struct Object {
   std::optional<Dataset> dataset;
 };
 
+/// What to list.
+struct Wanted {
+  Strings attributes;  ///< The values of those attributes of strings whose names start so.
+  bool just_root = false;
+};
+
 struct Listing {
   std::vector<Object> objects;  ///< The root comes first, and each group before its members.
   std::uint64_t end = 0;        ///< Of the bytes that belong to the file.
@@ -57,8 +63,7 @@ struct Listing {
 /// Any thread may call these. They pass on what reading `file` throws.
 class Library {
  public:
-  /// Gets the values of each attribute of strings whose name starts with one of `wanted`.
-  virtual std::optional<Failure> list(const Source& file, const Strings& wanted,
+  virtual std::optional<Failure> list(const Source& file, const Wanted& wanted,
                                       Listing& listing) const = 0;
   /// Hands `take` a box of a dataset that `list` gave, in the file's byte order. Calls take turns,
   /// so only one box is ever in memory.

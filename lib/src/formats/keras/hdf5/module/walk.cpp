@@ -98,7 +98,7 @@ void require_every_chunk(hid_t id, const Dataset& dataset) {
 
 class Walk {
  public:
-  Walk(const RawFile& raw, const Strings& wanted) : raw_(raw), wanted_(wanted), strings_(raw) {}
+  Walk(const RawFile& raw, const Wanted& wanted) : raw_(raw), wanted_(wanted), strings_(raw) {}
 
   void visit(hid_t parent, const Link& link, const std::string& path) {
     try {
@@ -117,7 +117,7 @@ class Walk {
         object.attributes[name] = attribute_values(opened, name);
       if (kind == H5I_DATASET) {
         object.dataset = describe_dataset(opened);
-      } else {
+      } else if (!wanted_.just_root) {
         visit_members(opened, link.address, path);
       }
     } catch (Failure& failure) {
@@ -142,7 +142,7 @@ class Walk {
   }
 
   Strings attribute_values(hid_t object, const std::string& name) {
-    if (std::ranges::none_of(wanted_,
+    if (std::ranges::none_of(wanted_.attributes,
                              [&](const std::string& start) { return name.starts_with(start); }))
       return {};
     const Handle attribute(H5Aopen(object, name.c_str(), H5P_DEFAULT));
@@ -205,14 +205,14 @@ class Walk {
   }
 
   const RawFile& raw_;
-  const Strings& wanted_;
+  const Wanted& wanted_;
   StringReader strings_;
   std::set<std::uint64_t> groups_;
 };
 
 }  // namespace
 
-std::vector<Object> walk_file(hid_t file, const RawFile& raw, const Strings& wanted) {
+std::vector<Object> walk_file(hid_t file, const RawFile& raw, const Wanted& wanted) {
   Walk walk(raw, wanted);
   walk.visit(file, {"/", H5L_TYPE_HARD, raw.root()}, "");
   return std::move(walk.objects);

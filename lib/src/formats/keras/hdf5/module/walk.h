@@ -6,7 +6,7 @@
 
 namespace ckpt::hdf5 {
 
-/// Every group and dataset of an open file. See `Library::list`.
-std::vector<Object> walk_file(hid_t file, const RawFile& raw, const Strings& wanted);
+/// Every group and dataset of an open file.
+std::vector<Object> walk_file(hid_t file, const RawFile& raw, const Wanted& wanted);
 
 }  // namespace ckpt::hdf5

@@ -1,4 +1,4 @@
-"""Writes a model as TensorFlow and Keras do. Usage: tensorflow.py SOURCE.safetensors FOLDER"""
+"""Writes a model as TensorFlow and Keras do. Usage: tensorflow_keras.py SOURCE FOLDER"""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 from safetensors.numpy import load_file
 
-# Otherwise this file would hide the package of its name.
+# The scripts beside this one would hide the packages of their names.
 sys.path = [each for each in sys.path if Path(each).resolve() != Path(__file__).resolve().parent]
 tf: Any = importlib.import_module("tensorflow")
 keras: Any = importlib.import_module("keras")
