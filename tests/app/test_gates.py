@@ -225,6 +225,7 @@ def test_likewise_in_the_corpus(ckpt, corpus):
         "sharded/export.pt2",
         "sharded/export-torch2.6.pt2",
         "oneflow/external-module",
+        "tensorflow/saved-model",
         "torch/legacy-module.pkl",
         "torch/torchscript.jit",
     }

@@ -89,7 +89,7 @@ def test_the_usual_weights_of_a_models_folder_come_first(ckpt):
 def test_a_saved_model_says_what_is_not_read(ckpt):
     assert kinds(ckpt.json("inspect", "saved-model")) == ["graph-not-read"]
     ckpt("verify", "--safe", "saved-model", code=1)
-    ckpt("verify", "--safe", "saved-model", "--allow", "saved_model.pb")
+    ckpt("verify", "--safe", "saved-model", "--allow", "SavedModel")
     os.remove("saved-model/variables/variables.index")
     assert "is missing: 'variables/variables.index'" in ckpt.error("inspect", "saved-model")
     shutil.rmtree("saved-model/variables")

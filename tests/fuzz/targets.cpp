@@ -13,10 +13,16 @@
 #include "ckpt/run.h"
 #include "ckpt/transform.h"
 #include "ckpt/verify.h"
+#include "fuzz/bundle_index.h"
 #include "fuzz/ocdbt_frames.h"
 #include "storage/remote/http/plumbing.h"
 #include "storage/remote/http/ranges.h"
 #include "storage/remote/http/retry.h"
+
+// HDF5 leaks a little on some damaged files.
+extern "C" [[gnu::visibility("default")]] const char* __lsan_default_suppressions() {
+  return "leak:libhdf5";
+}
 
 namespace ckpt::test {
 namespace {
@@ -134,6 +140,12 @@ std::string read_state_dict(const std::string& folder, const std::string& /*file
     checkpoint.tensor("weight");
     return put_to_use(checkpoint, folder + ".copy");
   });
+}
+
+std::string read_resealed_index(const std::string& /*folder*/, const std::string& file) {
+  const std::string index = resealed_index(text_of(file));
+  std::ofstream(file, std::ios::binary) << index;
+  return exercise(file);
 }
 
 std::string read_beside_program(const std::string& folder, const std::string& /*file*/) {
@@ -387,6 +399,12 @@ constexpr FuzzTarget kTargets[] = {
     {"ocdbt-manifest", ".body", "orbax/shallow", read_ocdbt_body<write_ocdbt_manifest>,
      "orbax/manifest-body"},
     {"ocdbt-node", ".body", "orbax/shallow", read_ocdbt_body<write_ocdbt_root>, "orbax/node-body"},
+    {"tensorflow-index", "ckpt.index", "tensorflow/sharded", read_resealed_index},
+    {"tensorflow-strings", "ckpt-2.data-00000-of-00001", "tensorflow/training", read_folder},
+    {"tensorflow-state", "checkpoint", "tensorflow/training", read_folder},
+    {"hdf5", "input.h5", "", read_alone, "keras/repacked.h5"},
+    {"keras-index", "model.weights.json", "keras/sharded", read_folder},
+    {"keras-config", "config.json", "keras/sharded", read_folder, "fuzz/keras-config/seed"},
     {"tar", "input.tar", "", read_alone, "wrappers/long-name.tar"},
     {"gzip", "input.nemo", "", read_alone, "wrappers/old.nemo"},
     {"zstd", "input.zst", "", read_alone, "wrappers/weights.safetensors.zst"},

@@ -9,6 +9,7 @@
 #include "codecs/archives/compression.h"
 #include "formats/common/unrecognised.h"
 #include "formats/registry.h"
+#include "formats/tensorflow/format.h"
 #include "formats/wrappers/names.h"
 #include "formats/wrappers/reading.h"
 #include "model/expect.h"
@@ -110,9 +111,10 @@ bool is_broken_checkpoint(const Location& location) {
 }
 
 bool is_cut_checkpoint(const Location& location, const Error& error) {
-  if (error.code() != ErrorCode::truncated) return false;
+  if (error.code() != ErrorCode::truncated && !location.name.ends_with(".index")) return false;
   const OpenOptions options;
   const Input input(location, options);
+  if (input.has_suffix(".index")) return is_bundle_index(input);
   const std::string_view head = input.head();
   // A few bytes can look like anything, and an archive can hold anything.
   constexpr std::size_t kShortest = 16;

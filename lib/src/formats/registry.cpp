@@ -12,6 +12,7 @@
 #include "formats/deepspeed/format.h"
 #include "formats/flax/format.h"
 #include "formats/gguf/format.h"
+#include "formats/keras/format.h"
 #include "formats/model_folder/format.h"
 #include "formats/model_folder/reading.h"
 #include "formats/numpy/formats.h"
@@ -22,6 +23,7 @@
 #include "formats/paddle/formats.h"
 #include "formats/paddle/names.h"
 #include "formats/safetensors/format.h"
+#include "formats/tensorflow/format.h"
 #include "formats/torch/formats.h"
 #include "formats/torch_ranks/format.h"
 #include "formats/wrappers/reading.h"
@@ -102,7 +104,8 @@ const std::vector<Format>& all_formats() {
       paddle_dcp_format(),    hf_format(),
       deepspeed_format(),     torch_ranks_format(),
       gguf_format(),          flax_format(),
-      orbax_format(),
+      orbax_format(),         tensorflow_format(),
+      keras_format(),
   };
   if (format_list.compare_exchange_strong(first, list)) return *list;
   delete list;

@@ -14,6 +14,9 @@
 #include "codecs/cursor.h"
 #include "codecs/npy_header.h"
 #include "codecs/zip_listing.h"
+#include "formats/keras/config.h"
+#include "formats/keras/hdf5/library.h"
+#include "formats/keras/weights.h"
 #include "formats/torch/containers.h"
 #include "formats/torch/storages.h"
 #include "formats/wrappers/archive_folder.h"
@@ -23,6 +26,7 @@
 #include "sources/basic.h"
 #include "storage/path.h"
 #include "storage/remote/reading/prefetch.h"
+#include "storage/text_file.h"
 
 namespace ckpt {
 namespace {
@@ -76,6 +80,16 @@ bool is_only_padding(const SourcePtr& file, std::uint64_t at) {
   return true;
 }
 
+// HDF5 also finds its start behind a block of other bytes.
+bool is_hdf5(std::string_view name, const Source& file, std::string_view head) {
+  if (head.starts_with(hdf5::kMagic)) return true;
+  if (!name.ends_with(".h5") && !name.ends_with(".hdf5") && !name.ends_with(".keras")) return false;
+  for (std::uint64_t at = 512; at < file.size(); at *= 2) {
+    if (head_at(file, at).starts_with(hdf5::kMagic)) return true;
+  }
+  return false;
+}
+
 // Zarr's "1.0.2", or the 32 hexadecimal digits of a data file of Orbax.
 bool is_chunk_name(std::string_view name) {
   const std::string_view digits = name.size() == 32 ? "0123456789abcdef" : "0123456789.";
@@ -117,6 +131,8 @@ class FileScan {
     const std::string_view archive = opaque_archive_kind(name, head);
     if (!archive.empty()) exposure_.archive_kind = archive;
     if (head.size() > 8 && head.substr(4, 4) == "PTMF") exposure_.programs.insert(kTorchScript);
+    if (name == "saved_model.pb" || name == "saved_model.pbtxt")
+      exposure_.programs.insert(kSavedModel);
     if (is_code_name(name)) exposure_.has_python_code = true;
     constexpr int kDeepest = 8;
     if (depth_ > kDeepest) fail(ErrorKind::limit, "files are nested too deeply in it");
@@ -127,12 +143,14 @@ class FileScan {
     const std::optional<Compression> compression = compression_of(head);
     if (compression) attempt("", [&] { scan_compressed(name, file, *compression, intent); });
     attempt("", [&] {
-      if (ZipArchive::starts_like_zip(head)) return scan_zip(file);
+      if (ZipArchive::starts_like_zip(head)) return scan_zip(file, name.ends_with(".keras"));
       // What is named like a pickle may be safetensors, which a pickle's loader fails on at once.
       const bool other = is_tar || compression || !archive.empty() ||
                          head.find(std::string_view("\0\0\0\0{", 5)) == 4;
       scan_pickles(file, 0, other ? std::min(intent, Intent::checkpoint) : intent);
     });
+    if (is_hdf5(name, *file, head))
+      attempt("", [&] { add_keras_imports(keras_file_imports(*file), exposure_); });
   }
 
   // A part that cannot be read does not keep the others from being judged.
@@ -252,11 +270,12 @@ class FileScan {
                  (member.name == "storages" || member.name == "tensors" || member.name == "pickle");
         }))
       exposure_.archive_kind = "a tar archive like those of early torch";
+    scan_keras_configs(tar.members, false);
     scan_members(tar.members, PickleRole::data, reads_remotely(*file));
     if (tar.unread_bytes > 0) fail_damaged("more follows the end of the tar archive");
   }
 
-  void scan_zip(const SourcePtr& file) {
+  void scan_zip(const SourcePtr& file, bool is_keras) {
     ZipListing zip = list_zip(file);
     std::set<std::string> stems;
     std::set<std::string_view> programs;
@@ -279,18 +298,31 @@ class FileScan {
         storages.insert(member.name);
       bool is_modest = false;
       attempt(member.name, [&] {
-        if (is_pickle_name(name)) member.require_modest_inflation();
+        if (is_pickle_name(name) || name == "config.json") member.require_modest_inflation();
         is_modest = true;
         // To Python, a link in a zip is a file like any other.
         if (member.is_link) inner(PickleRole::data).scan(name, member.data, Intent::checkpoint);
       });
       return !is_modest;
     });
-    scan_members(members_of_zip(zip.members),
-                 is_script ? PickleRole::torchscript : PickleRole::data, reads_remotely(*file),
-                 storages);
+    const ArchiveMembers members = members_of_zip(zip.members);
+    scan_keras_configs(members, is_keras);
+    scan_members(members, is_script ? PickleRole::torchscript : PickleRole::data,
+                 reads_remotely(*file), storages);
     if (zip.end < file->size()) scan_pickles(file, zip.end, Intent::unknown);
     if (!zip.unambiguous) fail_damaged("the zip directory is not where every loader looks for it");
+  }
+
+  void scan_keras_configs(const ArchiveMembers& members, bool is_keras) {
+    const auto is_weights = [](const ArchiveMember& member) {
+      return lowercase(base_name(member.name)).starts_with("model.weights.");
+    };
+    if (!is_keras && std::ranges::none_of(members, is_weights)) return;
+    for (const ArchiveMember& member : members) {
+      if (!member.data || base_name(member.name) != "config.json") continue;
+      attempt(member.name,
+              [&] { add_keras_imports(keras_config_imports(read_text(*member.data)), exposure_); });
+    }
   }
 
   // Loaders differ on which member they take if names repeat or differ in case, so all count.
@@ -363,6 +395,13 @@ class FileScan {
 };
 
 }  // namespace
+
+void add_keras_imports(const std::set<std::string>& names, Exposure& exposure) {
+  for (const std::string& name : names) {
+    const std::size_t dot = name.rfind('.');
+    exposure.globals[{name.substr(0, dot), name.substr(dot + 1)}] = Use::unrestricted;
+  }
+}
 
 void scan_file(std::string_view name, const SourcePtr& file, PickleRole role, Exposure& exposure,
                const Runtime& runtime) {

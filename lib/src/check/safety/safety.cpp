@@ -12,6 +12,7 @@
 #include "checkpoint/findings.h"
 #include "codecs/archives/compression.h"
 #include "codecs/json.h"
+#include "formats/keras/config.h"
 #include "formats/registry.h"
 #include "runtime/workers.h"
 #include "storage/interrupted.h"
@@ -31,6 +32,11 @@ bool is_a_tools_own_folder(const Location& location) {
 
 std::string identity_of(const Location& location) {
   return join_path(location.folder->canonical_path(), location.name);
+}
+
+bool is_keras_folder(const Folder& folder) {
+  return folder.has_file("model.weights.h5") || folder.has_file("model.weights.json") ||
+         folder.has_file("model.weights.npz") || folder.path().ends_with(".keras");
 }
 
 // The files beside an index of shards that it lists. The other checks report a damaged one.
@@ -77,7 +83,7 @@ std::vector<UnsafeFile> SafetyCheck::judge(const std::string& path, const OpenOp
   // A format that is forced may take the name of a file as a prefix too.
   const bool is_prefix =
       (type == PathType::missing || !options.format.empty()) &&
-      judge_siblings(location, {".pdparams", ".pdopt", ".pdiparams", ".pdiparams.info"});
+      judge_siblings(location, {".pdparams", ".pdopt", ".pdiparams", ".pdiparams.info", ".index"});
   // It may be there for another rank.
   if (type == PathType::missing && !is_prefix) add_unread(path, "this process does not find it");
   return std::exchange(unsafe_, {});
@@ -132,6 +138,8 @@ void SafetyCheck::judge_file(const Location& location) {
   Exposure exposure;
   scan_file(location.name, location.open(),
             is_metadata ? PickleRole::distributed_metadata : PickleRole::data, exposure, runtime_);
+  if (location.name == "config.json" && is_keras_folder(*location.folder))
+    add_keras_imports(keras_config_imports(read_text(*location.open())), exposure);
   add(location.is_standard_input() ? "standard input" : location.path, exposure);
   if (is_metadata) judge_items(location);
 }

@@ -16,6 +16,7 @@ bool is_code_name(std::string_view name);
 
 constexpr std::string_view kTorchScript = "TorchScript";
 constexpr std::string_view kExportedProgram = "ExportedProgram";
+constexpr std::string_view kSavedModel = "SavedModel";
 
 /// The kind of program that a zip file with this record is; empty for any other record.
 std::string_view program_marked_by(std::string_view record);

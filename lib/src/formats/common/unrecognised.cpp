@@ -40,6 +40,7 @@ constexpr std::string_view kOldGgml =
 
 constexpr Signature kOtherFormats[] = {
     {"ZF0x", "a dump of joblib 0.9.2 or earlier, which ckpt does not read; load it with joblib"},
+    {"\x89HDF", "an HDF5 file that is cut short, or whose line ends were changed"},
     {"lmgg", kOldGgml},
     {"fmgg", kOldGgml},
     {"tjgg", kOldGgml},
@@ -97,7 +98,7 @@ std::string explanation_for(std::string_view head) {
              folder.has_file(join_path(name, format.folder.marker));
     };
     return !is_named_checkpoint_or_archive(name) && !name.ends_with(kIndexSuffix) &&
-           std::ranges::none_of(all_formats(), is_marked);
+           !name.ends_with(".index") && std::ranges::none_of(all_formats(), is_marked);
   });
   if (candidates.empty()) fail_unsupported("this folder is not a checkpoint in any known format");
   fail_unsupported("this folder is not itself a checkpoint; name one of those in it: {}",

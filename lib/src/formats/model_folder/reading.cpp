@@ -39,7 +39,8 @@ Choice choose_weights(const Folder& folder, const std::string& variant, const st
 std::vector<std::string> lone_index(const Folder& folder) {
   std::vector<std::string> names = folder.names();
   std::erase_if(names, [](const std::string& name) { return !name.ends_with(kIndexSuffix); });
-  if (names.size() > 1) names.clear();
+  // Keras's reader takes the index of HDF5 shards, whose keys are not the names in them.
+  if (names.size() != 1 || names[0].ends_with(".h5.index.json")) names.clear();
   return names;
 }
 
