@@ -106,7 +106,7 @@ class FlatteningLosses {
 
 std::optional<Contents> adapt_to_torch_dcp(const Contents& contents, const WriteRequest& request) {
   const Graph& graph = contents.graph;
-  require_no_rank_piece(graph, contents.root, "torch-dcp");
+  require_no_rank_piece(contents, contents.root, "torch-dcp");
   FlatteningLosses losses(graph);
   const std::vector<DcpEntry> entries =
       take_apart(contents, [&](const std::string& name, Value each) { losses.add(name, each); });
