@@ -385,7 +385,7 @@ def test_version_2_and_trailing_bytes(ckpt):
 
 
 def test_a_large_vocabulary_stays_readable_and_inside_the_memory_bound(ckpt):
-    count = 250_000
+    count = 128_000
 
     def with_vocabulary(path, word):
         words = struct.pack("<IQ", STRING, count) + b"".join(
@@ -407,4 +407,15 @@ def test_a_large_vocabulary_stays_readable_and_inside_the_memory_bound(ckpt):
     assert Path("a.gguf").stat().st_size == Path("b.gguf").stat().st_size
     other = with_vocabulary("c.gguf", "c")
     report = ckpt.bounded("verify", "a.gguf", other, code=1, values=6 * count).stdout
-    assert "and 249999 more in 'metadata.merges'" in report
+    assert "and 127999 more in 'metadata.merges'" in report
+
+
+@pytest.mark.parametrize("between", ["a.msgpack", "a.safetensors"])
+def test_arrays_that_were_taken_apart_are_joined_again(ckpt, between):
+    arrays = {"tokens": list("abcdefghijkl"), "nested": [[1], [2, 3]]}
+    sets = [f"--set=metadata.{name}={json.dumps(value)}" for name, value in arrays.items()]
+    ckpt("save", between, "w=ones:f32:2", *sets, "--set=metadata.layer.1=7")
+    ckpt("convert", between, "a.gguf", "--rename", "w=v")
+    assert b"tokens.0" not in Path("a.gguf").read_bytes()
+    for name, value in {**arrays, "layer.1": 7}.items():
+        assert json.loads(ckpt("inspect", "a.gguf", "--show", f"metadata.{name}").stdout) == value

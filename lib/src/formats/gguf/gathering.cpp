@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "base/error.h"
 #include "base/limits.h"
@@ -78,6 +79,40 @@ Outside sort_outside(const Contents& contents) {
     outside.others.insert(outside.others.end(), {key, value});
   });
   return outside;
+}
+
+// Makes one array of each run of keys `a.0`, `a.1` and so on. Returns whether there was any.
+bool join_items(Graph& graph, std::vector<Named>& keys) {
+  std::map<std::string, Value> left;
+  for (const Named& key : keys) {
+    if (!left.emplace(key.name, key.value).second) return false;  // That is refused later.
+  }
+  std::map<std::string, Named> arrays;  // By the names of their first items.
+  for (const Named& key : keys) {
+    const std::string array = without_suffix(key.name, ".0");
+    if (array == key.name || left.contains(array)) continue;
+    std::vector<Value> items;
+    const auto next_item = [&] { return left.find(fmt::format("{}.{}", array, items.size())); };
+    for (auto item = next_item(); item != left.end(); item = next_item())
+      items.push_back(item->second);
+    // Nothing else may lie below its name.
+    const auto first = left.lower_bound(array + '.');
+    const auto last = left.lower_bound(array + static_cast<char>('.' + 1));
+    if (items.empty() || std::distance(first, last) != std::ssize(items)) continue;
+    left.erase(first, last);
+    arrays.emplace(key.name, Named{array, graph.add_container(Kind::list, items)});
+  }
+  for (Named& key : std::exchange(keys, {})) {
+    if (arrays.contains(key.name)) keys.push_back(arrays.at(key.name));
+    if (left.contains(key.name)) keys.push_back(std::move(key));
+  }
+  return !arrays.empty();
+}
+
+// Flax stores a list as a dict, and flattening leaves only the names of its items.
+bool has_lost_its_lists(const Contents& contents) {
+  return contents.came_from("flax") ||
+         (!contents.came_from("gguf") && contents.graph.find(contents.root, kKeyTable) == kAbsent);
 }
 
 class Gatherer {
@@ -163,7 +198,7 @@ void forget_keys_aside(Contents& contents) {
 
 std::optional<Contents> with_gathered_keys(const Contents& contents,
                                            std::vector<Warning>& warnings) {
-  const Outside outside = sort_outside(contents);
+  Outside outside = sort_outside(contents);
   const Value table = key_table_of(contents);
   if (outside.keys.empty() && !has_keys_aside(contents) &&
       encode_keys(contents.graph, keys_in(contents.graph, table)).is_exact)
@@ -177,6 +212,11 @@ std::optional<Contents> with_gathered_keys(const Contents& contents,
     for (Key& key : keys_in(graph, each)) gatherer.add(std::move(key));
   }
   forget_keys_aside(gathered);
+  // An array may hold arrays.
+  constexpr int kDeepestJoined = 8;
+  for (int level = 0; has_lost_its_lists(contents) && level < kDeepestJoined; ++level) {
+    if (!join_items(graph, outside.keys)) break;
+  }
   gatherer.add_loose(outside.keys);
   // What is added to a GGUF file was typed by the user, and has no source to be equal to.
   const std::vector<Key> keys = std::move(gatherer).finish(contents.came_from("gguf"), warnings);
