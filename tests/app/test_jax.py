@@ -1,6 +1,7 @@
 """What a user sees of Flax's files and Orbax's folders."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -145,6 +146,39 @@ def test_what_is_left_behind_is_named(ckpt, copy):
         assert kinds(ckpt.json("inspect", name)) == [kind, "metadata-left-behind"]
 
 
+@pytest.mark.parametrize("item", ["metrics", "descriptor"])
+def test_an_item_may_be_named_like_orbaxs_own(ckpt, copy, item):
+    step = copy("orbax/run/9")
+    (step / "state").rename(step / item)
+    replace(step / "_CHECKPOINT_METADATA", '"state"', f'"{item}"')
+    assert list(ckpt.tensors(step)) == [f"{item}.w"]
+
+
+def test_what_lies_beside_a_lone_step_is_warned_of(ckpt, copy):
+    run = copy("orbax/run")
+    (run / "10").rename(run / "v1.5_10")
+    (run / "9").rename(run / "best")
+    (run / "metadata").mkdir()
+    (run / "metadata/_ROOT_METADATA").write_text('{"custom_metadata": {"by": "me"}}')
+    assert kinds(ckpt.json("inspect", run)) == ["several-checkpoints", "metadata-left-behind"]
+
+
+def test_a_save_that_has_only_begun_is_unfinished(ckpt):
+    Path("1").mkdir()
+    Path("1/_CHECKPOINT_METADATA").write_text(
+        '{"item_handlers": null, "commit_timestamp_nsecs": null}'
+    )
+    assert "unfinished" in ckpt("verify", "1", code=1).stdout
+
+
+def test_a_lone_array_is_read(ckpt, fixtures):
+    tree = Path(shutil.copytree(fixtures / "orbax/files/grid", "tree"))
+    leaf = {"key_metadata": [], "value_metadata": {"value_type": "np.ndarray"}}
+    (tree / "_METADATA").write_text(json.dumps({"tree_metadata": {"()": leaf}}))
+    assert kinds(ckpt.json("convert", tree, "a.npy")) == []
+    ckpt("verify", fixtures / "orbax/files", "a.npy", "--root", "grid")
+
+
 def test_the_tree_file_of_an_old_save_is_not_read_alone(ckpt, fixtures):
     assert "name its folder" in ckpt.error("inspect", fixtures / "orbax-0.4/ocdbt/checkpoint")
 
@@ -176,10 +210,31 @@ def test_dots_are_levels_unless_jax_saved_them(ckpt, fixtures):
     assert b"dense.kernel" not in Path("flat.msgpack").read_bytes()
 
 
-def test_keys_that_from_bytes_would_not_find_are_warned_of(ckpt):
-    Path("a.pkl").write_bytes(b"\x80\x02}K\x01K\x02s.")
-    assert kinds(ckpt.json("convert", "a.pkl", "a.msgpack")) == ["keys-not-text"]
+def test_keys_become_the_text_that_from_bytes_looks_for(ckpt):
+    Path("a.pkl").write_bytes(pickle.dumps({1: {b"k": 2}}))
+    assert kinds(ckpt.json("convert", "a.pkl", "a.msgpack")) == ["keys-lost"]
+    assert Path("a.msgpack").read_bytes() == b"\x81\xa11\x81\xa1k\x02"
     ckpt("verify", "a.pkl", "a.msgpack")
+    for keys, message in (((1, "1"), "two would be '1'"), ((0.5,), "one of type float")):
+        Path("b.pkl").write_bytes(pickle.dumps(dict.fromkeys(keys, 0)))
+        assert message in ckpt.error("convert", "b.pkl", "b.msgpack")
+
+
+def test_other_programs_messagepack_is_not_claimed(ckpt, copy):
+    folder = copy("flax")
+    others = {
+        "log.msgpack": b"\x81\xa4loss\x01" * 3,
+        "numpy.msgpack": b"\x81\xa1w\x82\xc4\x02nd\xc3\xc4\x04data\xc4\x02ab",
+        "times.msgpack": b"\x81\xaacreated_at\xd6\xff\0\0\0\1",
+        "arrays": b"\x81\xa1w\xc7\x0b\1\x93\x91\2\xa3|u1\xc4\2\0\1",
+    }
+    for name, data in others.items():
+        (folder / name).write_bytes(data)
+        assert "not a checkpoint in any known format" in ckpt.error("inspect", folder / name)
+    ckpt("verify", folder)
+    (folder / "zeroed.msgpack").write_bytes(bytes(100))
+    (folder / "flax_model.msgpack").write_bytes(others["log.msgpack"])
+    assert ckpt("verify", folder, code=1).stdout.count("damaged") == 2
 
 
 def test_a_none_from_orbax_is_warned_of_until_it_is_set(ckpt, fixtures):

@@ -17,7 +17,7 @@ std::string flax_bytes(const Checkpoint& checkpoint, FlaxStyle style = {}) {
 }
 
 std::string flax_error(std::string_view bytes) {
-  return error_from([&] { open_bytes(bytes, "file.msgpack"); });
+  return error_from([&] { open_bytes(bytes, "flax.msgpack"); });
 }
 
 class PlanAsFile final : public Source {

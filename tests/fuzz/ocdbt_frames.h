@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/bytes.h"
+#include "base/crc32c.h"
 #include "fuzz/targets.h"
 
 // A CRC guards each part of an OCDBT index, so the fuzzer's input is a body, which is framed here.
@@ -15,12 +16,7 @@ inline std::string ocdbt_frame(std::string_view magic, std::string_view body) {
   std::string frame(magic);
   append_number<std::uint64_t>(frame, body.size() + 18);
   frame.append(2, '\0').append(body);
-  std::uint32_t crc = ~0U;
-  for (const char byte : frame) {
-    crc ^= static_cast<std::uint8_t>(byte);
-    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1U) ^ (0x82F63B78U * (crc & 1U));
-  }
-  append_number(frame, ~crc);
+  append_number(frame, crc32c_of(bytes_of(frame)));
   return frame;
 }
 

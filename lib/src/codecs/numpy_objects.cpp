@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "codecs/numpy_types.h"
 #include "codecs/python_values.h"
-#include "kernels/cast.h"
 #include "model/expect.h"
 
 namespace ckpt {
@@ -193,19 +192,6 @@ Value from_buffer(Graph& graph, Value object) {
   return array;
 }
 
-Value number_from(Graph& graph, const Tensor& scalar) {
-  const std::string bytes = read_string(*scalar.storage, 0, item_size(scalar.dtype));
-  const auto as = [&](DType wide) {
-    std::string widened(8, '\0');
-    cast_elements(scalar.dtype, bytes_of(bytes).data(), wide, writable_bytes(widened).data(), 1);
-    return widened;
-  };
-  if (scalar.dtype == DType::boolean) return graph.add_bool(bytes[0] != 0);
-  if (scalar.dtype == DType::uint64) return graph.add_unsigned(load<std::uint64_t>(bytes.data()));
-  if (is_inexact(scalar.dtype)) return graph.add_real(load<double>(as(DType::float64).data()));
-  return graph.add_integer(load<std::int64_t>(as(DType::int64).data()));
-}
-
 Value string_from(Graph& graph, const Source& utf32, bool big_endian) {
   const std::string bytes = read_string(utf32, 0, utf32.size());
   std::string text;
@@ -230,7 +216,7 @@ Value numpy_scalar(Graph& graph, Value callable, std::span<const Value> argument
   if (!type.dtype) return kAbsent;
   const ArrayHeader header{*type.dtype, type.big_endian, false, {}};
   if (family(*type.dtype) == Family::complex) return add_array(graph, header, arguments[1]);
-  const Value number = number_from(
+  const Value number = add_scalar_number(
       graph, array_tensor(header, payload_of(graph, arguments[1], byte_size(*type.dtype, {}))));
   if (!type.code.empty()) graph.mark_numpy_scalar(number, *type.dtype);
   return number;

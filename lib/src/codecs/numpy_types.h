@@ -1,10 +1,12 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "ckpt/tensor.h"
+#include "model/graph.h"
 
 namespace ckpt {
 
@@ -24,5 +26,10 @@ struct ArrayHeader {
 };
 
 Tensor array_tensor(const ArrayHeader& header, SourcePtr data);
+
+/// Adds the element of a tensor without dimensions, which is not complex, as a plain number.
+Value add_scalar_number(Graph& graph, const Tensor& scalar);
+/// The element that a number marked as a NumPy scalar stands for.
+std::string scalar_bytes(const Graph& graph, Value number);
 
 }  // namespace ckpt

@@ -4,7 +4,7 @@
 
 #include "base/bytes.h"
 #include "base/limits.h"
-#include "kernels/cast.h"
+#include "codecs/numpy_types.h"
 
 namespace ckpt {
 namespace {
@@ -192,14 +192,7 @@ void PickleWriter::write_number(Value number) {
 }
 
 void PickleWriter::write_numpy_scalar(Value number) {
-  const bool real = graph_.is(number, Kind::real);
-  const DType dtype = graph_.scalar_dtype(number);
-  std::string wide;
-  real ? append_number(wide, graph_.real(number)) : append_number(wide, graph_.integer(number));
-  std::string data(item_size(dtype), '\0');
-  cast_elements(real ? DType::float64 : DType::int64, bytes_of(wide).data(), dtype,
-                writable_bytes(data).data(), 1);
-  out_.numpy_scalar(dtype, data);
+  out_.numpy_scalar(graph_.scalar_dtype(number), scalar_bytes(graph_, number));
 }
 
 void PickleWriter::write_tensor(Value tensor) {

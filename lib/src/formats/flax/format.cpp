@@ -1,10 +1,14 @@
 #include "formats/flax/format.h"
 
+#include <unordered_set>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/flax/reading.h"
 #include "formats/flax/terms.h"
 #include "formats/flax/writing.h"
+#include "model/facts/traits.h"
+#include "model/facts/typed_keys.h"
 #include "model/names.h"
 
 namespace ckpt {
@@ -12,9 +16,20 @@ namespace {
 
 constexpr std::string_view kFlaxSuffix = ".msgpack";
 
+// A crash leaves a file of zeros, and transformers has its own names.
+bool must_be_flax(const Input& input) {
+  return input.name().find("flax") != std::string::npos ||
+         input.head().find_first_not_of('\0') == std::string_view::npos;
+}
+
 Evidence probe_flax(Input& input) {
-  if (starts_like_flax(input.head()) && shows_flax_array(input.file())) return Evidence::content;
-  return input.is_file() && input.has_suffix(kFlaxSuffix) && input.pickle() == nullptr
+  const bool has_suffix = input.is_file() && input.has_suffix(kFlaxSuffix);
+  if (!starts_like_flax(input.head()) && (!has_suffix || input.pickle() != nullptr))
+    return Evidence::none;
+  const FlaxLikeness likeness = likeness_to_flax(input.file(), input.head());
+  if (likeness == FlaxLikeness::has_array) return Evidence::content;
+  // Many programs use the suffix, and a file of theirs is no damaged checkpoint.
+  return has_suffix && (likeness == FlaxLikeness::plain_values || must_be_flax(input))
              ? Evidence::suffix
              : Evidence::none;
 }
@@ -37,18 +52,31 @@ std::string_view flax_name_problem(std::string_view name) {
              : "";
 }
 
-void warn_of_flax_keys(const Contents& contents, const WriteRequest& request) {
-  const Graph& graph = contents.graph;
-  bool any = false;
-  graph.for_each_reachable(contents.root, [&](Value value) {
-    if (graph.is(value, Kind::dict))
-      graph.for_each_entry(value, [&](Value key, Value) { any |= !graph.is(key, Kind::string); });
+// Flax's own `to_bytes` does the same, and `from_bytes` looks only for text.
+std::optional<Contents> with_text_keys(const Contents& contents, const WriteRequest& request) {
+  std::optional<Contents> adapted;
+  TraitTally changed;
+  for_each_dict_with_typed_keys(contents, [&](const std::string& name, Value dict) {
+    Graph& graph = (adapted ? *adapted : adapted.emplace(contents)).graph;
+    const std::string prefix = name.empty() ? name : name + '.';
+    std::vector<Value> items;
+    std::unordered_set<std::string> labels;
+    contents.graph.for_each_entry(dict, [&](Value key, Value value) {
+      const std::string label = key_label(graph, key, items.size() / 2);
+      if (!labels.insert(label).second) {
+        fail_unsupported("flax has only text for keys, so two would be {}", quote(prefix + label),
+                         use({Option::exclude, Option::root}, "to leave them out"));
+      }
+      const bool is_typed = is_typed_key(graph, key);
+      if (is_typed) changed.add(Trait::key, prefix + label);
+      items.insert(items.end(), {is_typed ? graph.add_text(label) : key, value});
+    });
+    graph.set_items(dict, items);
   });
-  if (!any) return;
-  request.warnings.push_back(make_warning(
-      "keys-not-text", "",
-      say("some keys are not text: Flax's msgpack_restore loads them, but from_bytes does not",
-          with({Option::tensors_only}, "makes them text"))));
+  changed.warn(request.warnings, "keys-lost", [](std::string_view what) {
+    return fmt::format("flax has only names, so {} become text", what);
+  });
+  return adapted;
 }
 
 // Optax's states that have no fields are the usual case.
@@ -64,11 +92,6 @@ void warn_of_orbax_nones(const Contents& contents, const WriteRequest& request) 
       say("Orbax stores an empty named tuple as None, and Flax's from_bytes needs {{}} for one: {}",
           quote_some(names),
           Remedy{"save it with", {{Option::set, quote(names[0] + "={}")}}, "if that is one"})));
-}
-
-void warn_of_flax_loading(const Contents& contents, const WriteRequest& request) {
-  warn_of_flax_keys(contents, request);
-  warn_of_orbax_nones(contents, request);
 }
 
 OutputPlan write_flax(const Contents& contents, const WriteRequest& request) {
@@ -88,11 +111,13 @@ Format flax_format() {
           .abilities = {.structure = Structure::plain_values,
                         .dtypes = jax_dtypes(),
                         .needs_distinct_names = false,
+                        .rebuilds_dicts = true,
                         .name_problem = flax_name_problem,
                         .leaf_problem = flax_leaf_problem},
           .probe = probe_flax,
           .read = read_flax,
-          .add_warnings = warn_of_flax_loading,
+          .adapt = with_text_keys,
+          .add_warnings = warn_of_orbax_nones,
           .write = write_flax};
 }
 

@@ -1,6 +1,8 @@
 // msgpack-cxx's parser needs each payload in memory, and this one steps over them.
 #include "formats/flax/reading.h"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <set>
 
@@ -8,7 +10,6 @@
 #include "base/text.h"
 #include "codecs/cursor.h"
 #include "codecs/numpy_types.h"
-#include "formats/flax/scalars.h"
 #include "formats/flax/terms.h"
 #include "model/expect.h"
 #include "model/names.h"
@@ -67,11 +68,19 @@ PackedHead read_packed_head(Cursor& in) {
   return signed_head(code, 1);
 }
 
+// Other programs have the same extension for arrays, but with codes such as "<f4".
+bool is_spelled_like_dtype(std::string_view name) {
+  return std::ranges::any_of(std::array{"bool", "int", "uint", "float", "bfloat", "complex"},
+                             [&](const char* start) { return name.starts_with(start); });
+}
+
 class FlaxReader {
  public:
   FlaxReader(Graph& graph, SourcePtr file) : graph_(graph), file_(file), in_(std::move(file)) {}
 
+  /// An array, or what stands for one.
   bool saw_array() const { return saw_array_; }
+  bool saw_other_key() const { return saw_other_key_; }
 
   Value read_all() {
     Value root = kAbsent;
@@ -122,6 +131,7 @@ class FlaxReader {
                                                : graph_.add_bytes(in_.take(size));
     if (kind == Kind::string && !is_utf8(graph_.text(value))) fail_damaged("a string is not UTF-8");
     if (is_gda_placeholder(graph_, value)) {
+      saw_array_ = true;
       fail_unsupported(
           "Flax saved this array from several processes, in a folder that ends in _gda, which ckpt "
           "does not read; restore the checkpoint with Flax and save it again");
@@ -148,6 +158,7 @@ class FlaxReader {
     std::set<std::string> others;
     for (std::uint64_t i = 0; i < count; ++i) {
       const Value key = read_value();
+      saw_other_key_ = saw_other_key_ || !graph_.is(key, Kind::string);
       if (graph_.kind(key) > Kind::bytes) fail_damaged("a key is not a plain value");
       const bool is_new = graph_.is(key, Kind::string)
                               ? texts.insert(graph_.text(key)).second
@@ -158,6 +169,7 @@ class FlaxReader {
     }
     const Value map = graph_.add_container(Kind::dict, items);
     if (texts.contains("kvstore") && graph_.is_string(graph_.find(map, "driver"), "zarr")) {
+      saw_array_ = true;
       fail_unsupported(
           "this is a T5X checkpoint, which ckpt does not read: its arrays are TensorStore "
           "specifications");
@@ -209,8 +221,9 @@ class FlaxReader {
       length = static_cast<std::int64_t>(expect_head(PackedHead::natural, "its shape"));
     const std::uint64_t letters = expect_head(PackedHead::text, "its dtype");
     if (letters > kKiB) fail_damaged("its dtype is malformed");
-    saw_array_ = true;
-    const DType dtype = jax_dtype_named(in_.take(letters));
+    const std::string_view name = in_.take(letters);
+    saw_array_ = saw_array_ || is_spelled_like_dtype(name);
+    const DType dtype = jax_dtype_named(name);
     return exact_tensor(dtype, shape, in_.skip(expect_head(PackedHead::bytes, "its data")));
   }
 
@@ -218,7 +231,7 @@ class FlaxReader {
     const Tensor tensor = read_array();
     if (!tensor.shape.empty() || family(tensor.dtype) == Family::complex)
       return graph_.add_tensor({.view = tensor});
-    const Value number = add_number(graph_, tensor);
+    const Value number = add_scalar_number(graph_, tensor);
     if (is_numpy_dtype(tensor.dtype)) graph_.mark_numpy_scalar(number, tensor.dtype);
     return number;
   }
@@ -259,7 +272,30 @@ class FlaxReader {
   std::vector<std::string> path_;  // An error leaves it as it is, to say where that was.
   int depth_ = 0;
   bool saw_array_ = false;
+  bool saw_other_key_ = false;
 };
+
+struct FlaxGlance {
+  FlaxLikeness likeness;
+  bool wants_more;
+};
+
+FlaxGlance glance_at(SourcePtr start) {
+  Graph graph;
+  FlaxReader reader(graph, std::move(start));
+  bool is_cut = false;
+  bool is_malformed = false;
+  try {
+    reader.read_all();
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::io) throw;
+    is_cut = error.code() == ErrorCode::truncated;
+    is_malformed = !is_cut;
+  }
+  if (reader.saw_array()) return {FlaxLikeness::has_array, false};
+  return {is_malformed || reader.saw_other_key() ? FlaxLikeness::none : FlaxLikeness::plain_values,
+          is_cut};
+}
 
 }  // namespace
 
@@ -273,15 +309,11 @@ bool starts_like_flax(std::string_view head) {
   return (key >= 0xA0 && key < 0xC0) || key == 0xD9 || key == 0xDA;
 }
 
-bool shows_flax_array(const SourcePtr& file) {
-  Graph graph;
-  FlaxReader reader(graph, slice(file, 0, std::min(file->size(), 64 * kKiB)));
-  try {
-    reader.read_all();
-  } catch (const Error& error) {
-    if (error.kind() == ErrorKind::io) throw;
-  }
-  return reader.saw_array();
+FlaxLikeness likeness_to_flax(const SourcePtr& file, std::string_view head) {
+  // Most files are told by their head, which costs no further read.
+  const FlaxGlance first = glance_at(memory_source(std::string(head)));
+  if (!first.wants_more || head.size() == file->size()) return first.likeness;
+  return glance_at(slice(file, 0, std::min(file->size(), 64 * kKiB))).likeness;
 }
 
 Value read_flax_tree(Graph& graph, SourcePtr file) {

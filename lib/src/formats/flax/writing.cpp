@@ -8,9 +8,10 @@
 
 #include "base/bytes.h"
 #include "base/text.h"
-#include "formats/flax/scalars.h"
+#include "codecs/numpy_types.h"
 #include "formats/flax/terms.h"
 #include "model/names.h"
+#include "model/value_text.h"
 #include "sources/basic.h"
 
 namespace ckpt {
@@ -96,8 +97,9 @@ class FlaxWriter {
   }
 
   void require_key(Value key) const {
-    if (graph_.kind(key) > Kind::bytes || !flax_leaf_problem(graph_, key).empty()) {
-      fail_unsupported("flax cannot hold one of the checkpoint's keys, such as a tuple",
+    if (!graph_.is(key, Kind::string) || !flax_leaf_problem(graph_, key).empty()) {
+      fail_unsupported("flax has only text for keys, and cannot hold one of type {}",
+                       type_name(graph_, key),
                        use({Option::exclude, Option::root}, "to leave its dict out"));
     }
   }

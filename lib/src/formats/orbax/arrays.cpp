@@ -17,6 +17,11 @@ namespace {
 constexpr std::uint64_t kMostChunks = 65'536;  // Of one array, and absent ones of a tree.
 constexpr std::uint64_t kIndexEntryBytes = 16;
 
+// The array of a lone value has no name, and lies at the top.
+std::string key_below(const std::string& name, std::string_view key) {
+  return name.empty() ? std::string(key) : fmt::format("{}/{}", name, key);
+}
+
 /// How many boxes it takes along each axis to cover `whole`.
 Shape grid_of(const Shape& whole, const Shape& box) {
   Shape grid;
@@ -83,13 +88,14 @@ SourcePtr ZarrArrays::find(const std::string& key) const {
 SourcePtr ZarrArrays::take(const std::string& key) {
   SourcePtr value = find(key);
   if (value && ocdbt_) taken_.insert(ocdbt_->find(key)->first);
+  if (value && !ocdbt_) entries_.insert(key.substr(0, key.find('/')));
   return value;
 }
 
 std::optional<std::string> ZarrArrays::metadata_key(const std::string& name) const {
-  if (!ocdbt_ && !stays_inside(name)) fail_damaged("its array lies outside the folder");
   for (const std::string_view file : {kZarr2Metadata, kZarr3Metadata}) {
-    std::string key = fmt::format("{}/{}", name, file);
+    std::string key = key_below(name, file);
+    if (!ocdbt_ && !stays_inside(key)) fail_damaged("its array lies outside the folder");
     if (ocdbt_ ? ocdbt_->contains(key) : folder_.has_file(key)) return key;
   }
   return std::nullopt;
@@ -106,7 +112,7 @@ void ZarrArrays::want(const std::string& name, const Prefetcher::Want& want) con
   want(metadata, {0, metadata->size()});
   const ZarrLayout layout = layout_at(*key);
   for_each_stored_box(layout, [&](const Shape& index) {
-    const SourcePtr stored = find(name + '/' + layout.key_of(index));
+    const SourcePtr stored = find(key_below(name, layout.key_of(index)));
     if (!stored) return;
     const std::uint64_t size = stored->size();
     const std::uint64_t needed = layout.sharded ? std::min(size, shard_index_bytes(layout)) : 0;
@@ -117,11 +123,7 @@ void ZarrArrays::want(const std::string& name, const Prefetcher::Want& want) con
 std::optional<Tensor> ZarrArrays::read(const std::string& name) {
   const std::optional<std::string> key = metadata_key(name);
   if (!key) return std::nullopt;
-  if (ocdbt_) {
-    take(*key);
-  } else {
-    entries_.insert(name.substr(0, name.find('/')));
-  }
+  take(*key);
   const ZarrLayout layout = layout_at(*key);
   std::vector<TensorBox> boxes;
   for_each_stored_box(layout, [&](const Shape& index) { add_stored(name, layout, index, boxes); });
@@ -130,7 +132,7 @@ std::optional<Tensor> ZarrArrays::read(const std::string& name) {
 
 void ZarrArrays::add_stored(const std::string& name, const ZarrLayout& layout, const Shape& index,
                             std::vector<TensorBox>& boxes) {
-  const std::string key = name + '/' + layout.key_of(index);
+  const std::string key = key_below(name, layout.key_of(index));
   const SourcePtr stored = take(key);
   std::vector<SourcePtr> chunks(chunks_per_key(layout), stored);
   if (stored && layout.sharded)

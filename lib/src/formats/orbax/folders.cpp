@@ -77,7 +77,8 @@ std::vector<OrbaxStep> orbax_steps(const Folder& folder, const std::vector<std::
   for (const std::string& name : names) {
     const auto [prefix, digits] = split_step_name(name);
     const std::int64_t number = parse_integer(digits).value_or(-1);
-    if (number >= 0 && prefix.find('.') == std::string_view::npos) steps.push_back({number, name});
+    if (number >= 0 && name[0] != '.' && prefix != kOcdbtProcessPrefix)
+      steps.push_back({number, name});
   }
   std::ranges::sort(steps, [](const OrbaxStep& a, const OrbaxStep& b) {
     return std::tie(a.number, a.name) > std::tie(b.number, b.name);

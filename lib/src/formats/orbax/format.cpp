@@ -1,5 +1,6 @@
 #include "formats/orbax/format.h"
 
+#include <algorithm>
 #include <map>
 
 #include "base/error.h"
@@ -8,9 +9,16 @@
 #include "formats/orbax/folders.h"
 #include "formats/orbax/tree.h"
 #include "storage/opened_files.h"
+#include "storage/path.h"
 
 namespace ckpt {
 namespace {
+
+// A manager's folder for what it knows of the whole run.
+constexpr std::string_view kRunFolder = "metadata";
+constexpr std::string_view kRunMetadata = "metadata/_ROOT_METADATA";
+// An item, and also its file if a manager wrote that.
+constexpr const char* kMetricsItem = "metrics";
 
 Evidence probe_orbax(Input& input) {
   if (!input.is_folder()) return Evidence::none;
@@ -29,14 +37,23 @@ class OrbaxReader {
   Contents read(const Folder& folder, const std::vector<std::string>& names) && {
     const bool is_save = has_step_metadata(names) || is_orbax_tree(folder, names);
     const auto steps = is_save ? std::vector<OrbaxStep>() : orbax_steps(folder, names);
-    const FolderPtr save = steps.empty() ? folder.shared_from_this() : newest(folder, steps);
+    const FolderPtr save = steps.empty() ? folder.shared_from_this() : newest(folder, names, steps);
+    if (!steps.empty()) look_at_run_metadata(folder);
     contents_.root =
         steps.empty() ? read_save(*save) : in_file(save->path(), [&] { return read_save(*save); });
     return std::move(contents_);
   }
 
  private:
-  FolderPtr newest(const Folder& folder, const std::vector<OrbaxStep>& steps) {
+  void look_at_run_metadata(const Folder& folder) {
+    if (!folder.has_file(kRunMetadata)) return;
+    Graph json;
+    const Value metadata = read_orbax_json(json, folder, kRunMetadata);
+    warn_of_custom_metadata(json, metadata, contents_);
+  }
+
+  FolderPtr newest(const Folder& folder, const std::vector<std::string>& names,
+                   const std::vector<OrbaxStep>& steps) {
     std::vector<std::string> passed;
     for (const auto& [number, name] : steps) {
       if (folder.type(name) != PathType::folder) {
@@ -49,7 +66,9 @@ class OrbaxReader {
         continue;
       }
       contents_.properties.emplace_back("step", std::to_string(number));
-      if (steps.size() == 1) return step;
+      // Checkpoints with other names, such as `best`, may lie beside the steps.
+      const auto is_visible = [](const auto& each) { return each[0] != '.' && each != kRunFolder; };
+      if (std::ranges::count_if(names, is_visible) == 1) return step;
       contents_.warn("several-checkpoints", "",
                      fmt::format("read {}, the newest committed step in the folder{}", quote(name),
                                  passed.empty() ? "" : "; not committed: " + quote_some(passed)));
@@ -81,6 +100,7 @@ class OrbaxReader {
                                           : read_step(folder, names, json, handlers);
     }
     if (root != kAbsent) return root;
+    if (is_unfinished_) fail_unfinished("Orbax has not committed this save, and it holds no tree");
     if (handlers == kAbsent) fail_damaged("the folder holds no tree and no JSON item");
     fail_unsupported(
         "Orbax saved no tree and no JSON here, but only items that ckpt does not read");
@@ -90,10 +110,13 @@ class OrbaxReader {
                   Value handlers) {
     std::map<std::string, std::string> folder_of;
     for (const std::string& name : names) {
-      if (name[0] == '.' || name == "descriptor" || folder.type(name) != PathType::folder) {
+      const bool is_own = name == "descriptor" && json.find(handlers, name) == kAbsent;
+      if (name[0] == '.' || is_own || folder.type(name) != PathType::folder) {
         pass_over_orbax_entry(folder, name, contents_);
-      } else if (name == "metrics") {
-        OpenedFiles::note(folder, name);  // A manager's own record, by which it keeps the best.
+      } else if (name == kMetricsItem && std::ranges::binary_search(names, "default") &&
+                 folder.has_file(join_path(name, kMetricsItem))) {
+        // Beside a lone tree this is the manager's own record, by which it keeps the best.
+        OpenedFiles::note(folder, name);
       } else if (!folder_of.emplace(name.substr(0, name.find(kUncommittedMark)), name).second) {
         warn_of_stray(contents_, folder.path_of(name));
       }
@@ -101,7 +124,7 @@ class OrbaxReader {
     if (json.is(handlers, Kind::dict)) {
       json.for_each_entry(handlers, [&](Value key, Value) {
         const std::string item(json.text(key));
-        if (!folder_of.contains(item) && item != "metrics")
+        if (!folder_of.contains(item) && item != kMetricsItem)
           fail_damaged("an item is missing: {}", quote(item));
       });
     }
@@ -143,7 +166,8 @@ class OrbaxReader {
     if (names.empty() && (handler.empty() || is_by("Json"))) fail_damaged("the item is empty");
     // The handler can be given another name for its file.
     const bool is_json = names.size() == 1 && folder.has_file(names[0]) &&
-                         (is_by("Json") || (handler.empty() && names[0] == "metadata"));
+                         (is_by("Json") || (handler.empty() &&
+                                            (names[0] == "metadata" || names[0] == kMetricsItem)));
     return is_json ? read_orbax_json(contents_.graph, folder, names[0]) : kAbsent;
   }
 

@@ -1,10 +1,10 @@
 #include "formats/orbax/ocdbt.h"
 
-#include <isa-l/crc.h>
-
 #include <set>
 #include <vector>
 
+#include "base/bytes.h"
+#include "base/crc32c.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "codecs/cursor.h"
@@ -24,12 +24,6 @@ constexpr std::uint64_t kLargestNode = 128 * kMiB;
 constexpr std::uint64_t kEntryBytes = 128;
 
 using Column = std::vector<std::uint64_t>;
-
-// No caller has 2 GiB.
-std::uint32_t castagnoli_crc(std::string_view bytes) {
-  auto* data = reinterpret_cast<unsigned char*>(const_cast<char*>(bytes.data()));
-  return ~crc32_iscsi(data, static_cast<int>(bytes.size()), ~0U);
-}
 
 std::uint64_t read_varint(Cursor& in) {
   std::uint64_t number = 0;
@@ -236,7 +230,7 @@ OcdbtValues read_ocdbt(const Folder& folder) {
 std::string_view checked_by_crc32c(std::string_view bytes, std::string_view what) {
   if (bytes.size() < sizeof(std::uint32_t)) fail_truncated("{} has no CRC-32C", what);
   const std::string_view covered = bytes.substr(0, bytes.size() - sizeof(std::uint32_t));
-  if (castagnoli_crc(covered) != load<std::uint32_t>(bytes.data() + covered.size()))
+  if (crc32c_of(bytes_of(covered)) != load<std::uint32_t>(bytes.data() + covered.size()))
     fail_damaged("the CRC-32C of {} is wrong", what);
   return covered;
 }

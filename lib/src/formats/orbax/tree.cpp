@@ -6,9 +6,9 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "codecs/json.h"
+#include "codecs/numpy_types.h"
 #include "formats/dcp/common.h"
 #include "formats/flax/reading.h"
-#include "formats/flax/scalars.h"
 #include "formats/flax/terms.h"
 #include "formats/orbax/arrays.h"
 #include "model/expect.h"
@@ -57,8 +57,10 @@ class OrbaxTreeReader {
       const OrbaxLeaf& leaf = leaves[at];
       in_tensor(leaf.name, [&] {
         const Value value = leaf.is_stored ? stored(leaf, arrays) : unstored(leaf);
-        metadata == kAbsent ? graph_.replace(leaf.place, value)
-                            : nest.add(json_, leaf.place, leaf.name, value);
+        if (metadata == kAbsent) return graph_.replace(leaf.place, value);
+        // A lone value has an empty path.
+        json_.items(leaf.place).empty() ? nest.add(KeyPath(), value)
+                                        : nest.add(json_, leaf.place, leaf.name, value);
       });
     }
     arrays.add_warnings(contents_);
@@ -119,7 +121,7 @@ class OrbaxTreeReader {
     std::vector<std::string> labels;
     std::vector<Value> path;
     for (const Value step :
-         expect_sequence(json_, json_.find(entry, "key_metadata"), "key_metadata", 1)) {
+         expect_sequence(json_, json_.find(entry, "key_metadata"), "key_metadata")) {
       const Value key = json_.find(step, "key");
       const auto index = parse_integer(labels.emplace_back(expect_string(json_, key, "a key")));
       const bool is_index =
@@ -162,7 +164,7 @@ class OrbaxTreeReader {
       fail_unsupported("values of the type {} are not supported", quote(leaf.type));
     }
     return is_scalar && tensor->shape.empty() && family(tensor->dtype) != Family::complex
-               ? add_number(graph_, *tensor)
+               ? add_scalar_number(graph_, *tensor)
                : graph_.add_tensor({.view = *tensor});
   }
 
@@ -213,7 +215,7 @@ void pass_over_orbax_entry(const Folder& folder, const std::string& name, Conten
   constexpr std::string_view kOwn[] = {
       kTreeMetadata, kStepMetadata,     kCommitSuccess, kAggregateFile,     kStringsFile, "d",
       "_sharding",   "array_metadatas", kOcdbtManifest, "orbax.checkpoint", "descriptor"};
-  if (std::ranges::count(kOwn, name) > 0 || name.starts_with("ocdbt.process_")) {
+  if (std::ranges::count(kOwn, name) > 0 || name.starts_with(kOcdbtProcessPrefix)) {
     // So that a check of the folder does not take old nodes of the index for checkpoints.
     OpenedFiles::note(folder, name);
     return;

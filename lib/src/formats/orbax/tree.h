@@ -12,6 +12,7 @@ namespace ckpt {
 constexpr std::string_view kTreeMetadata = "_METADATA";
 constexpr std::string_view kStepMetadata = "_CHECKPOINT_METADATA";
 constexpr std::string_view kCommitSuccess = "commit_success.txt";
+constexpr std::string_view kOcdbtProcessPrefix = "ocdbt.process_";
 /// Old versions' copy of the tree in Flax's format, which may hold arrays too.
 constexpr std::string_view kAggregateFile = "checkpoint";
 

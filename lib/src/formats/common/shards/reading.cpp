@@ -115,7 +115,8 @@ Contents read_index(const Folder& folder, const Index& index, const std::string&
   for (const auto& [name, shard] : index.entries()) {
     std::string own(name);
     // The index of Flax's shards joins the levels of a name with slashes.
-    if (!found.contains({shard, own})) std::ranges::replace(own, '/', '.');
+    if (shard.ends_with(".msgpack") && !found.contains({shard, own}))
+      std::ranges::replace(own, '/', '.');
     has_slashes = has_slashes || own != name;
     const auto entry = found.extract({shard, own});
     if (entry.empty())
