@@ -96,6 +96,21 @@ def test_what_is_guessed_or_left_behind_is_warned_of(ckpt):
     assert kinds(ckpt.json("inspect", "model.weights.h5")) == ["trailing-data"]
 
 
+def test_the_head_of_a_preset_is_not_left_behind_in_silence(ckpt):
+    shutil.copy("model.weights.h5", "sharded/task.weights.h5")
+    [warning] = ckpt.json("convert", "sharded", "out.pt")["warnings"]
+    assert (warning["kind"], warning["name"]) == ("several-checkpoints", "task.weights.h5")
+
+
+def test_unusual_files_are_not_taken_for_damaged(ckpt):
+    assert kinds(ckpt.json("inspect", "unusual/user-block.h5")) == ["user-block"]
+    assert "[7 8 9]" in ckpt("inspect", "unusual/user-block.h5", "--show", "w").stdout
+    assert '"two"' in ckpt("inspect", "unusual/user-block.h5", "--show", "words.1").stdout
+    # Only HDF5 1.10 cannot read the other.
+    for skipped in ckpt.json("verify", "unusual")["unchecked"]:
+        assert "newer form than HDF5 1.10" in skipped["reason"]
+
+
 def test_a_flipped_bit_in_a_zip_stops_convert(ckpt):
     ckpt("convert", "model.keras", "kernel.npy", "--root", "layers.dense.vars.0")
     data = bytearray(Path("model.keras").read_bytes())
@@ -153,6 +168,28 @@ def test_code_in_a_config_is_listed_and_is_not_safe(ckpt):
         findings = ckpt.json("verify", "--safe", path, code=1)["findings"]
         assert sorted(each["name"] for each in findings) == names
         ckpt("verify", "--safe", path, *(f"--allow={name}" for name in names))
+
+
+@pytest.mark.parametrize(
+    ("config", "name"),
+    [
+        ({"class_name": "TensorFlowOpLayer"}, "keras.layers.TensorFlowOpLayer"),
+        ({"module": "keras.utils", "class_name": "get_file"}, "keras.utils.get_file"),
+        (
+            {"module": "keras.src.losses", "class_name": "function", "config": "np.load"},
+            "keras.src.losses.np.load",
+        ),
+        ({"module": "builtins", "class_name": "A", "registered_name": "eval"}, "builtins.eval"),
+        (
+            {"module": "keras.utils", "class_name": "__typespec__", "spec_name": "get_file"},
+            "keras.utils.get_file",
+        ),
+    ],
+)
+def test_each_way_in_which_keras_finds_a_name_is_judged(ckpt, config, name):
+    rezip({"config.json": json.dumps(config)})
+    [finding] = ckpt.json("verify", "--safe", "changed.keras", code=1)["findings"]
+    assert finding["name"] == name
 
 
 def test_a_missing_module_is_named_and_other_formats_do_not_need_it(ckpt, fixtures, monkeypatch):

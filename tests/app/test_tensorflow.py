@@ -125,6 +125,9 @@ def test_damage_to_any_checkpoint_fails_its_folder(ckpt, file, spoil, cause, ste
 def test_a_newest_checkpoint_that_is_gone_is_named(ckpt):
     os.remove("training/ckpt-2.index")
     assert "'ckpt-2.index' is missing" in ckpt.error("inspect", "training")
+    assert "'ckpt-2.index' is missing" in ckpt.error(
+        "inspect", "training/ckpt-2.data-00000-of-00001"
+    )
 
 
 def test_another_programs_index_is_no_damage(ckpt):

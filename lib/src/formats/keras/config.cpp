@@ -12,7 +12,15 @@ bool is_one_of(std::string_view name, std::initializer_list<std::string_view> na
   return std::ranges::find(names, name) != names.end();
 }
 
-bool is_foreign_to_keras(std::string_view module, std::string_view name, bool is_function) {
+// Keras takes a function where the config says "class", so only the name tells them apart.
+bool is_class_name(std::string_view name) {
+  const std::size_t first = name.find_first_not_of('_');
+  return first != std::string_view::npos && name[first] >= 'A' && name[first] <= 'Z';
+}
+
+bool is_foreign_to_keras(std::string_view module, std::string_view name) {
+  // Keras 2 follows a dot into whatever the module has imported.
+  if (name.find('.') != std::string_view::npos && module != "builtins") return true;
   // Keras says this of its own losses and activations too.
   if (module == "builtins") {
     return is_one_of(name, {"eval", "exec", "compile", "open", "__import__", "getattr", "setattr",
@@ -24,7 +32,13 @@ bool is_foreign_to_keras(std::string_view module, std::string_view name, bool is
   const auto is_in = [&](std::string_view part) {
     return module.find(part) != std::string_view::npos;
   };
-  return is_function && !is_in(".activations") && !is_in(".losses") && !is_in(".metrics");
+  return !is_class_name(name) && !is_in(".activations") && !is_in(".losses") && !is_in(".metrics");
+}
+
+// In turn: bytecode; any function or operation of TensorFlow's; a pickle; a SavedModel at any path.
+bool is_open_ended_layer(std::string_view name) {
+  return is_one_of(name, {"Lambda", "TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer",
+                          "TorchModuleWrapper", "TFSMLayer"});
 }
 
 }  // namespace
@@ -40,15 +54,24 @@ std::set<std::string> keras_config_imports(std::string_view json) {
     };
     const std::string_view type = text_at("class_name");
     if (type.empty()) return;
-    // In turn: bytecode; any function of TensorFlow's; a pickle; a SavedModel at any path.
     if (type == "__lambda__") imports.insert("keras.layers.Lambda");
-    if (is_one_of(type,
-                  {"Lambda", "TFOpLambda", "SlicingOpLambda", "TorchModuleWrapper", "TFSMLayer"}))
-      imports.insert(fmt::format("keras.layers.{}", type));
     const std::string_view module = text_at("module");
-    const std::string_view name = type == "function" ? text_at("config") : type;
-    if (!module.empty() && is_foreign_to_keras(module, name, type == "function"))
-      imports.insert(fmt::format("{}.{}", module, name));
+    const auto is_foreign = [&](std::string_view name) {
+      return !module.empty() && is_foreign_to_keras(module, name);
+    };
+    std::string_view name = type == "function"       ? text_at("config")
+                            : type == "__typespec__" ? text_at("spec_name")
+                                                     : type;
+    // Keras 2 falls back on this name if the module lacks the other. For a function it is normally
+    // "function", and for a registered class "package>Name", which no module has.
+    const std::string_view other = text_at("registered_name");
+    for (const std::string_view each : {name, other}) {
+      if (is_open_ended_layer(each)) imports.insert(fmt::format("keras.layers.{}", each));
+    }
+    if (!is_foreign(name) && !other.empty() && other != "function" &&
+        other.find('>') == std::string_view::npos)
+      name = other;
+    if (is_foreign(name)) imports.insert(fmt::format("{}.{}", module, name));
   });
   return imports;
 }

@@ -2,8 +2,9 @@
 // zip or a folder.
 #include "formats/keras/format.h"
 
-#include <map>
+#include <set>
 
+#include "base/limits.h"
 #include "base/text.h"
 #include "codecs/json.h"
 #include "formats/common/parts.h"
@@ -12,6 +13,7 @@
 #include "formats/keras/weights.h"
 #include "model/expect.h"
 #include "model/glob.h"
+#include "model/tensor.h"
 #include "storage/path.h"
 #include "storage/text_file.h"
 
@@ -138,6 +140,22 @@ void add_zipped_model(KerasWeights& weights, const ZipArchive& zip, const std::s
   contents.properties.emplace_back("container", "zip");
 }
 
+void add_unzipped_model(KerasWeights& weights, const Folder& folder) {
+  ModelFiles files(folder);
+  add_model(weights, files);
+  if (folder.type("assets") == PathType::folder && !folder.names_in("assets").empty())
+    warn_of_assets(weights.contents(), {"assets"});
+  // KerasHub keeps a task's head apart from the backbone, in `task.weights.h5`.
+  std::vector<std::string> others = folder.names();
+  std::erase_if(others, [&](const std::string& name) {
+    return name.starts_with('.') || !name.ends_with(".weights.h5") || files.was_opened(name);
+  });
+  if (others.empty()) return;
+  weights.contents().warn(
+      "several-checkpoints", others[0],
+      fmt::format("other weights in the folder are not read: {}", quote_some(others)));
+}
+
 bool is_keras_index(const Input& input) {
   return (input.has_suffix(".weights.json") || input.has_suffix(".h5.index.json")) &&
          input.head().find("\"weight_map\"") != std::string_view::npos;
@@ -145,6 +163,16 @@ bool is_keras_index(const Input& input) {
 
 bool has_keras_weights(const ModelFiles& files) {
   return files.has(kModelWeights) || files.has(kModelShards);
+}
+
+// Any bytes may come first, up to a power of two. Only a file of such a name is worth the reads.
+bool has_user_block(const Input& input) {
+  if (!input.is_file() || !(input.has_suffix(".h5") || input.has_suffix(".hdf5"))) return false;
+  const Source& file = *input.file();
+  for (std::uint64_t at = 512; at <= kMiB && at + hdf5::kMagic.size() <= file.size(); at *= 2) {
+    if (read_string(file, at, hdf5::kMagic.size()) == hdf5::kMagic) return true;
+  }
+  return false;
 }
 
 Evidence probe_keras(Input& input) {
@@ -156,7 +184,7 @@ Evidence probe_keras(Input& input) {
     return found ? Evidence::suffix : Evidence::none;
   }
   if (input.head().starts_with(hdf5::kMagic) || is_keras_index(input)) return Evidence::content;
-  if (input.zip() == nullptr) return Evidence::none;
+  if (input.zip() == nullptr) return has_user_block(input) ? Evidence::suffix : Evidence::none;
   const ModelFiles files(*input.zip(), "");
   const bool found =
       files.has(kLayersFile) &&
@@ -167,11 +195,7 @@ Evidence probe_keras(Input& input) {
 Contents read_keras(Input& input) {
   KerasWeights weights;
   if (input.is_folder()) {
-    ModelFiles files(input.folder());
-    add_model(weights, files);
-    if (input.folder().type("assets") == PathType::folder &&
-        !input.folder().names_in("assets").empty())
-      warn_of_assets(weights.contents(), {"assets"});
+    add_unzipped_model(weights, input.folder());
   } else if (input.zip() != nullptr) {
     add_zipped_model(weights, *input.zip(), input.path());
   } else if (input.is_file() && input.has_suffix(".json")) {

@@ -146,6 +146,11 @@ std::vector<std::string> KerasWeights::add_file(const SourcePtr& file, const std
   if (const std::string* json = attribute_text(root, kModelAttribute))
     contents_.set_companion(
         {std::string(kProgram), "keras", path + '#' + kModelAttribute, memory_source(*json)});
+  if (listing.begin > 0) {
+    contents_.warn("user-block", "",
+                   fmt::format("the first {} are an HDF5 user block, which is not read",
+                               format_size(listing.begin)));
+  }
   warn_of_trailing_bytes(contents_, listing.end, file->size());
   return paths;
 }

@@ -122,8 +122,11 @@ Contents read_newest(const Folder& folder) {
 [[noreturn]] void refuse_tensorflow_file(const Input& input) {
   const std::string& name = input.name();
   if (is_data_file_name(name)) {
-    fail_unsupported("this is one of TensorFlow's data files; name its index, {}",
-                     quote(index_of(name.substr(0, name.rfind('.')))));
+    const std::string index = index_of(name.substr(0, name.rfind('.')));
+    if (!input.neighbours().has_file(index))
+      fail_damaged("this is one of TensorFlow's data files, and its index {} is missing",
+                   quote(index));
+    fail_unsupported("this is one of TensorFlow's data files; name its index, {}", quote(index));
   }
   if (name == kStateFile || name == "saved_model.pb")
     fail_unsupported("this file of TensorFlow's holds no variables; name the folder around it");

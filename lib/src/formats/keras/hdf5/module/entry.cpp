@@ -102,6 +102,7 @@ class CoreLibrary final : public Library {
     return in_turn([&] {
       const RawFile raw(file);
       guard_object(raw, raw.root());  // Opening the file reads that header.
+      listing.begin = raw.base();
       listing.end =
           with_file(file, [&](hid_t id) { listing.objects = walk_file(id, raw, wanted); });
     });

@@ -96,27 +96,31 @@ void skip_fill_value(Fields in) {
   in.take(size == UINT32_MAX ? 0 : size);
 }
 
-void skip_filters(Fields in) {
+std::vector<uint64_t> filters_in(Fields in) {
   const bool is_old = in.number<uint8_t>() == 1;
   const uint64_t count = in.number<uint8_t>();
   in.take(is_old ? 6 : 0);
-  for (uint64_t i = 0; i < count; ++i) {
-    const bool has_name = in.number<uint16_t>() >= H5Z_FILTER_RESERVED || is_old;
+  in.require(count <= H5Z_MAX_NFILTERS);
+  std::vector<uint64_t> filters(count);
+  for (uint64_t& filter : filters) {
+    filter = in.number<uint16_t>();
+    const bool has_name = filter >= H5Z_FILTER_RESERVED || is_old;
     const uint64_t name_size = has_name ? in.number<uint16_t>() : 0;
     in.take(2);
     const uint64_t values = in.number<uint16_t>();
     in.require(name_size == 0 || in.take(name_size).ends_with('\0'));
     in.take(4 * round_up(values, is_old ? 2 : 1));
   }
+  return filters;
 }
 
 class ObjectGuard {
  public:
   explicit ObjectGuard(const RawFile& file) : file_(file) {}
 
-  void check(uint64_t address) {
+  bool check(uint64_t address) {
     const std::string prefix = file_.read(address, 16, kHeader);
-    if (prefix.starts_with("OHDR")) return;
+    if (prefix.starts_with("OHDR")) return false;
     blocks_.emplace_back(address + 16, load<uint32_t>(&prefix[8]));
     while (!blocks_.empty()) {
       const auto [start, size] = blocks_.back();
@@ -128,11 +132,13 @@ class ObjectGuard {
         const bool is_shared = (in.number<uint32_t>() & 2) != 0;
         const Fields message(in.take(length), kHeader);
         if (!is_shared || type > kAttribute || type == kLayout) check_message(type, message);
+        if (is_shared && type == kFilters) has_shared_filters_ = true;
       }
     }
-    if (chunk_tree_ == kNoAddress) return;
+    if (chunk_tree_ == kNoAddress) return true;
     require_intact(element_size_ == 0 || element_size_ == chunk_.back(), kHeader);
     check_tree(chunk_tree_, 256);
+    return true;
   }
 
  private:
@@ -161,10 +167,7 @@ class ObjectGuard {
       case kOldFillValue: in.take(in.number<uint32_t>()); break;
       case kFillValue: skip_fill_value(in); break;
       case kLayout: check_layout(in); break;
-      case kFilters:
-        skip_filters(in);
-        is_filtered_ = true;
-        break;
+      case kFilters: filters_ = filters_in(in); break;
       case kAttribute: skip_attribute(in); break;
       case kContinuation: {
         const uint64_t start = in.number<uint64_t>();
@@ -211,11 +214,24 @@ class ObjectGuard {
       if (level > 0) check_tree(child, level);
       if (level > 0 || !has_chunks) continue;
       const uint64_t size = key.number<uint32_t>();
-      key.require(is_filtered_ ? size >= 4 && size <= file_.size() : size == chunk_bytes_);
-      if (key.number<uint32_t>() != 0)
-        refuse("one of its chunks skips a filter, which is not supported");
+      key.require(fits_chunk(size, key.number<uint32_t>()));
       for (const uint64_t step : chunk_) key.require(key.number<uint64_t>() % step == 0);
     }
+  }
+
+  // `skipped` has a bit for each filter that was not applied, as shuffling never is to strings.
+  bool fits_chunk(uint64_t size, uint64_t skipped) const {
+    uint64_t plain_size = chunk_bytes_;
+    bool is_packed = has_shared_filters_;
+    for (std::size_t i = 0; i < filters_.size(); ++i) {
+      if ((skipped >> i & 1) != 0 || filters_[i] == H5Z_FILTER_SHUFFLE) continue;
+      if (filters_[i] == H5Z_FILTER_FLETCHER32) {
+        plain_size += 4;
+      } else {
+        is_packed = true;
+      }
+    }
+    return is_packed ? size >= 4 && size <= file_.size() : size == plain_size;
   }
 
   void check_name_heap(uint64_t address) {
@@ -230,10 +246,11 @@ class ObjectGuard {
   }
 
   const RawFile& file_;
-  std::vector<std::pair<uint64_t, uint64_t>>
-      blocks_;  // Those of the header that are still to come.
+  // Those of the header that are still to come.
+  std::vector<std::pair<uint64_t, uint64_t>> blocks_;
   std::set<uint64_t> seen_;
-  bool is_filtered_ = false;
+  std::vector<uint64_t> filters_;
+  bool has_shared_filters_ = false;  // Then they are listed elsewhere.
   uint64_t chunk_tree_ = kNoAddress;
   uint64_t element_size_ = 0;    // Unless the type is shared.
   std::vector<uint64_t> chunk_;  // Its shape, and then the size of an element.
@@ -242,8 +259,8 @@ class ObjectGuard {
 
 }  // namespace
 
-void guard_object(const RawFile& file, std::uint64_t address) {
-  ObjectGuard(file).check(address);
+bool guard_object(const RawFile& file, std::uint64_t address) {
+  return ObjectGuard(file).check(address);
 }
 
 }  // namespace ckpt::hdf5

@@ -57,7 +57,8 @@ struct Wanted {
 
 struct Listing {
   std::vector<Object> objects;  ///< The root comes first, and each group before its members.
-  std::uint64_t end = 0;        ///< Of the bytes that belong to the file.
+  std::uint64_t begin = 0;      ///< Of the bytes that belong to the file.
+  std::uint64_t end = 0;
 };
 
 /// Any thread may call these. They pass on what reading `file` throws.

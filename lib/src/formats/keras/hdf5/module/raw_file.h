@@ -55,6 +55,8 @@ class RawFile {
   /// Reads the superblock.
   explicit RawFile(const Source& source);
 
+  /// Where the superblock is.
+  std::uint64_t base() const { return base_; }
   std::uint64_t size() const { return source_.size() - base_; }
   /// The address of the root group's header.
   std::uint64_t root() const { return root_; }

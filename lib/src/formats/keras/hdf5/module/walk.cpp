@@ -96,17 +96,27 @@ void require_every_chunk(hid_t id, const Dataset& dataset) {
   }
 }
 
+// In a header whose checksum matches, a version that HDF5 does not know is no damage.
+void blame_old_library(Failure& failure) {
+  if (failure.cause.find(": bad version number for ") == std::string::npos) return;
+  failure.kind = ErrorKind::unsupported;
+  failure.cause = "it is in a newer form than HDF5 " + std::to_string(H5_VERS_MAJOR) + '.' +
+                  std::to_string(H5_VERS_MINOR) +
+                  ", which ckpt uses, can read; write the file with h5py's libver='earliest'";
+}
+
 class Walk {
  public:
   Walk(const RawFile& raw, const Wanted& wanted) : raw_(raw), wanted_(wanted), strings_(raw) {}
 
   void visit(hid_t parent, const Link& link, const std::string& path) {
+    bool has_checksum = false;
     try {
       if (link.type != H5L_TYPE_HARD) {
         refuse(std::string("it is ") + (link.type == H5L_TYPE_SOFT ? "a soft" : "an external") +
                " link, which ckpt does not follow");
       }
-      guard_object(raw_, link.address);
+      has_checksum = !guard_object(raw_, link.address);
       const Handle opened(H5Oopen(parent, link.name.c_str(), H5P_DEFAULT));
       const H5I_type_t kind = H5Iget_type(opened);
       if (kind == H5I_DATATYPE) return;
@@ -121,7 +131,9 @@ class Walk {
         visit_members(opened, link.address, path);
       }
     } catch (Failure& failure) {
-      if (failure.path.empty()) failure.path = path;
+      if (!failure.path.empty()) throw;
+      if (has_checksum) blame_old_library(failure);
+      failure.path = path;
       throw;
     }
   }
