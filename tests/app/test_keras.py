@@ -192,6 +192,11 @@ def test_each_way_in_which_keras_finds_a_name_is_judged(ckpt, config, name):
     assert finding["name"] == name
 
 
+def test_the_other_configs_of_a_preset_are_judged(ckpt):
+    Path("sharded/task.json").write_text(json.dumps(LAMBDA))
+    assert len(ckpt.json("verify", "--safe", "sharded", code=1)["findings"]) == 2
+
+
 def test_a_missing_module_is_named_and_other_formats_do_not_need_it(ckpt, fixtures, monkeypatch):
     if not Path(BINARY).with_name("libckpt_hdf5.so").exists():
         pytest.skip("the module is built in, or installed")

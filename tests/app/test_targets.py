@@ -244,3 +244,9 @@ def test_old_weights_that_a_loader_would_prefer_are_named(ckpt, old, config, tar
     document = ckpt.json("convert", "a.pt", *f"out{target}".split(), "--force", "--dry-run")
     told = [(each["name"], loader in each["message"]) for each in warnings_of(document, "shadowed")]
     assert told == ([(f"out/{old}", True)] if loader else [])
+
+
+def test_a_name_that_promises_another_format_is_pointed_out(ckpt):
+    assert "keras can be read but not written" in ckpt.error("save", "w.h5", "w=ones:f32:2")
+    [warning] = ckpt.json("save", "w.gguf", "w=ones:f32:2", "--max-shard-size", "1MB")["warnings"]
+    assert "suggests gguf, but --max-shard-size writes a folder of safe" in warning["message"]

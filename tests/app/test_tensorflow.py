@@ -130,6 +130,12 @@ def test_a_newest_checkpoint_that_is_gone_is_named(ckpt):
     )
 
 
+def test_data_without_its_index_fails_its_folder(ckpt):
+    os.remove("training/ckpt-1.index")
+    [finding] = ckpt.json("verify", "training", code=1)["findings"]
+    assert "its index 'ckpt-1.index' is missing" in finding["message"]
+
+
 def test_another_programs_index_is_no_damage(ckpt):
     Path("training/voices.index").write_bytes(b"IwFl" * 99)
     ckpt("verify", "training")

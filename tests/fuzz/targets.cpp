@@ -389,7 +389,7 @@ constexpr FuzzTarget kTargets[] = {
     {"dtensor", "model_world_size_4_rank_2.pt", "fsdp2/strided", read_folder},
     {"sharded-tensor", "model_world_size_2_rank_0.pt", "fsdp1/sharded", read_folder},
     {"gguf", "input.gguf", "", read_alone, "gguf/types.gguf"},
-    {"flax", "input.msgpack", "", read_alone, "flax/checkpoint_1000"},
+    {"flax", "flax.msgpack", "", read_alone, "flax/checkpoint_1000"},
     {"orbax-tree", "_METADATA", "orbax/ocdbt", read_folder},
     {"orbax-step", "_CHECKPOINT_METADATA", "orbax/run/9", read_folder},
     {"orbax-aggregate", "checkpoint", "orbax-0.4/no-metadata", read_folder},

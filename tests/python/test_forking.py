@@ -56,3 +56,21 @@ reading = False
 @pytest.mark.parametrize("program", [DURING_THE_FIRST_SAVE, DURING_A_READ], ids=["save", "read"])
 def test_a_forked_child_does_not_hang(program):
     subprocess.run([sys.executable, "-c", PRELUDE + program], check=True, timeout=120)
+
+
+def test_a_child_does_not_unpack_over_what_its_parent_has_unpacked():
+    program = """
+numpy.savez_compressed("a.npz", **{name: numpy.full(300_000, ord(name)) for name in "abc"})
+lazy, (done, tell) = ckpt.open("a.npz"), os.pipe()
+lazy["a"].read()
+if os.fork() == 0:
+    signal.alarm(20)
+    os.read(done, 1)
+    lazy["b"].read()
+    os._exit(0)
+lazy["c"].read()
+os.write(tell, b".")
+assert os.wait()[1] == 0
+assert (lazy["c"].read() == ord("c")).all()
+"""
+    subprocess.run([sys.executable, "-c", PRELUDE + program], check=True, timeout=120)

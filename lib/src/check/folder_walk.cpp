@@ -161,6 +161,14 @@ void FolderWalk::visit_folder(const Location& location) {
 void FolderWalk::visit_file(const Location& location) {
   const auto& [around, name, path] = location;
   if (is_unreadable_weights_name(name)) {
+    // TensorFlow writes the index last.
+    const std::size_t dot = name.rfind('.');
+    const std::string index = name.substr(0, dot) + ".index";
+    if (name.substr(dot).starts_with(".data-") && !around->has_file(index)) {
+      return flaw(
+          path, {"unfinished", "",
+                 fmt::format("{}: its index {} is missing", without_secrets(path), quote(index))});
+    }
     if (location.open()->size() > 0)
       return skip(path, "ckpt cannot read such a file on its own", true);
     return flaw(path, {"damaged", "", without_secrets(path) + ": the file is empty"});

@@ -22,18 +22,27 @@
 namespace ckpt {
 namespace {
 
+// Also one that is only read, so that the error can say so.
+const Format* format_by_suffix(const std::string& path) {
+  const std::string lower = lowercase(path);
+  const auto ends_it = [&](std::string_view suffix) { return lower.ends_with(suffix); };
+  for (const Format& format : all_formats()) {
+    if (std::ranges::any_of(format.write != nullptr ? format.suffixes : format.other_suffixes,
+                            ends_it))
+      return &format;
+  }
+  return nullptr;
+}
+
 const Format& format_for(const std::string& path, const SaveOptions& options) {
   refuse_wrapped_output(path);
   if (!options.format.empty()) return format_named(options.format);
   if (options.max_shard_size > 0) return *model_folder_formats()[0];
+  if (const Format* named = format_by_suffix(path)) return *named;
   const std::string lower = lowercase(path);
   std::vector<std::string> suffixes;
-  for (const Format& format : all_formats()) {
-    for (const std::string_view suffix : format.suffixes) {
-      if (lower.ends_with(suffix)) return format;
-      suffixes.emplace_back(suffix);
-    }
-  }
+  for (const Format& format : all_formats())
+    suffixes.insert(suffixes.end(), format.suffixes.begin(), format.suffixes.end());
   Message message = say("{} does not say which format to write",
                         path == kStandardStream ? "a stream" : "the name",
                         use({{Option::to, "FORMAT"}}, "(see 'ckpt formats')"));
@@ -88,6 +97,13 @@ SavePlan::SavePlan(const Contents& source, const std::string& path, const SaveOp
   if (sharded_) format_ = sharded_variant(format_);
   report_.path = path;
   report_.format = format_.name;
+  const Format* named = options.format.empty() ? format_by_suffix(path) : nullptr;
+  if (named != nullptr && named->name != format_.name) {
+    report_.warnings.push_back(
+        make_warning("misleading-name", "",
+                     say("the name suggests {}, but {} writes a folder of {}", named->name,
+                         Option::max_shard_size, format_.name)));
+  }
   // No error, since a step may have read the config there.
   const std::string* companions = find_pair(source.properties, "companions");
   if (companions != nullptr && source.edited_config.empty() && !format_.takes(Option::companions)) {

@@ -1,11 +1,14 @@
 #include "sources/inflated.h"
 
 #include <isa-l/igzip_lib.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <functional>
 #include <optional>
 
+#include "base/error.h"
 #include "model/derived_source.h"
 #include "runtime/job.h"
 #include "sources/element_source.h"
@@ -105,8 +108,10 @@ class Inflated final : public DerivedSource, public Foretelling {
 std::uint64_t InflationSpool::reserve(std::uint64_t size) {
   const std::lock_guard lock(mutex_);
   if (!file_.is_open()) file_ = make_temporary_file();
-  used_ += size;
-  return used_ - size;
+  // The file's own position counts what is used, since a forked child shares that with its parent.
+  const off_t end = ::lseek(file_.number(), static_cast<off_t>(size), SEEK_CUR);
+  if (end < 0) fail_system("extend it", file_.label(), errno);
+  return static_cast<std::uint64_t>(end) - size;
 }
 
 SourcePtr inflated(SourcePtr stream, std::uint64_t size, std::shared_ptr<InflationSpool> spool) {

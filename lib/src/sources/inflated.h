@@ -12,14 +12,13 @@ namespace ckpt {
 /// One temporary file for all the inflated members of an archive, made when it is first needed.
 class InflationSpool {
  public:
-  /// Returns where `size` bytes may be written in `file()`.
+  /// Returns where `size` bytes may be written in `file()`. No forked process gets the same place.
   std::uint64_t reserve(std::uint64_t size);
   const Descriptor& file() const { return file_; }
 
  private:
   std::mutex mutex_;
   Descriptor file_;
-  std::uint64_t used_ = 0;
 };
 
 /// The `size` bytes of a raw deflate stream. Reading near the start inflates only that far; any

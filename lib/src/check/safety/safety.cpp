@@ -34,6 +34,12 @@ std::string identity_of(const Location& location) {
   return join_path(location.folder->canonical_path(), location.name);
 }
 
+// KerasHub builds the other parts of a preset from files like the model's own.
+bool is_keras_config_name(std::string_view name) {
+  return name == "config.json" || name == "task.json" || name == "tokenizer.json" ||
+         name == "preprocessor.json" || name.ends_with("_converter.json");
+}
+
 bool is_keras_folder(const Folder& folder) {
   return folder.has_file("model.weights.h5") || folder.has_file("model.weights.json") ||
          folder.has_file("model.weights.npz") || folder.path().ends_with(".keras");
@@ -138,7 +144,7 @@ void SafetyCheck::judge_file(const Location& location) {
   Exposure exposure;
   scan_file(location.name, location.open(),
             is_metadata ? PickleRole::distributed_metadata : PickleRole::data, exposure, runtime_);
-  if (location.name == "config.json" && is_keras_folder(*location.folder))
+  if (is_keras_config_name(location.name) && is_keras_folder(*location.folder))
     add_keras_imports(keras_config_imports(read_text(*location.open())), exposure);
   add(location.is_standard_input() ? "standard input" : location.path, exposure);
   if (is_metadata) judge_items(location);

@@ -1,26 +1,41 @@
 #include "sources/zstd/waiting_pages.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <utility>
 
 #include "sources/element_source.h"
 
 namespace ckpt {
 
+// A forked child shares the file with its parent, which goes on to use the old slots again.
+std::unique_lock<std::mutex> WaitingPages::lock_own_pages() {
+  std::unique_lock lock(mutex_);
+  const int process = ::getpid();
+  if (std::exchange(process_, process) != process) {
+    pages_.clear();
+    spent_.clear();
+    free_.clear();
+  }
+  return lock;
+}
+
 bool WaitingPages::has_room(std::uint64_t bytes) {
   constexpr std::uint64_t kMostPages = 32768;
-  const std::lock_guard lock(mutex_);
+  const std::unique_lock lock = lock_own_pages();
   return pages_.size() + bytes / kScratchBytes < kMostPages;
 }
 
 void WaitingPages::put(Place place, std::span<const std::byte> data) {
-  const std::lock_guard lock(mutex_);
+  const std::unique_lock lock = lock_own_pages();
   const std::uint64_t slot = free_slot();
   spool_.file().write_at(data, slot);
   pages_.emplace(place, Page{slot, data.size(), data.size()});
 }
 
 std::size_t WaitingPages::take(Place place, std::span<std::byte> out) {
-  const std::lock_guard lock(mutex_);
+  const std::unique_lock lock = lock_own_pages();
   const auto after = pages_.upper_bound(place);
   if (after == pages_.begin()) return 0;
   auto& [start, page] = *std::prev(after);
@@ -34,7 +49,7 @@ std::size_t WaitingPages::take(Place place, std::span<std::byte> out) {
 }
 
 void WaitingPages::forget(std::uint64_t stream) {
-  const std::lock_guard lock(mutex_);
+  const std::unique_lock lock = lock_own_pages();
   const auto first = pages_.lower_bound({stream, 0});
   const auto last = pages_.lower_bound({stream + 1, 0});
   for (auto each = first; each != last; ++each) free_.push_back(each->second.slot);

@@ -34,9 +34,11 @@ class WaitingPages {
     std::size_t unread;
   };
 
+  std::unique_lock<std::mutex> lock_own_pages();
   std::uint64_t free_slot();
 
   std::mutex mutex_;
+  int process_ = 0;
   InflationSpool spool_;
   std::map<Place, Page> pages_;
   std::deque<Place> spent_;  // Oldest first.
