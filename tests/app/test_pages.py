@@ -24,10 +24,13 @@ BROWSER_FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--disable-extensions",
     "--no-proxy-server",
     "--window-size=1200,900",
 ]
-BROWSER_FLAGS += ["--host-resolver-rules=MAP * ~NOTFOUND"]
+BROWSER_FLAGS += ["--host-resolver-rules=MAP * ^NOTFOUND"]
+# With a port instead, the driver looks up "localhost", and probes a public IPv6 address for that.
+BROWSER_FLAGS += ["--remote-debugging-pipe"]
 
 
 class Page:
@@ -73,7 +76,11 @@ def driver():
     for flag in BROWSER_FLAGS:
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
-    service = webdriver.chrome.service.Service(shutil.which("chromedriver"))
+    options.ignore_local_proxy_environment_variables()
+    no_bus = dict.fromkeys(["DBUS_SESSION_BUS_ADDRESS", "DBUS_SYSTEM_BUS_ADDRESS"], "disabled:")
+    service = webdriver.chrome.service.Service(
+        shutil.which("chromedriver"), env=os.environ | no_bus
+    )
     with webdriver.Chrome(options=options, service=service) as browser:
         yield browser
 
