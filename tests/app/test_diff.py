@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from conftest import flip_in_the_middle
 from plain_files import tensor, write_safetensors
+from test_gguf import ARRAY, F32, Q8_0, STRING, block, key, text, write
 
 NAN, INF = math.nan, math.inf
 
@@ -104,8 +105,8 @@ def test_odd_numbers(ckpt):
         "wider": [0, 1, 0, 0],
     }
     assert report["summary"]["relative"] == "nan"
-    text = ckpt("diff", "a.safetensors", "b.safetensors", code=1).stdout
-    assert "2 tensors have new NaN or infinite values, such as 'nan'" in text
+    printed = ckpt("diff", "a.safetensors", "b.safetensors", code=1).stdout
+    assert "2 tensors have new NaN or infinite values, such as 'nan'" in printed
 
 
 def test_every_status_and_the_sums(ckpt):
@@ -168,8 +169,8 @@ def test_plain_values_old_beside_new(ckpt):
         ["text", "changed", long + "a", long + "b"],
         ["keys.1#key", "changed", None, None],
     ]
-    text = ckpt("diff", "a.pkl", "b.pkl", code=1).stdout
-    assert all(part in text for part in ['xxa"', 'xxb"', "1.0", "of type str, not int"])
+    printed = ckpt("diff", "a.pkl", "b.pkl", code=1).stdout
+    assert all(part in printed for part in ['xxa"', 'xxb"', "1.0", "of type str, not int"])
 
 
 def test_it_agrees_with_verify_on_real_files(ckpt, fixtures):
@@ -202,6 +203,88 @@ def test_the_parts_of_special_tensors_count_for_them(ckpt, fixtures):
     special = [row for row in changed.values() if "layout" in row]
     assert any(row.get("details_changed") for row in special)
     assert all(row["relative"] is None for row in special)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        "deepspeed/stage2 deepspeed/stage3",
+        "gguf/model-00002-of-00003.gguf gguf/rare.gguf",
+        "orbax/run/9 orbax/run/10",
+        "tensorflow/training/ckpt-1 tensorflow/training/ckpt-2",
+        "keras/model.keras flax/dtypes.msgpack",
+        "megatron/gpt wrappers/old.nemo",
+    ],
+)
+def test_it_names_what_verify_names_in_other_formats(ckpt, fixtures, pair):
+    before, after = (fixtures / name for name in pair.split())
+    ckpt("diff", after, after)
+    found = {each["name"] for each in ckpt.json("verify", before, after, code=1)["findings"]}
+    report = ckpt.json("diff", before, after, code=1)
+    rows = [row for row in report["tensors"] + report["values"] if row["status"] != "same"]
+    names = {row[field] for row in rows for field in ("name", "from") if field in row}
+    assert names == {name.split("#details")[0] for name in found}
+
+
+def test_parts_of_ranks(ckpt):
+    diff(ckpt, {"w": [3.0, 0.0, 0.0, 4.0]}, {"w": [3.0, 0.0, 1.0, 4.0]})
+    ckpt("convert", "a.safetensors", "a{rank}.pt", "--ranks", 2, "--split", "w=0")
+    ckpt("convert", "b.safetensors", "b{rank}.pt", "--ranks", 4, "--split", "w=0")
+    flags = ["--ranks", 2, "--split", "w=0"]
+    report = ckpt.json("diff", "a{rank}.pt", "b{rank}.pt", *flags, "--to-ranks", 4, code=1)
+    assert report["summary"]["relative"] == 0.2
+    flags += ["--split", "typo=0", "--allow-unmatched"]
+    assert "'typo' matches no" in ckpt("diff", "a{rank}.pt", "a.safetensors", *flags).stderr
+
+
+def test_quantized_blocks_are_measured_by_their_values(ckpt):
+    many = 33_000  # More than one task's worth.
+    plain = struct.pack("<32f", 3, 4.5, *[0] * 30)
+    sides = {
+        "same": [(Q8_0, block(1, 3, 4))] * 2,
+        "tuned": [(Q8_0, block(1, 3, 4) * many), (Q8_0, block(1, 3, 4) * (many - 1) + block(1, 3))],
+        "recoded": [(Q8_0, block(1, 6, 8)), (Q8_0, block(2, 3, 4))],
+        "widened": [(Q8_0, block(1, 3, 4)), (F32, plain)],
+    }
+    for side, path in enumerate(["a.gguf", "b.gguf"]):
+        shapes = {name: [many if name == "tuned" else 1, 32] for name in sides}
+        write([], [(name, shapes[name], *each[side]) for name, each in sides.items()], path)
+    report = ckpt.json("diff", "a.gguf", "b.gguf", code=1)
+    keys = ["status", "relative", "mismatched", "details_changed"]
+    assert {name: [row.get(each) for each in keys] for name, row in rows_of(report).items()} == {
+        "same": ["same", None, None, None],
+        "tuned": ["changed", pytest.approx(0.8 / many**0.5), 1, None],
+        "recoded": ["changed", 0, 0, True],
+        "widened": ["changed", 0.1, 1, None],
+    }
+    assert report["summary"]["relative"] == pytest.approx((16.25 / (25 * many + 150)) ** 0.5)
+    assert report["values"] == []
+
+
+def test_a_scan_sees_the_values_of_blocks(ckpt, fixtures):
+    Path("run").mkdir()
+    for step, scale in enumerate([1, 2, NAN]):
+        write([], [("w", [32], Q8_0, block(scale, 3, 4))], f"run/checkpoint-{step}")
+    shutil.copy(fixtures / "gguf/rare.gguf", "run/checkpoint-3")
+    report = ckpt.json("run", "scan", "run", code=1)
+    found = [(each["norm"], each["relative"]) for each in report["checkpoints"]]
+    assert found == [(5, None), (10, 1), (0, "nan"), (None, None)]
+    assert "does not dequantize iq1_s" in report["checkpoints"][3]["problem"]
+
+
+def test_a_vocabulary_takes_one_row(ckpt):
+    def tokens(name, prefix, count):
+        items = b"".join(text(f"{prefix}{i}") for i in range(count))
+        return key(name, ARRAY, struct.pack("<IQ", STRING, count) + items)
+
+    write([tokens("tokens", "a", 300), tokens("merges", "a", 200)], path="a.gguf")
+    write([tokens("tokens", "b", 400)], path="b.gguf")
+    assert [
+        list(row.values()) for row in ckpt.json("diff", "a.gguf", "b.gguf", code=1)["values"]
+    ] == [
+        ["metadata.tokens.0", "changed", "a0", "b0", "and 399 more in this array"],
+        ["metadata.merges.0", "removed", "a0", None, "and 199 more in this array"],
+    ]
 
 
 def test_damage_is_no_change(ckpt):
@@ -302,6 +385,29 @@ def test_the_scan_of_another_trainers_run(ckpt):
     ]
     assert report["first_non_finite"] == {"id": "100", "name": "w"}
     assert ckpt.json("run", "scan", "run", "--exclude", "w")["first_non_finite"] is None
+
+
+def test_the_scan_of_deepspeed_under_the_trainer(ckpt, fixtures):
+    make_trainers_run()
+    for step, stage in [(5, 2), (10, 3), (100, 3), (200, 3)]:
+        folder = Path(f"run/checkpoint-{step}")
+        shutil.copytree(fixtures / f"deepspeed/stage{stage}", folder, dirs_exist_ok=True)
+        (folder / "model.safetensors").unlink()
+    report = ckpt.json("run", "scan", "run")
+    updates = [each["relative"] for each in report["checkpoints"]]
+    assert updates == [None, pytest.approx(8.7e-9, 0.01), 0, 0]
+    assert report["checkpoints"][0]["metrics"] == {"loss": 2}
+    assert [each["kind"] for each in report["warnings"]] == ["left-behind"]
+
+
+def test_the_scan_of_orbaxs_manager(ckpt, fixtures):
+    steps = ckpt.json("run", "scan", fixtures / "orbax/run")["checkpoints"]
+    assert [(each["id"], each.get("most_changed")) for each in steps] == [
+        ("9", None),
+        ("10", "state.w"),
+    ]
+    [step] = ckpt.json("run", "scan", fixtures / "orbax/best")["checkpoints"]
+    assert step["metrics"] == {"loss": 1}
 
 
 def test_a_scan_goes_on_after_what_it_cannot_read(ckpt):

@@ -48,7 +48,9 @@ class DiffInputs {
 
  private:
   void take_warning(const Warning& warning) {
-    if (warning.kind == "unmatched") return unmatched_.push_back(warning);
+    const std::optional<Option> option = option_in(warning);
+    if (warning.kind == "unmatched" && option != Option::split && option != Option::partial)
+      return unmatched_.push_back(warning);
     caller_.warn(std::array{warning});
   }
 

@@ -1,5 +1,6 @@
 #include <array>
 #include <cmath>
+#include <set>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -16,7 +17,13 @@ namespace {
 
 class RunScan {
  public:
-  RunScan(const Reading& reading, Caller& caller) : reading_(reading), caller_(caller) {}
+  RunScan(const Reading& reading, Caller& caller)
+      : reading_(reading),
+        caller_(caller),
+        opening_{.runtime = caller.context().runtime,
+                 .on_warning = [this](const Warning& warning) { warn_once(warning); }} {}
+  RunScan(const RunScan&) = delete;
+  RunScan& operator=(const RunScan&) = delete;
 
   ScannedCheckpoint next(const RunEntry& entry) {
     ScannedCheckpoint scanned{entry.id, entry.path, entry.metrics};
@@ -37,9 +44,16 @@ class RunScan {
   }
 
  private:
+  // Most of what is said about one checkpoint holds for all the others.
+  void warn_once(const Warning& warning) {
+    if (said_.insert(warning.message).second) caller_.warn(std::array{warning});
+  }
+
   void measure(ScannedCheckpoint& scanned) {
     const std::string& path = scanned.path;
-    const Ranks ranks(reading_, {}, {}, caller_);
+    Report unused;
+    Caller opener(opening_, unused);
+    const Ranks ranks(reading_, {}, {}, opener);
     Checkpoint checkpoint =
         ranks.read(path, opening(path, reading_.open), reading_.transforms, reading_.like).value();
     diffs::measure_update(previous_ ? &contents_of(*previous_) : nullptr, contents_of(checkpoint),
@@ -57,6 +71,8 @@ class RunScan {
       if (std::optional<TrainerLog> log = read_trainer_log(scanned.path, logged_until_)) {
         logged_until_ = log->step;
         scanned.metrics = std::move(log->metrics);
+      } else {
+        scanned.metrics = read_orbax_metrics(scanned.path);
       }
     });
     if (!damage.empty())
@@ -65,6 +81,8 @@ class RunScan {
 
   const Reading& reading_;
   Caller& caller_;
+  Context opening_;
+  std::set<std::string> said_;
   std::optional<Checkpoint> previous_;
   double logged_until_ = -HUGE_VAL;
 };

@@ -297,6 +297,7 @@ ChangeSums& ChangeSums::operator+=(const ChangeSums& other) {
   mismatched += other.mismatched;
   non_finite_before += other.non_finite_before;
   non_finite_after += other.non_finite_after;
+  bytes_differ |= other.bytes_differ;
   return *this;
 }
 

@@ -19,6 +19,7 @@ struct ChangeSums {
   std::uint64_t mismatched = 0;
   std::uint64_t non_finite_before = 0;
   std::uint64_t non_finite_after = 0;
+  bool bytes_differ = false;  ///< Those that the elements were decoded from, if they were.
 
   ChangeSums& operator+=(const ChangeSums& other);
   double distance() const;

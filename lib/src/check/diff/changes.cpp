@@ -54,6 +54,8 @@ void measure_pairs(Inventory& inventory, const Runtime& runtime) {
       row.details_changed |= sums[i].mismatched > 0;
     } else {
       row.mismatched = sums[i].mismatched;
+      // Such as another scale for codes that are all zero.
+      row.details_changed |= sums[i].bytes_differ && sums[i].mismatched == 0;
       inventory.states[inventory.pair_rows[i]].sums = sums[i];
     }
   }

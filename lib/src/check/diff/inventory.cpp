@@ -1,5 +1,6 @@
 #include "check/diff/inventory.h"
 
+#include <map>
 #include <optional>
 #include <unordered_map>
 
@@ -8,6 +9,7 @@
 #include "check/compare_surroundings.h"
 #include "checkpoint/descriptions.h"
 #include "checkpoint/pairing.h"
+#include "model/facts/key_table.h"
 
 namespace ckpt::diffs {
 namespace {
@@ -32,9 +34,16 @@ commands::TensorType type_from(TensorFacts facts) {
   return {std::move(facts.dtype), std::move(facts.shape), std::move(facts.layout)};
 }
 
+bool is_blocks(const std::optional<commands::TensorType>& type) {
+  return type && type->layout == "blocks";
+}
+
 class Stocktaking {
  public:
-  Stocktaking(const Contents& before, const Contents& after) : before_(before), after_(after) {}
+  Stocktaking(const Contents& before, const Contents& after)
+      : before_(before),
+        after_(after),
+        has_key_tables_(key_table_of(before) != kAbsent || key_table_of(after) != kAbsent) {}
 
   Inventory run(std::vector<Warning>& warnings) && {
     std::size_t tensors = 0;
@@ -47,6 +56,10 @@ class Stocktaking {
                 [&](const auto& name, auto& fact) { add_lone(name, fact, DiffStatus::removed); },
                 [&](const auto& name, auto& fact) { add_lone(name, fact, DiffStatus::added); }},
                warnings);
+    note_further_items();
+    // The details of blocks only repeat their type and shape.
+    for (commands::TensorChange& row : found_.rows)
+      row.details_changed = row.details_changed && !is_blocks(row.before) && !is_blocks(row.after);
     VerifyReport around;
     compare_surroundings(before_, after_, around);
     for (Finding& finding : around.findings)
@@ -65,6 +78,25 @@ class Stocktaking {
         return owner->second;
     }
     return std::nullopt;
+  }
+
+  // Two vocabularies differ in nearly every token, so each array of a key table gets one row.
+  // False if the value is to have the next one.
+  bool counts_as_further_item(const std::string& name) {
+    const std::string_view array = without_item_number(name);
+    if (!has_key_tables_ || array == name) return false;
+    const auto [items, is_first] =
+        differing_items_.try_emplace(std::string(array), ItemsOfArray{found_.values.size()});
+    if (!is_first) ++items->second.further;
+    return !is_first;
+  }
+
+  void note_further_items() {
+    for (const auto& [array, items] : differing_items_) {
+      if (items.further == 0) continue;
+      std::string& note = found_.values[items.row].note;
+      note += fmt::format("{}and {} more in this array", note.empty() ? "" : "; ", items.further);
+    }
   }
 
   commands::TensorChange& add_row(const std::string& name, DiffStatus status,
@@ -89,6 +121,7 @@ class Stocktaking {
         digest_of(before_.graph, first.value) == digest_of(after_.graph, second.value))
       return;
     if (const auto owner = owner_of(name)) return void(found_.rows[*owner].details_changed = true);
+    if (counts_as_further_item(name)) return;
     commands::ValueChange change{name, DiffStatus::changed, fact_json(before_.graph, first),
                                  fact_json(after_.graph, second)};
     // JSON has fewer types than Python: bytes and NaN look like strings there.
@@ -100,8 +133,8 @@ class Stocktaking {
   }
 
   void add_tensors(const std::string& name, const Fact& first, Value second) {
-    const TensorNode& before = before_.graph.tensor(first.value);
-    const TensorNode& after = after_.graph.tensor(second);
+    const TensorNode& before = found_.decodings.numbers(before_.graph, first.value);
+    const TensorNode& after = found_.decodings.numbers(after_.graph, second);
     TensorFacts was = facts_of(before_.graph, first.value);
     TensorFacts is = facts_of(after_.graph, second);
     std::vector<Finding> differences;
@@ -114,7 +147,7 @@ class Stocktaking {
 
     const std::optional<std::size_t> owner = owner_of(name);
     if (comparable) {
-      found_.pairs.push_back({name, &before, &after});
+      found_.pairs.push_back({name, &before, &after, stored_blocks(first.value, second)});
       found_.pair_rows.push_back(owner.value_or(found_.rows.size()));
     }
     if (owner) return void(found_.rows[*owner].details_changed |= differs);
@@ -125,6 +158,18 @@ class Stocktaking {
                                           {&before, &after, first.trait});
     row.before = type_from(std::move(was));
     row.after = type_from(std::move(is));
+    if (is_blocks(row.before) || is_blocks(row.after)) described_[name] = found_.rows.size() - 1;
+  }
+
+  // Blocks of one type are the same only if their bytes are.
+  std::shared_ptr<const StoredBlocks> stored_blocks(Value first, Value second) const {
+    const BlockType* type = block_type_of(before_.graph, first);
+    if (type == nullptr || type->coding == BlockCoding::none ||
+        type != block_type_of(after_.graph, second))
+      return nullptr;
+    return std::make_shared<const StoredBlocks>(
+        StoredBlocks{type, dense_bytes(before_.graph.tensor(first).view),
+                     dense_bytes(after_.graph.tensor(second).view)});
   }
 
   void add_lone(const std::string& name, const Fact& fact, DiffStatus status) {
@@ -133,6 +178,7 @@ class Stocktaking {
     const Graph& graph = added ? after_.graph : before_.graph;
     if (const auto owner = owner_of(name)) return add_lone_detail(*owner, name, graph, fact.value);
     if (!graph.is(fact.value, Kind::tensor)) {
+      if (counts_as_further_item(name)) return;
       commands::ValueChange change{name, status};
       (added ? change.after : change.before) = fact_json(graph, fact);
       return found_.values.push_back(std::move(change));
@@ -153,8 +199,15 @@ class Stocktaking {
       found_.lone_details.push_back({row, {name, &graph.tensor(value)}});
   }
 
+  struct ItemsOfArray {
+    std::size_t row = 0;  // In `Inventory::values`.
+    std::uint64_t further = 0;
+  };
+
   const Contents& before_;
   const Contents& after_;
+  bool has_key_tables_;
+  std::map<std::string, ItemsOfArray> differing_items_;
   Inventory found_;
   std::unordered_map<std::string, std::size_t> described_;  // The rows that have details.
 };

@@ -35,6 +35,7 @@ struct Inventory {
   std::vector<NodePair> pairs;         ///< To be read: the rows' tensors, and those in details.
   std::vector<std::size_t> pair_rows;  ///< One for each pair.
   std::vector<LoneDetail> lone_details;
+  Decodings decodings;
   bool is_empty = true;  ///< Neither side has anything to compare.
 };
 

@@ -105,7 +105,13 @@ std::vector<ChangeSums> measure_changes(std::span<const NodePair> pairs, const R
             count_mismatches(item_size(before.dtype), first.data(), second.data(), part.count);
       }
     };
-    in_tensor(pair.name, [&] { chunks.for_each_part(chunk, worker, before, after, add_part); });
+    in_tensor(pair.name, [&] {
+      if (pair.blocks) {
+        sums = measure_blocks(*pair.blocks, chunk);
+      } else {
+        chunks.for_each_part(chunk, worker, before, after, add_part);
+      }
+    });
     progress.advance(chunk.count * std::max(item_size(before.dtype), item_size(after.dtype)));
     return sums;
   };

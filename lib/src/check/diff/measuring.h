@@ -1,9 +1,11 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "check/diff/blocks.h"
 #include "ckpt/runtime.h"
 #include "kernels/change.h"
 #include "model/facts/digest.h"
@@ -23,6 +25,7 @@ struct NodePair {
   std::string name;
   const TensorNode* before;
   const TensorNode* after;
+  std::shared_ptr<const StoredBlocks> blocks = {};  ///< If set, read in place of the nodes.
 };
 
 /// Each pair is comparable. Unless both hold numbers, only `mismatched` is set. Pairs that are tied

@@ -24,19 +24,27 @@ void measure_update(const Contents* previous, const Contents& checkpoint, const 
                     commands::ScannedCheckpoint& scanned) {
   const JobScope scope(runtime);
   require_finished_and_typed(checkpoint);
+  Decodings decodings;
   std::unordered_map<std::string, const TensorNode*> earlier;
   if (previous != nullptr) {
     for (Named& tensor : tensors_with_details(previous->graph, previous->root))
-      earlier.emplace(std::move(tensor.name), &previous->graph.tensor(tensor.value));
+      earlier.emplace(std::move(tensor.name), &decodings.numbers(previous->graph, tensor.value));
   }
   std::vector<NodePair> pairs;
   std::vector<NamedNode> others;
   std::vector<bool> is_paired;  // In the checkpoint's order.
   for (Named& tensor : tensors_with_details(checkpoint.graph, checkpoint.root)) {
-    const TensorNode& node = checkpoint.graph.tensor(tensor.value);
+    const TensorNode& node = decodings.numbers(checkpoint.graph, tensor.value);
     if (node.layout == Layout::untyped) {
       fail_at(ErrorKind::usage, say("its dtype is unknown", describe_with_spec()), checkpoint.path,
               tensor.name);
+    }
+    if (node.layout == Layout::blocks) {
+      fail_at(
+          ErrorKind::unsupported,
+          say("ckpt does not dequantize {}", block_type_of(checkpoint.graph, tensor.value)->name,
+              with({Option::exclude}, "leaves it out")),
+          checkpoint.path, tensor.name);
     }
     if (!holds_inexact(node)) continue;
     const auto twin = earlier.find(tensor.name);
