@@ -182,7 +182,9 @@ def test_pages_draw_only_a_part_of_many_tensors(ckpt, page):
         ckpt(*command, after, "--html", "page.html", code=code)
         page.open("page.html")
         assert page.driver.execute_script("return document.querySelectorAll('*').length") < 5000
-        page.find("#tensors input").send_keys(".9999.")
+        # In one step, since each key would draw the table anew.
+        paste = "arguments[0].value = '.9999.'; arguments[0].dispatchEvent(new Event('input'))"
+        page.driver.execute_script(paste, page.find("#tensors input"))
         assert page.names() == ["h.9999.q.w", "h.9999.v.w"]
         assert page.find("#tensors .count").text == "2 of 20,001 tensors"
 
