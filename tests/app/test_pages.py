@@ -24,10 +24,13 @@ BROWSER_FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--disable-extensions",
     "--no-proxy-server",
     "--window-size=1200,900",
 ]
-BROWSER_FLAGS += ["--host-resolver-rules=MAP * ~NOTFOUND"]
+BROWSER_FLAGS += ["--host-resolver-rules=MAP * ^NOTFOUND"]
+# With a port instead, the driver looks up "localhost", and probes a public IPv6 address for that.
+BROWSER_FLAGS += ["--remote-debugging-pipe"]
 
 
 class Page:
@@ -73,7 +76,11 @@ def driver():
     for flag in BROWSER_FLAGS:
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
-    service = webdriver.chrome.service.Service(shutil.which("chromedriver"))
+    options.ignore_local_proxy_environment_variables()
+    no_bus = dict.fromkeys(["DBUS_SESSION_BUS_ADDRESS", "DBUS_SYSTEM_BUS_ADDRESS"], "disabled:")
+    service = webdriver.chrome.service.Service(
+        shutil.which("chromedriver"), env=os.environ | no_bus
+    )
     with webdriver.Chrome(options=options, service=service) as browser:
         yield browser
 
@@ -175,7 +182,9 @@ def test_pages_draw_only_a_part_of_many_tensors(ckpt, page):
         ckpt(*command, after, "--html", "page.html", code=code)
         page.open("page.html")
         assert page.driver.execute_script("return document.querySelectorAll('*').length") < 5000
-        page.find("#tensors input").send_keys(".9999.")
+        # In one step, since each key would draw the table anew.
+        paste = "arguments[0].value = '.9999.'; arguments[0].dispatchEvent(new Event('input'))"
+        page.driver.execute_script(paste, page.find("#tensors input"))
         assert page.names() == ["h.9999.q.w", "h.9999.v.w"]
         assert page.find("#tensors .count").text == "2 of 20,001 tensors"
 
