@@ -1,94 +1,26 @@
 #include "check/safety/exposure.h"
 
 #include <algorithm>
-#include <cctype>
 #include <set>
 
 #include "base/limits.h"
 #include "base/text.h"
 #include "check/file_kinds.h"
 #include "check/safety/distributed_items.h"
-#include "check/safety/pickle_scan.h"
+#include "check/safety/keras_models.h"
+#include "check/safety/pickle_files.h"
 #include "check/safety/signatures.h"
 #include "codecs/archives/tar_reader.h"
-#include "codecs/cursor.h"
 #include "codecs/npy_header.h"
 #include "codecs/zip_listing.h"
-#include "formats/keras/config.h"
-#include "formats/keras/hdf5/library.h"
-#include "formats/keras/weights.h"
-#include "formats/torch/containers.h"
-#include "formats/torch/storages.h"
 #include "formats/wrappers/archive_folder.h"
-#include "model/tensor.h"
 #include "runtime/job.h"
 #include "runtime/workers.h"
-#include "sources/basic.h"
 #include "storage/path.h"
 #include "storage/remote/reading/prefetch.h"
-#include "storage/text_file.h"
 
 namespace ckpt {
 namespace {
-
-using Use = Exposure::Use;
-
-/// Whether bytes are known to be meant as a pickle. If not, they only count as one where Python
-/// would get somewhere with them, since text and raw data often start with a few valid opcodes.
-enum class Intent { unknown, checkpoint, pickle };
-
-std::string head_at(const Source& file, std::uint64_t at) {
-  return read_string(file, at, std::min<std::uint64_t>(kSignatureBytes, file.size() - at));
-}
-
-bool can_be_imported(const NamedGlobal& named) {
-  const std::string& module = named.global.module;
-  return !module.empty() && std::ranges::all_of(module, [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '_' || c == '.' || c == '-';
-  });
-}
-
-bool acts_as_pickle(const PickleFacts& facts, Intent intent) {
-  constexpr std::uint64_t kBeyondChance = 8;
-  if (intent == Intent::pickle) return true;
-  if (facts.declares_protocol && facts.opcodes >= kBeyondChance) return true;
-  if (facts.failure && facts.failure->kind() != ErrorKind::damaged) return true;
-  return std::ranges::any_of(facts.globals, can_be_imported) &&
-         (!facts.failure || facts.makes_calls || facts.declares_protocol ||
-          intent == Intent::checkpoint);
-}
-
-Use use_of(const NamedGlobal& named, PickleRole role) {
-  if (!named.imported) return Use::attribute;
-  if (is_constructor(named.global, role)) return Use::harmless;
-  if (named.free_uses > 0) return Use::unrestricted;
-  return named.global.is("builtins", "getattr") ? Use::fetches : Use::harmless;
-}
-
-std::uint64_t element_size_of(const std::string& storage_class) {
-  for (const DType dtype : all_dtypes()) {
-    if (storage_class_of(dtype) == storage_class) return item_size(dtype);
-  }
-  return 1;
-}
-
-bool is_only_padding(const SourcePtr& file, std::uint64_t at) {
-  for (Cursor in(file, at); in.remaining() > 0;) {
-    const std::string_view bytes = in.take(std::min(in.remaining(), kKiB));
-    if (bytes.find_first_not_of(std::string_view(" \r\n\0", 4)) != bytes.npos) return false;
-  }
-  return true;
-}
-
-// HDF5 also finds its start behind a block of other bytes.
-bool is_hdf5(std::string_view name, const Source& file, std::string_view head) {
-  if (head.starts_with(hdf5::kMagic)) return true;
-  if (!name.ends_with(".h5") && !name.ends_with(".hdf5") && !name.ends_with(".keras")) return false;
-  for (std::uint64_t at = 512; at < file.size(); at *= 2) {
-    if (head_at(file, at).starts_with(hdf5::kMagic)) return true;
-  }
-  return false;
-}
 
 // Zarr's "1.0.2", or the 32 hexadecimal digits of a data file of Orbax.
 bool is_chunk_name(std::string_view name) {
@@ -149,8 +81,7 @@ class FileScan {
                          head.find(std::string_view("\0\0\0\0{", 5)) == 4;
       scan_pickles(file, 0, other ? std::min(intent, Intent::checkpoint) : intent);
     });
-    if (is_hdf5(name, *file, head))
-      attempt("", [&] { add_keras_imports(keras_file_imports(*file), exposure_); });
+    attempt("", [&] { add_keras_hdf5(name, *file, head, exposure_); });
   }
 
   // A part that cannot be read does not keep the others from being judged.
@@ -172,83 +103,11 @@ class FileScan {
     return {role, exposure_, unpacker_, runtime_, depth_ + 1};
   }
 
-  // A program can load one after another from the same file.
   void scan_pickles(const SourcePtr& file, std::uint64_t at, Intent intent) {
-    do {
-      throw_if_cancelled(runtime_);
-      const std::string head = head_at(*file, at);
-      if (head.starts_with(kNpyMagic)) {
-        at = scan_array(file, at);
-        intent = Intent::checkpoint;
-        continue;
-      }
-      if (starts_like_legacy_stream(head)) {
-        at = scan_legacy_stream(file, at);
-        intent = Intent::pickle;
-        continue;
-      }
-      const PickleFacts facts = scan_pickle(file, at);
-      if (acts_as_pickle(facts, intent)) {
-        take(facts, at);
-        intent = Intent::pickle;
-      }
-      if (facts.failure) return;
-      at = facts.end;
-    } while (!is_only_padding(file, at));
-  }
-
-  void take(const PickleFacts& facts, std::uint64_t at) {
-    for (const NamedGlobal& named : facts.globals) {
-      Use& use = exposure_.globals[named.global];
-      use = std::max(use, use_of(named, role_));
-    }
-    for (const auto& stream : facts.streams)
-      inner(PickleRole::data).scan("", stream.second, Intent::pickle);
-    if (facts.failure) {
-      fail_damaged("the pickle at byte {} cannot be read to its end: {}", at,
-                   cause_of(*facts.failure));
-    }
-    if (facts.changes_global) fail_damaged("the pickle at byte {} changes a class or function", at);
-    // The places of the items are read from its values, which must be those that Python would use.
-    if (facts.changes_shared && role_ == PickleRole::distributed_metadata)
-      fail_damaged("the pickle changes values after using them");
-  }
-
-  // Five pickles, and then the data of the storages. Returns where those end.
-  std::uint64_t scan_legacy_stream(const SourcePtr& file, std::uint64_t at) {
-    const auto next = [&](PickleDetail detail) {
-      PickleFacts facts = scan_pickle(file, at, detail);
-      take(facts, at);
-      at = facts.end;
-      return facts;
+    const auto scan_stream = [&](const SourcePtr& stream) {
+      inner(PickleRole::data).scan("", stream, Intent::pickle);
     };
-    for (int i = 0; i < 3; ++i) next(PickleDetail::none);
-    const PickleFacts object = next(PickleDetail::storages);
-    const PickleFacts keys = next(PickleDetail::texts);
-    Cursor in(file, at);
-    for (const std::string& key : keys.texts) {
-      const auto found = object.storage_classes.find(key);
-      if (found == object.storage_classes.end()) continue;
-      in.skip(element_count({in.number<std::int64_t>()}) *
-              element_size_of(object.globals[found->second].global.name));
-    }
-    return in.position();
-  }
-
-  // Returns where it ends.
-  std::uint64_t scan_array(const SourcePtr& file, std::uint64_t at) {
-    const NpyHeader header = read_npy_header(*slice(file, at, file->size() - at));
-    at += header.data_offset;
-    // NumPy has more ways to spell the type of objects than its own files use.
-    if (header.holds_objects || !header.dtype || header.descr.starts_with('[')) {
-      const PickleFacts facts = scan_pickle(file, at);
-      if (header.holds_objects || acts_as_pickle(facts, Intent::unknown)) take(facts, at);
-      if (header.holds_objects) return facts.end;
-    }
-    const std::uint64_t size =
-        element_count({static_cast<std::int64_t>(element_count(header.shape)),
-                       static_cast<std::int64_t>(header.item_size)});
-    return std::min(at + size, file->size());
+    add_pickles(file, at, intent, role_, scan_stream, exposure_);
   }
 
   void scan_compressed(std::string_view name, const SourcePtr& file, Compression compression,
@@ -270,8 +129,7 @@ class FileScan {
                  (member.name == "storages" || member.name == "tensors" || member.name == "pickle");
         }))
       exposure_.archive_kind = "a tar archive like those of early torch";
-    scan_keras_configs(tar.members, false);
-    scan_members(tar.members, PickleRole::data, reads_remotely(*file));
+    scan_members(tar.members, PickleRole::data, false, reads_remotely(*file));
     if (tar.unread_bytes > 0) fail_damaged("more follows the end of the tar archive");
   }
 
@@ -298,7 +156,7 @@ class FileScan {
         storages.insert(member.name);
       bool is_modest = false;
       attempt(member.name, [&] {
-        if (is_pickle_name(name) || name == "config.json") member.require_modest_inflation();
+        if (is_pickle_name(name) || is_keras_config_name(name)) member.require_modest_inflation();
         is_modest = true;
         // To Python, a link in a zip is a file like any other.
         if (member.is_link) inner(PickleRole::data).scan(name, member.data, Intent::checkpoint);
@@ -306,30 +164,20 @@ class FileScan {
       return !is_modest;
     });
     const ArchiveMembers members = members_of_zip(zip.members);
-    scan_keras_configs(members, is_keras);
-    scan_members(members, is_script ? PickleRole::torchscript : PickleRole::data,
+    scan_members(members, is_script ? PickleRole::torchscript : PickleRole::data, is_keras,
                  reads_remotely(*file), storages);
     if (zip.end < file->size()) scan_pickles(file, zip.end, Intent::unknown);
     if (!zip.unambiguous) fail_damaged("the zip directory is not where every loader looks for it");
   }
 
-  void scan_keras_configs(const ArchiveMembers& members, bool is_keras) {
-    const auto is_weights = [](const ArchiveMember& member) {
-      return lowercase(base_name(member.name)).starts_with("model.weights.");
-    };
-    if (!is_keras && std::ranges::none_of(members, is_weights)) return;
-    for (const ArchiveMember& member : members) {
-      if (!member.data || base_name(member.name) != "config.json") continue;
-      attempt(member.name,
-              [&] { add_keras_imports(keras_config_imports(read_text(*member.data)), exposure_); });
-    }
-  }
-
   // Loaders differ on which member they take if names repeat or differ in case, so all count.
-  void scan_members(const ArchiveMembers& members, PickleRole role, bool is_remote,
+  void scan_members(const ArchiveMembers& members, PickleRole role, bool is_keras, bool is_remote,
                     const std::set<std::string>& storages = {}) {
+    is_keras = is_keras || std::ranges::any_of(members, [](const ArchiveMember& member) {
+                 return marks_keras_model(member.name);
+               });
     std::set<std::string> rows_of_items;
-    attempt("", [&] { rows_of_items = scan_as_unpacked(members); });
+    attempt("", [&] { rows_of_items = scan_as_unpacked(members, is_keras); });
     Prefetcher heads(is_remote, members.size(),
                      [&](std::size_t item, const Prefetcher::Want& want) {
                        if (members[item].data) want(members[item].data, {0, kSignatureBytes});
@@ -343,13 +191,14 @@ class FileScan {
         const std::string name = base_name(member.name);
         inner(is_distributed_metadata_name(name) ? PickleRole::distributed_metadata : role)
             .scan(name, member.data);
+        if (is_keras && is_keras_config_name(name)) add_keras_config(*member.data, exposure_);
       });
     }
   }
 
   // What only the folder shows: where names and links lead, and the items of distributed
   // checkpoints. Returns the data files that were judged item by item.
-  std::set<std::string> scan_as_unpacked(const ArchiveMembers& members) {
+  std::set<std::string> scan_as_unpacked(const ArchiveMembers& members, bool is_keras) {
     const auto needs_folder = [](const ArchiveMember& member) {
       return (!member.data && member.type != ArchiveMember::Type::folder) ||
              !stays_inside(member.name) || is_distributed_metadata_name(base_name(member.name));
@@ -363,8 +212,12 @@ class FileScan {
       if (member.type == ArchiveMember::Type::folder) continue;
       const Location location = locate(*folder, path);
       attempt(path, [&] {
-        if (member.type != ArchiveMember::Type::file && !leads_to_a_folder_inside(*folder, member))
-          inner(PickleRole::data).scan(location.name, folder->open(path));
+        if (member.type != ArchiveMember::Type::file &&
+            !leads_to_a_folder_inside(*folder, member)) {
+          const SourcePtr linked = folder->open(path);
+          inner(PickleRole::data).scan(location.name, linked);
+          if (is_keras && is_keras_config_name(location.name)) add_keras_config(*linked, exposure_);
+        }
         if (!is_distributed_metadata_name(location.name)) return;
         for (const auto& [name, exposure] : items_of(location)) {
           merge(exposure_, exposure);
@@ -395,13 +248,6 @@ class FileScan {
 };
 
 }  // namespace
-
-void add_keras_imports(const std::set<std::string>& names, Exposure& exposure) {
-  for (const std::string& name : names) {
-    const std::size_t dot = name.rfind('.');
-    exposure.globals[{name.substr(0, dot), name.substr(dot + 1)}] = Use::unrestricted;
-  }
-}
 
 void scan_file(std::string_view name, const SourcePtr& file, PickleRole role, Exposure& exposure,
                const Runtime& runtime) {

@@ -30,9 +30,6 @@ struct Exposure {
   std::string unread;             ///< The first reason why some of its pickles are not known.
 };
 
-/// Adds what `keras_config_imports` gives.
-void add_keras_imports(const std::set<std::string>& names, Exposure& exposure);
-
 /// Adds every pickle that a loader could find in a file, or in one item of a file. It goes by the
 /// bytes, and uses `name` only to tell how sure it is that they are meant as a pickle.
 void scan_file(std::string_view name, const SourcePtr& file, PickleRole role, Exposure& exposure,

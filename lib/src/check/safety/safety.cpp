@@ -8,11 +8,11 @@
 #include "base/text.h"
 #include "check/file_kinds.h"
 #include "check/safety/distributed_items.h"
+#include "check/safety/keras_models.h"
 #include "check/safety/signatures.h"
 #include "checkpoint/findings.h"
 #include "codecs/archives/compression.h"
 #include "codecs/json.h"
-#include "formats/keras/config.h"
 #include "formats/registry.h"
 #include "runtime/workers.h"
 #include "storage/interrupted.h"
@@ -32,11 +32,6 @@ bool is_a_tools_own_folder(const Location& location) {
 
 std::string identity_of(const Location& location) {
   return join_path(location.folder->canonical_path(), location.name);
-}
-
-bool is_keras_folder(const Folder& folder) {
-  return folder.has_file("model.weights.h5") || folder.has_file("model.weights.json") ||
-         folder.has_file("model.weights.npz") || folder.path().ends_with(".keras");
 }
 
 // The files beside an index of shards that it lists. The other checks report a damaged one.
@@ -138,8 +133,8 @@ void SafetyCheck::judge_file(const Location& location) {
   Exposure exposure;
   scan_file(location.name, location.open(),
             is_metadata ? PickleRole::distributed_metadata : PickleRole::data, exposure, runtime_);
-  if (location.name == "config.json" && is_keras_folder(*location.folder))
-    add_keras_imports(keras_config_imports(read_text(*location.open())), exposure);
+  if (is_keras_config_name(location.name) && is_keras_folder(*location.folder))
+    add_keras_config(*location.open(), exposure);
   add(location.is_standard_input() ? "standard input" : location.path, exposure);
   if (is_metadata) judge_items(location);
 }

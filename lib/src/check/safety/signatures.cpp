@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "check/file_kinds.h"
 #include "codecs/archives/tar_reader.h"
+#include "model/tensor.h"
 #include "storage/path.h"
 
 namespace ckpt {
@@ -75,6 +76,10 @@ bool is_compressed(std::string_view name, std::string_view head) {
 }
 
 }  // namespace
+
+std::string head_at(const Source& file, std::uint64_t at) {
+  return read_string(file, at, std::min<std::uint64_t>(kSignatureBytes, file.size() - at));
+}
 
 bool is_pickle_name(std::string_view name) {
   // macOS keeps the attributes of a file in one whose name starts so.

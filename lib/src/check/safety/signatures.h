@@ -1,13 +1,20 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <string>
 #include <string_view>
+
+#include "ckpt/tensor.h"
 
 // What a file's name and first bytes tell a Python loader about it.
 namespace ckpt {
 
 /// How many of the first bytes the functions below need.
 constexpr std::size_t kSignatureBytes = 512;
+
+/// That many from `at` on, unless the file ends first.
+std::string head_at(const Source& file, std::uint64_t at);
 
 /// Named like a file that is one pickle, or several.
 bool is_pickle_name(std::string_view name);
