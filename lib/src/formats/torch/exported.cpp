@@ -8,45 +8,17 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "codecs/json.h"
-#include "formats/common/annotations.h"
 #include "formats/common/pickled.h"
 #include "formats/torch/containers.h"
+#include "formats/torch/exported_tensors.h"
 #include "model/expect.h"
 #include "model/glob.h"
-#include "model/outsized.h"
-#include "sources/elementwise.h"
 #include "storage/text_file.h"
 
 namespace ckpt {
 namespace {
 
 constexpr std::string_view kRootlessProgram = "serialized_exported_program.json";
-constexpr std::int64_t kStridedLayout = 7;
-
-// The numbers of torch's export schema, which are not those of c10.
-constexpr DTypeCode<std::int64_t> kExportedDTypes[] = {
-    {DType::uint8, 1},
-    {DType::int8, 2},
-    {DType::int16, 3},
-    {DType::int32, 4},
-    {DType::int64, 5},
-    {DType::float16, 6},
-    {DType::float32, 7},
-    {DType::float64, 8},
-    {DType::complex32, 9},
-    {DType::complex64, 10},
-    {DType::complex128, 11},
-    {DType::boolean, 12},
-    {DType::bfloat16, 13},
-    {DType::uint16, 28},
-    {DType::float8_e4m3fn, 29},
-    {DType::float8_e5m2, 30},
-    {DType::float8_e4m3fnuz, 31},
-    {DType::float8_e5m2fnuz, 32},
-    {DType::float8_e8m0fnu, 33},
-    {DType::uint32, 34},
-    {DType::uint64, 35},
-};
 
 // The folder that the records are in, with its slash.
 std::optional<std::string> exported_root(const ZipArchive& zip) {
@@ -206,7 +178,7 @@ class ExportedArchive {
         folder + std::string(expect_string(json, json.find(payload, "path_name"), "its path_name"));
     const Value meta = json.find(payload, "tensor_meta");
     if (!expect_flag(json, json.find(payload, "use_pickle"), "its use_pickle")) {
-      const Value tensor = raw_tensor(record(path), json, meta);
+      const Value tensor = tensors_.add_raw(record(path).data, json, meta, is_big_endian_);
       graph_.tensor(tensor).parameter =
           expect_flag(json, json.find(payload, "is_param"), "its is_param");
       add(name, tensor);
@@ -216,61 +188,6 @@ class ExportedArchive {
       record(path);
       objects_.emplace_back(name);
     }
-  }
-
-  Value raw_tensor(const ZipMember& storage, const Graph& json, Value meta) {
-    const auto number = [&](Value dict, std::string_view key) {
-      return expect_integer(json, json.find(dict, key), fmt::format("its {}", key));
-    };
-    const auto numbers = [&](std::string_view key) {
-      Shape all;
-      for (const Value each : expect_sequence(json, json.find(meta, key), "its sizes and strides"))
-        all.push_back(number(each, "as_int"));
-      return all;
-    };
-    const auto dtype = dtype_of_code(kExportedDTypes, number(meta, "dtype"));
-    if (!dtype) fail_unsupported("the dtype number {} is not known", number(meta, "dtype"));
-    if (number(meta, "layout") != kStridedLayout)
-      fail_unsupported("it has the layout {}; only dense tensors are read", number(meta, "layout"));
-    Tensor view{*dtype, numbers("sizes"), numbers("strides"),
-                number(json.find(meta, "storage_offset"), "as_int"), storage.data};
-    if (storage.data->size() == 0 && element_count(view.shape) > 0) return fake_tensor(view);
-    if (is_big_endian_) {
-      SourcePtr& swapped = swapped_[{&storage, *dtype}];
-      view.storage = swapped ? swapped : swapped = byte_swapped(storage.data, *dtype);
-    }
-    const Value tensor = add_view(std::move(view));
-    graph_.tensor(tensor).requires_grad =
-        expect_flag(json, json.find(meta, "requires_grad"), "its requires_grad");
-    return tensor;
-  }
-
-  Value add_view(Tensor view) {
-    check_view(view);
-    const bool outsized = is_outsized(view);
-    const Value tensor = graph_.add_tensor(
-        {.view = std::move(view), .outsized = outsized, .annotations = {&kKeepStrides}});
-    graph_.set_origin(tensor, Framework::torch);
-    return tensor;
-  }
-
-  // It has no data, and torch would load it as zeros. Here it is a tensor on the meta device.
-  Value fake_tensor(const Tensor& view) {
-    Contents part;
-    Graph& graph = part.graph;
-    const auto tuple = [&](const Shape& numbers) {
-      const Value all = graph.add_container(Kind::tuple);
-      for (const std::int64_t each : numbers) graph.append(all, graph.add_integer(each));
-      return all;
-    };
-    const Value arguments[] = {graph.add_symbol("torch", to_string(view.dtype)), tuple(view.shape),
-                               tuple(view.strides), graph.add_bool(false)};
-    part.root = graph.add_object(
-        Flavor::reduce, graph.add_symbol("torch._utils", "_rebuild_meta_tensor_no_storage"),
-        graph.add_container(Kind::tuple, arguments));
-    lift_embedded_torch_values(part);
-    finish_pickled(part, Framework::torch);
-    return contents_.absorb(part);
   }
 
   // Each is [record, shape, strides, offset], a view of the storage of a saved tensor.
@@ -288,7 +205,7 @@ class ExportedArchive {
       view.shape = expect_shape(json, fields[1], "a weight's shape");
       view.strides = expect_shape(json, fields[2], "a weight's strides");
       view.offset = expect_integer(json, fields[3], "a weight's offset");
-      add(json.text(key), add_view(std::move(view)));
+      add(json.text(key), tensors_.add_view(std::move(view)));
     });
   }
 
@@ -315,14 +232,13 @@ class ExportedArchive {
   std::string root_;
   Contents contents_;
   Graph& graph_ = contents_.graph;
+  ExportedTensors tensors_{contents_};
   bool is_big_endian_ = false;
   Value program_ = kAbsent;
   std::set<std::string> names_;  // In `program_`.
   std::set<const ZipMember*> used_;
   std::vector<std::string> objects_;
-  // These keep tied tensors tied.
-  std::map<std::string, Value> saved_;
-  std::map<std::pair<const ZipMember*, DType>, SourcePtr> swapped_;
+  std::map<std::string, Value> saved_;  // It keeps tied tensors tied.
 };
 
 }  // namespace
