@@ -51,12 +51,26 @@ std::size_t ZstdDecoder::read(std::span<std::byte> out) {
       fail(ErrorKind::limit, "zstd data needs a window of over {} bytes", 1 << kLargestWindowLog);
     if (ZSTD_isError(result) != 0)
       fail_damaged("zstd data cannot be decompressed: {}", ZSTD_getErrorName(result));
+    note_frame(std::string_view(input_).substr(input_used_, from.pos - input_used_), result == 0);
     input_used_ = from.pos;
     in_frame_ = result != 0;
     if (input_.empty() && in_frame_ && to.pos == before)
       fail_truncated("zstd data ends inside a frame");
   }
   return to.pos;
+}
+
+void ZstdDecoder::note_frame(std::string_view taken, bool is_over) {
+  constexpr std::size_t kUpToFlags = 5;
+  constexpr unsigned kHasChecksum = 0x04;
+  frame_start_ += taken.substr(0, kUpToFlags - frame_start_.size());
+  if (!is_over) return;
+  // A frame with any other number is one to skip.
+  if (frame_start_.size() == kUpToFlags &&
+      load<std::uint32_t>(frame_start_.data()) == ZSTD_MAGICNUMBER &&
+      (load<std::uint8_t>(&frame_start_[4]) & kHasChecksum) == 0)
+    is_checksummed_ = false;
+  frame_start_.clear();
 }
 
 // The library's own estimate is not in its stable interface.

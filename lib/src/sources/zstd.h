@@ -19,16 +19,23 @@ class ZstdDecoder {
   /// Fills `out`, unless the stream ends first. Returns the number of bytes.
   std::size_t read(std::span<std::byte> out);
 
+  /// Whether every frame so far has had a checksum, which was then checked.
+  bool is_checksummed() const { return is_checksummed_; }
+
   /// About the memory that a decoder of the stream's first frame takes, if that has `size` bytes.
   static std::uint64_t memory_for(const Source& stream, std::uint64_t size);
 
  private:
+  void note_frame(std::string_view taken, bool is_over);
+
   const Source& stream_;
   std::unique_ptr<ZSTD_DCtx_s, std::size_t (*)(ZSTD_DCtx_s*)> context_;
   std::string input_;
   std::size_t input_used_ = 0;
   std::uint64_t fetched_ = 0;
   bool in_frame_ = true;
+  std::string frame_start_;
+  bool is_checksummed_ = true;
 };
 
 /// All of the stream's contents. It is a "limit" error if they are more than `most` bytes.

@@ -14,6 +14,7 @@
 #include "runtime/job.h"
 #include "sources/checksummed.h"
 #include "sources/element_source.h"
+#include "sources/zstd.h"
 #include "storage/remote/reading/read_plan.h"
 
 namespace ckpt {
@@ -132,6 +133,7 @@ class StreamInflater {
   }
 
   bool is_at_end() const { return is_at_end_; }
+  static bool is_checksummed() { return true; }
   std::uint64_t unread_bytes() const { return unread_bytes_; }
 
  private:
@@ -193,6 +195,29 @@ class StreamInflater {
   bool is_at_end_ = false;
 };
 
+/// The frames of a zstd file, likewise.
+class FrameInflater {
+ public:
+  explicit FrameInflater(const Source& file) : file_(file) {
+    require_small_window(read_string(file, 0, std::min<std::uint64_t>(file.size(), 32)));
+  }
+
+  std::span<const std::byte> next(std::span<std::byte> out) {
+    const std::size_t size = decoder_.read(out);
+    is_at_end_ = size < out.size();
+    return out.first(size);
+  }
+
+  bool is_at_end() const { return is_at_end_; }
+  bool is_checksummed() const { return decoder_.is_checksummed(); }
+  static std::uint64_t unread_bytes() { return 0; }
+
+ private:
+  Interruptible file_;
+  ZstdDecoder decoder_{file_};
+  bool is_at_end_ = false;
+};
+
 }  // namespace
 
 std::string_view name_of(Compression compression) {
@@ -220,43 +245,21 @@ Unpacker::Unpacker(std::uint64_t file_size)
     : limit_(std::min(file_size, limits::kTensorBytes) * kMostUnpackingRatio +
              limits::kGrowthAllowance) {}
 
-void Unpacker::fail_over_limit() const {
-  fail(ErrorKind::limit,
-       "it unpacks to more than {}, the limit for a file of its size; if you trust it, unpack it "
-       "first",
-       format_size(limit_));
-}
-
 void Unpacker::count(std::uint64_t bytes) {
-  if (bytes > limit_ - used_) fail_over_limit();
+  if (bytes > limit_ - used_) {
+    fail(ErrorKind::limit,
+         "it unpacks to more than {}, the limit for a file of its size; if you trust it, unpack it "
+         "first",
+         format_size(limit_));
+  }
   used_ += bytes;
 }
 
-Decompressed Unpacker::decompress(const SourcePtr& file, Compression compression) {
-  const ReadPlan plan(*file, {0, file->size()}, ReadPlan::Company::alone);
-  if (compression != Compression::zstd) return inflate_all(file, compression);
-  return {std::make_shared<UnpackedCopy>(decompress_zstd(file), *file)};
-}
-
-SourcePtr Unpacker::decompress_zstd(const SourcePtr& file) {
-  require_small_window(read_string(*file, 0, std::min<std::uint64_t>(file->size(), 32)));
-  if (!zstd_) zstd_ = std::make_shared<ZstdSpool>();
-  try {
-    SourcePtr content = zstd_->add(Interruptible(*file), limit_ - used_);
-    used_ += content->size();
-    return content;
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::limit) throw;
-    used_ = limit_;
-    fail_over_limit();
-  }
-}
-
-Decompressed Unpacker::inflate_all(const SourcePtr& file, Compression compression) {
+template <class Inflater>
+Decompressed Unpacker::inflate_all(const Source& file, Inflater inflater) {
   if (!inflated_) inflated_ = std::make_shared<InflationSpool>();
   const std::uint64_t start = inflated_->reserve(0);
   const auto buffer = make_scratch(kUnpackingStep);
-  StreamInflater inflater(*file, compression);
   std::uint64_t size = 0;
   std::uint32_t crc = 0;
   while (!inflater.is_at_end()) {
@@ -268,11 +271,18 @@ Decompressed Unpacker::inflate_all(const SourcePtr& file, Compression compressio
     crc = crc32_joined(crc, crc32_of(data), data.size());
     size += data.size();
   }
+  const auto copy =
+      std::make_shared<UnpackedCopy>(std::make_shared<InflatedRange>(inflated_, start, size), file);
+  if (!inflater.is_checksummed()) return {copy, inflater.unread_bytes()};
   // The stream's own checksum was right. This one shows that, and guards the copy.
-  const auto copy = std::make_shared<UnpackedCopy>(
-      std::make_shared<InflatedRange>(inflated_, start, size), *file);
   return {std::make_shared<ChecksummedSource>(copy, crc, "the decompressed copy"),
           inflater.unread_bytes()};
+}
+
+Decompressed Unpacker::decompress(const SourcePtr& file, Compression compression) {
+  const ReadPlan plan(*file, {0, file->size()}, ReadPlan::Company::alone);
+  return compression == Compression::zstd ? inflate_all(*file, FrameInflater(*file))
+                                          : inflate_all(*file, StreamInflater(*file, compression));
 }
 
 std::uint64_t size_in_file(const Source& source) {

@@ -7,7 +7,6 @@
 #include <string_view>
 
 #include "sources/inflated.h"
-#include "sources/zstd.h"
 
 // Files that are compressed as a whole.
 namespace ckpt {
@@ -39,14 +38,12 @@ class Unpacker {
   void count(std::uint64_t bytes);
 
  private:
-  Decompressed inflate_all(const SourcePtr& file, Compression compression);
-  SourcePtr decompress_zstd(const SourcePtr& file);
-  [[noreturn]] void fail_over_limit() const;
+  template <class Inflater>
+  Decompressed inflate_all(const Source& file, Inflater inflater);
 
   std::uint64_t limit_;
   std::uint64_t used_ = 0;
   std::shared_ptr<InflationSpool> inflated_;
-  std::shared_ptr<ZstdSpool> zstd_;
 };
 
 /// The most bytes that the source takes in its file: less than its size if it lies in a compressed
