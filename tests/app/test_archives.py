@@ -58,30 +58,101 @@ def weights(ckpt):
     return Path("w.safetensors").read_bytes()
 
 
-@pytest.mark.parametrize("kind", ["zip", "gztar"])
+SAMPLES = {
+    "deepspeed": "stage3",
+    "flax": "chunked.msgpack",
+    "fsdp2": "rows",
+    "gguf": "model-00001-of-00003.gguf",
+    "keras": "sharded model.keras",
+    "megatron": "gpt",
+    "numpy": "protocol4.pkl deflated.npz fortran.npy",
+    "oneflow": "variables graph external single-file",
+    "orbax": "ocdbt files",
+    "paddle": "dcp static/model nested.pdparams",
+    "paddle-legacy": "jit/model",
+    "pytext": "model.pt",
+    "tensorflow": "v1 dtypes.index",
+    "torch": "dcp script views.pt",
+    "ckpt-v1": "shards",
+    "wrappers": "export.pt2 arrays.joblib",
+}
+
+
 @pytest.mark.parametrize(
-    ("folder", "checkpoint"),
-    [
-        ("oneflow/variables", ""),
-        ("oneflow/graph", ""),
-        ("oneflow/external", ""),
-        ("torch/dcp", ""),
-        ("torch/script", ""),
-        ("paddle/dcp", ""),
-        ("paddle/static", "model"),
-        ("paddle-legacy/jit", "model"),
-        ("ckpt-v1/shards", ""),
-    ],
+    "sample", [f"{family}/{name}" for family, names in SAMPLES.items() for name in names.split()]
 )
-def test_a_folder_reads_the_same_in_an_archive(ckpt, fixtures, kind, folder, checkpoint):
-    shutil.copytree(fixtures / folder, "all/deep/inside")
+def test_every_format_reads_the_same_in_an_archive(ckpt, fixtures, sample):
+    original = fixtures / sample
+    if sample.startswith("keras") and "module" in ckpt("inspect", original, code=None).stderr:
+        pytest.skip("this build has no HDF5 module")
+    if original.is_dir():
+        shutil.copytree(original, "all/deep/inside")
+    else:
+        os.makedirs("all/deep/inside")
+        start = original.stem if sample.endswith("index") else original.name.split("001-of")[0]
+        for part in original.parent.glob(start + "*"):
+            shutil.copy(part, "all/deep/inside")
     write("all/README", "Notes\n")
     write("all/__MACOSX/deep/._model.pt", "x")
-    report = ckpt.json(
-        "verify", shutil.make_archive("a", kind, "all"), fixtures / folder / checkpoint
-    )
-    assert report["compared"] > 0
-    assert warnings_of(report)["stray-file"].endswith("left behind: 'README'")
+    for kind in ("tar", "zip", "gztar"):
+        report = ckpt.json("verify", shutil.make_archive("a", kind, "all"), original)
+        assert report["compared"] > 0
+        assert warnings_of(report)["stray-file"].endswith("left behind: 'README'")
+        assert "unlisted-member" not in warnings_of(report)
+
+
+def test_the_other_checkpoints_of_an_archived_folder_are_verified(ckpt, fixtures, weights):
+    def verify(state, *flags, code=0):
+        members = tar_of(("m/model.safetensors", weights), ("m/optimizer.pt", state))
+        return ckpt("verify", write("a.tar", members), *flags, code=code).stdout
+
+    state = torch_zip(PLAIN)
+    assert "also whole: a.tar/m/optimizer.pt" in verify(state)
+    assert "a.tar/m/optimizer.pt: truncated" in verify(state[:-9], code=1)
+    assert verdicts(ckpt, "a.tar", code=1) == {"a.tar": {"damaged"}}
+    write("outer.zip", zip_of(("a.tar", Path("a.tar").read_bytes()), ("w.safetensors", weights)))
+    assert "outer.zip/a.tar/m/optimizer.pt" in ckpt("verify", "outer.zip", code=1).stdout
+    shutil.copytree(fixtures / "tensorflow/training", "run")
+    flip_in_the_middle("run/ckpt-1.index")
+    assert "ckpt-1" in ckpt("verify", shutil.make_archive("a", "gztar", "run"), code=1).stdout
+
+
+def test_zstd_counts_as_checksummed_if_every_frame_is(ckpt, fixtures):
+    checked = (fixtures / "wrappers/weights.safetensors.zst").read_bytes()
+    assert "its checksums match" in ckpt("verify", write("a", checked)).stdout
+    assert "no checksum" in ckpt("verify", write("a", checked + zstd_of(b""))).stdout
+    ckpt("verify", write("a", checked[:-1] + bytes([checked[-1] ^ 1])), code=1)
+
+
+def test_a_keras_config_is_judged_wherever_keras_would_find_it(ckpt, weights):
+    config = b'{"class_name": "Lambda"}'
+    link = entry("m/config.json", tarfile.SYMTYPE, "other")
+    for members in (
+        [("m.keras/config.json", config)],
+        [("m/model.weights.npz", b""), ("m/other", config), link],
+    ):
+        write("a.tar", tar_of(("w.safetensors", weights), *members))
+        assert "keras.layers.Lambda" in ckpt("verify", "a.tar", "--safe", code=1).stdout
+
+
+def test_to_hf_leaves_the_weights_of_other_frameworks_behind(ckpt, fixtures, weights):
+    kept = [
+        "config.json",
+        "faiss.index",
+        "model.safetensors",
+        "tokenizer_model.zip",
+        "vocab.pkl.gz",
+    ]
+    left = ["tf_model.h5", "flax_model.msgpack", "q4.gguf", "w.pt.gz", "best_model.zip"]
+    left += ["checkpoint", "checkpoint_10", "v.index", "v.meta", "v.data-00000-of-00001"]
+    for name in [*kept, *left, "params/_METADATA", "params/d/0"]:
+        write(f"m/{name}", weights if name == "model.safetensors" else "{}")
+    ckpt("convert", "m", "out", "--to", "hf")
+    assert sorted(os.listdir("out")) == kept
+    porting = {"gguf/model.gguf": ["--dequantize", "f32"], "flax/checkpoint_1000": []}
+    for source, flags in porting.items():
+        flags += ["--to", "hf", "--companions", "m", "--tensors-only"]
+        assert "would not find it" in ckpt.error("convert", fixtures / source, "ported", *flags)
 
 
 def test_wrappers_nest_and_come_through_a_pipe(ckpt, weights):

@@ -64,9 +64,7 @@ bool is_checkpoint_name(std::string_view name) {
 
 bool is_wrapped_checkpoint_name(std::string_view name) {
   const std::string plain = without_compression_suffix(name);
-  return (plain != name && is_checkpoint_name(plain)) ||
-         (is_archive_name(name) &&
-          matches_any(lowercase(name), {"*model*", "*checkpoint*", "*ckpt*", "*weights*"}));
+  return (plain != name && is_checkpoint_name(plain)) || is_model_archive_name(name);
 }
 
 bool is_index_name(std::string_view name) {

@@ -91,8 +91,14 @@ void FolderWalk::visit(Paths paths, bool alone) {
   }
   for (const std::string& path : paths) {
     throw_if_cancelled(runtime_);
-    if (!taken_.contains(normal_path(path))) visit_entry(resolve(path));
+    if (!taken_.contains(normal_path(path))) visit_entry(resolve_in(archive_, path));
   }
+}
+
+void FolderWalk::visit_archive(FolderPtr archive, const std::set<std::string>& taken) {
+  archive_ = std::move(archive);
+  visit(entries_in(*archive_, taken), false);
+  archive_.reset();
 }
 
 void FolderWalk::list_skipped(VerifyReport& report) {
@@ -124,7 +130,10 @@ void FolderWalk::visit_entry(const Location& location) {
   switch (location.type()) {
     case PathType::folder: return visit_folder(location);
     case PathType::file: return visit_file(location);
-    case PathType::other: return skip(path, "it is a device or a pipe");
+    case PathType::other:
+      if (!archive_) return skip(path, "it is a device or a pipe");
+      return skip(path, "it is no file in the archive, nor a link to one",
+                  is_checkpoint_name(name));
     case PathType::missing: flaw(path, {"damaged", "", path + ": it is a link that leads nowhere"});
   }
 }
@@ -137,16 +146,16 @@ void FolderWalk::visit_folder(const Location& location) {
   if (!visited_.insert(real).second) return;
   if (is_part_of_a_checkpoint(location))
     return skip(path, "it is a variable that was not read as part of a checkpoint");
-  if (only_resembles_a_checkpoint(location)) return visit(entries_in(path), true);
+  if (only_resembles_a_checkpoint(location)) return visit(entries_in(*location.as_folder()), true);
   Paths others;
   bool alone = false;
   {
-    const Opening opening(path, open_options_);
+    const Opening opening(path, open_options_, archive_);
     if (opening.failed_as(ErrorKind::io)) cannot_open(location, opening);
     const bool opened = opening.checkpoint || opening.failed_as(ErrorKind::damaged);
     const bool judged = opened && stands_for_checkpoint(location, opening);
     alone = opening.found_nothing();
-    others = judged ? opening.other_files() : entries_in(path);
+    others = judged ? opening.other_files() : entries_in(*location.as_folder());
     if (judged && opening.checkpoint) {
       judge(path, opening);
     } else if (judged) {
@@ -167,13 +176,16 @@ void FolderWalk::visit_file(const Location& location) {
   }
   const bool named = is_checkpoint_name(name) || is_wrapped_checkpoint_name(name) ||
                      (named_.contains(path) && is_compressed_or_archive_name(name));
+  // It would escape the limit on what the archive unpacks to.
+  if (archive_ && is_compressed_file(location))
+    return skip(path, "it is compressed inside an archive; unpack that to check it", named);
   // It may be a data set, and would fill the temporary folder.
   if (!named && !named_.contains(path) && is_compressed_file(location)) {
     return skip(path, "it is compressed, and not named like a checkpoint; name it to check it",
                 is_archive_name(name));
   }
   const bool bare = name.find('.') == std::string::npos;
-  const Opening opening(path, open_options_);
+  const Opening opening(path, open_options_, archive_);
   if (opening.checkpoint) {
     taken_.insert(opening.taken.begin(), opening.taken.end());
     require_every_rank(location, contents_of(*opening.checkpoint));

@@ -25,6 +25,8 @@ class FolderWalk {
 
   /// `alone`: they are all that their folder has, and it is not itself a checkpoint.
   void visit(Paths paths, bool alone);
+  /// Visits what an archive has beside the files in `taken`.
+  void visit_archive(FolderPtr archive, const std::set<std::string>& taken);
   /// At the end.
   void list_skipped(VerifyReport& report);
 
@@ -61,6 +63,7 @@ class FolderWalk {
 
   void require_every_rank(const Location& location, const Contents& contents);
 
+  FolderPtr archive_;  // While the paths lead into one.
   std::set<std::string> visited_;
   std::set<std::string> rank_sets_;
   std::vector<Skipped> skipped_;

@@ -29,29 +29,31 @@ void add_untaken(const Folder& folder, const std::string& relative,
 }
 
 // Null unless it is one.
-FolderPtr folder_if_any(const std::string& path) {
-  const Location location = resolve(path);
+FolderPtr folder_if_any(const FolderPtr& archive, const std::string& path) {
+  const Location location = resolve_in(archive, path);
   return !path.empty() && location.type() == PathType::folder ? location.as_folder() : nullptr;
 }
 
-Paths untaken_in(const std::string& path, const std::set<std::string>& taken) {
-  Paths paths;
-  if (const FolderPtr folder = folder_if_any(path)) {
-    for (const std::string& name : folder->names()) add_untaken(*folder, name, taken, paths);
-  }
-  return paths;
+Checkpoint open_member(const Location& member, const OpenOptions& options) {
+  Checkpoint checkpoint;
+  contents_of(checkpoint) = read_contents(member, options);
+  // If it is an archive too, the search ends there, for an archive can hold itself.
+  contents_of(checkpoint).archived_folder.reset();
+  return checkpoint;
 }
 
 }  // namespace
 
-Opening::Opening(std::string path, const OpenOptions& options) : path_(std::move(path)) {
+Opening::Opening(std::string path, const OpenOptions& options, FolderPtr archive)
+    : path_(std::move(path)), archive_(std::move(archive)) {
   OpenedFiles opened;
   try {
-    checkpoint = open(path_, options);
+    checkpoint =
+        archive_ ? open_member(resolve_in(archive_, path_), options) : open(path_, options);
   } catch (const Error& failure) {
     error = failure;
   }
-  const FolderPtr folder = checkpoint ? folder_if_any(path_) : nullptr;
+  const FolderPtr folder = checkpoint ? folder_if_any(archive_, path_) : nullptr;
   if (checkpoint && folder) {
     // This spares listing each of thousands of subfolders again.
     const FolderRules& rules = format_named(checkpoint->format()).folder;
@@ -68,11 +70,22 @@ Opening::Opening(std::string path, const OpenOptions& options) : path_(std::move
 }
 
 Paths Opening::other_files() const {
-  return took_all_ ? Paths() : untaken_in(path_, taken);
+  const FolderPtr folder = took_all_ ? nullptr : folder_if_any(archive_, path_);
+  return folder ? entries_in(*folder, taken) : Paths();
 }
 
-Paths entries_in(const std::string& path) {
-  return untaken_in(path, {});
+Location resolve_in(const FolderPtr& archive, const std::string& path) {
+  if (!archive) return resolve(path);
+  // Name by name, since those in a URL are escaped.
+  const std::string around = parent_of(path);
+  const bool is_below = around.size() > archive->path().size();
+  return locate(is_below ? *resolve_in(archive, around).as_folder() : *archive, base_name(path));
+}
+
+Paths entries_in(const Folder& folder, const std::set<std::string>& taken) {
+  Paths paths;
+  for (const std::string& name : folder.names()) add_untaken(folder, name, taken, paths);
+  return paths;
 }
 
 }  // namespace ckpt

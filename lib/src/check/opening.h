@@ -6,13 +6,15 @@
 #include <vector>
 
 #include "ckpt/io.h"
+#include "storage/location.h"
 
 namespace ckpt {
 
 /// An attempt to open a path, and the files that its reader took in.
 class Opening {
  public:
-  Opening(std::string path, const OpenOptions& options);
+  /// `archive`: the one that the path leads into, if any.
+  Opening(std::string path, const OpenOptions& options, FolderPtr archive = {});
 
   bool failed_as(ErrorKind kind) const { return error && error->kind() == kind; }
   /// No format claimed the folder, though there may be checkpoints in it.
@@ -26,10 +28,14 @@ class Opening {
 
  private:
   std::string path_;
+  FolderPtr archive_;
   bool took_all_ = false;
 };
 
-/// The paths of all that is in a folder.
-std::vector<std::string> entries_in(const std::string& path);
+/// `resolve`, or its like for a path that leads into `archive`.
+Location resolve_in(const FolderPtr& archive, const std::string& path);
+
+/// The paths of all that is in a folder and not in `taken`, as for `Opening::other_files`.
+std::vector<std::string> entries_in(const Folder& folder, const std::set<std::string>& taken = {});
 
 }  // namespace ckpt

@@ -10,6 +10,7 @@
 #include "check/opening.h"
 #include "check/safety/safety.h"
 #include "checkpoint/findings.h"
+#include "formats/wrappers/archive_folder.h"
 #include "model/contents.h"
 #include "runtime/job.h"
 #include "storage/location.h"
@@ -119,6 +120,16 @@ VerifyReport check_path(const std::string& path, const OpenOptions& open_options
                        std::all_of(report.checked.begin(), report.checked.end(),
                                    [](const CheckedFile& file) { return file.checksummed; });
   return report;
+}
+
+void check_archived_files(const Contents& contents, VerifyReport& report, const Runtime& runtime) {
+  const auto* folder = dynamic_cast<const ArchiveFolder*>(contents.archived_folder.get());
+  if (folder == nullptr) return;
+  for (const auto& [archive, taken, allow_unfinished] : folder->unsearched()) {
+    FolderCheck folder_check(allow_unfinished, false, ReadDepth::all, report, runtime);
+    folder_check.visit_archive(archive, taken);
+    folder_check.finish();
+  }
 }
 
 VerifyReport verify_folder(const std::string& path, const OpenOptions& open_options,

@@ -9,6 +9,7 @@
 #include "check/compare.h"
 #include "check/manifest.h"
 #include "check/opening.h"
+#include "check/other_files.h"
 #include "check/safety/safety.h"
 #include "checkpoint/findings.h"
 #include "checkpoint/integrity.h"
@@ -185,6 +186,7 @@ VerifyReport verify_one(const Checkpoint& checkpoint, const VerifyOptions& optio
     append_findings(report.findings, check_checksums(contents, RecordScope::all, runtime));
     report_unfinished(contents, report);
     warn_of_zeroed(contents, runtime, report.warnings);
+    check_archived_files(contents, report, runtime);
     checks.finish();
   });
   return report;

@@ -4,8 +4,11 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "codecs/archives/compression.h"
+#include "formats/common/unrecognised.h"
 #include "formats/model_folder/layout.h"
 #include "formats/registry.h"
+#include "formats/wrappers/names.h"
 #include "model/glob.h"
 #include "storage/path.h"
 
@@ -18,45 +21,36 @@ bool is_named(std::string_view name, std::initializer_list<std::string_view> glo
 }
 
 bool is_weights_name(std::string_view file) {
-  const std::string name = lowercase(file);
+  // A folder of Orbax is known by these.
+  if (is_named(file, {"_METADATA", "_CHECKPOINT_METADATA", "*.ocdbt"})) return true;
+  const std::string name = lowercase(without_compression_suffix(file));
   // Some tokenizers are pickles or `.bin` files.
-  if (is_named(name, {"*tokenizer*.pkl", "*vocab*.pkl", "*vocab*.bin", "tokenizer.bin"}))
+  if (is_named(name, {"*tokenizer*.pkl", "*tokenizer*.joblib", "*vocab*.pkl", "*vocab*.joblib",
+                      "*vocab*.bin", "tokenizer.bin"}))
     return false;
-  return has_format_suffix(name) || is_marker_name(name) ||
-         is_named(name, {"*.*.index.json",
-                         "*.*.index.*.json",
-                         "*.distcp",
-                         "*.metadata",
-                         "*.gguf",
-                         "*.ggml",
-                         "*.h5",
-                         "*.keras",
-                         "*.msgpack",
-                         "*.onnx",
-                         "*.onnx_data",
-                         "*.onnx.data",
-                         "*.ot",
-                         "*.pb",
-                         "*.pt2",
-                         "*.pte",
-                         "*.tflite",
-                         "*.nemo",
-                         "*.engine",
-                         "*.mlmodel",
-                         "*.mlpackage",
-                         "*.pdmodel",
-                         "*.pdiparams.info",
-                         "*.pdstates",
-                         "*.ckpt.*",
-                         "openvino_*.xml",
-                         R"(*.data-?????-of-?????)",
-                         "pytorch_model_fsdp*"});
+  if (is_model_archive_name(name)) return !is_named(name, {"*tokenizer*", "*vocab*"});
+  return has_format_suffix(name) || is_marker_name(name) || is_unreadable_weights_name(name) ||
+         is_named(name, {"*.*.index.json", "*.*.index.*.json", "*.metadata", "*.onnx_data",
+                         "*.onnx.data", "*.pb", "*.engine", "*.mlmodel", "*.mlpackage", "*.pdmodel",
+                         "*.pdiparams.info", "*.ckpt.*", "openvino_*.xml", "pytorch_model_fsdp*"});
+}
+
+// Other programs use the suffixes of TensorFlow's index and graph too.
+bool goes_with_tensorflow_data(const Folder& folder, const std::string& path) {
+  if (!path.ends_with(".index") && !path.ends_with(".meta")) return false;
+  const std::string name = base_name(path);
+  const std::string data = name.substr(0, name.rfind('.')) + ".data-";
+  return std::ranges::any_of(folder.names_in(path.substr(0, path.size() - name.size())),
+                             [&](const std::string& each) { return each.starts_with(data); });
 }
 
 bool is_state_of_a_trainer(std::string_view name) {
-  return is_named(
-      name, {"trainer_state.json", "checkpoint-*", "global_step*", "latest", "zero_to_fp32.py",
-             "events.out.tfevents.*", "runs", "wandb", "__pycache__"});
+  constexpr std::string_view kFlaxStep = "checkpoint_";
+  if (name.starts_with(kFlaxStep) && parse_integer(name.substr(kFlaxStep.size()))) return true;
+  return is_named(name,
+                  {"trainer_state.json", "checkpoint", "checkpoint-*",
+                   "latest_checkpointed_iteration.txt", "global_step*", "latest", "zero_to_fp32.py",
+                   "events.out.tfevents.*", "runs", "wandb", "__pycache__"});
 }
 
 // It vouches for the old weights.
@@ -109,7 +103,8 @@ void CompanionFiles::take_module(const std::string& path) {
 
 void CompanionFiles::visit(const std::string& path) {
   const std::string name = base_name(path);
-  if (name.starts_with('.') || is_weights_name(name) || is_state_of_a_trainer(name))
+  if (name.starts_with('.') || is_weights_name(name) || is_state_of_a_trainer(name) ||
+      goes_with_tensorflow_data(*folder_, path))
     return leave(path);
   switch (folder_->type(path)) {
     case PathType::file: {

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "formats/common/losses.h"
 #include "formats/model_folder/ties.h"
+#include "model/glob.h"
 
 namespace ckpt {
 namespace {
@@ -50,6 +51,23 @@ void refuse_other_framework(const Model& model) {
       name_of(model.library), for_paddle ? "torch" : "Paddle",
       use({{Option::preset, for_paddle ? "torch-to-paddle" : "paddle-to-torch"}}, "to port them"),
       use({{Option::preset, "none"}}, "if they are right as they are"));
+}
+
+// The loader would find none of these, and there may be no weights beside the config to tell.
+void refuse_foreign_names(const Model& model) {
+  constexpr std::string_view kFormats[] = {"flax", "gguf", "keras", "orbax", "tensorflow"};
+  const auto* format =
+      std::ranges::find_if(kFormats, [&](auto name) { return model.contents.came_from(name); });
+  if (format == std::end(kFormats)) return;
+  constexpr std::string_view kGlobs[] = {"*.kernel", "*:0", "*.vars.*", "blk.*",
+                                         "token_embd.weight"};
+  for (const Named& each : model.tensors) {
+    if (std::ranges::none_of(kGlobs, [&](auto glob) { return glob_matches(glob, each.name); }))
+      continue;
+    fail_unsupported("{} is named as in {}, and {} would not find it", quote(each.name), *format,
+                     name_of(model.library),
+                     use({Option::rename}, "to port the names, and check the layouts too"));
+  }
 }
 
 void refuse_rank_part(const Model& model) {
@@ -117,6 +135,7 @@ void require_loadable(const Model& model) {
   if (model.tensors.empty()) fail_unsupported("hf cannot hold a checkpoint without tensors");
   refuse_wrappers(model);
   refuse_other_framework(model);
+  refuse_foreign_names(model);
   refuse_rank_part(model);
 }
 

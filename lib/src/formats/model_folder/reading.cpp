@@ -240,7 +240,7 @@ void find_model_folder(Contents& contents, const Location& input, const OpenOpti
         contents.path);
   }
   if (!options.companions.empty()) return take_companions_from(contents, options.companions);
-  if (contents.archived_folder) return;
+  if (contents.archived_folder && !contents.model_folder.empty()) return;
   // If there is none beside the weights, their reader may have found one.
   const std::string beside = folder_of_config(input);
   // A later save copies the config, which must be of the same commit as the weights.
@@ -260,7 +260,8 @@ FolderPtr open_model_folder(const Contents& contents, const std::string& path) {
 
 std::string own_model_folder(const Contents& contents) {
   if (find_pair(contents.properties, "companions") == nullptr) return contents.model_folder;
-  if (contents.archived_folder) return contents.archived_folder->path();
+  if (contents.archived_folder && has_any_config(*contents.archived_folder))
+    return contents.archived_folder->path();
   return exists_at(contents.path) ? folder_of_config(resolve(contents.path)) : "";
 }
 

@@ -104,8 +104,10 @@ ArchiveFolder::ArchiveFolder(std::string path, std::shared_ptr<const Entries> en
       prefix_(std::move(prefix)),
       checks_on_opening_(checks_on_opening) {}
 
-FolderPtr ArchiveFolder::checking_files() const {
-  return std::make_shared<ArchiveFolder>(path(), entries_, prefix_, true);
+FolderPtr ArchiveFolder::checking_files(std::vector<Unsearched> unsearched) const {
+  const auto view = std::make_shared<ArchiveFolder>(path(), entries_, prefix_, true);
+  view->unsearched_ = std::move(unsearched);
+  return view;
 }
 
 std::string ArchiveFolder::key_of(std::string_view relative) const {

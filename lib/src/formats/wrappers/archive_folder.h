@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,13 @@ class ArchiveFolder final : public Folder {
   /// By their paths, without `./`. Folders that only hold others may be absent.
   using Entries = std::map<std::string, ArchiveMember, std::less<>>;
 
+  /// An archive with a folder that was read as one checkpoint, and so may hide others.
+  struct Unsearched {
+    std::shared_ptr<const ArchiveFolder> archive;
+    std::set<std::string> taken;    ///< The `normal_path` of each file or folder that was read.
+    bool allow_unfinished = false;  ///< As it was opened.
+  };
+
   /// Throws if a name repeats or leads outside. `unpacker` counts what the links add.
   static std::shared_ptr<const ArchiveFolder> of(std::string path, ArchiveMembers members,
                                                  Unpacker& unpacker);
@@ -28,8 +36,9 @@ class ArchiveFolder final : public Folder {
   /// Of the whole archive.
   const Entries& entries() const { return *entries_; }
   /// A view that checks a file's CRC when it is opened, for those that no tensor leads to. Large
-  /// files of weights are left to their tensors.
-  FolderPtr checking_files() const;
+  /// files of weights are left to their tensors. It also keeps `unsearched`, for `verify`.
+  FolderPtr checking_files(std::vector<Unsearched> unsearched) const;
+  const std::vector<Unsearched>& unsearched() const { return unsearched_; }
 
   std::vector<std::string> names_in(std::string_view relative) const override;
   PathType type(std::string_view relative) const override;
@@ -45,6 +54,7 @@ class ArchiveFolder final : public Folder {
   std::shared_ptr<const Entries> entries_;
   std::string prefix_;
   bool checks_on_opening_;
+  std::vector<Unsearched> unsearched_;
 };
 
 }  // namespace ckpt

@@ -15,6 +15,13 @@ bool is_archive_name(std::string_view name) {
   return plain.ends_with(".zip") || plain.ends_with(".tar");
 }
 
+bool is_model_archive_name(std::string_view name) {
+  constexpr std::string_view kWords[] = {"model", "checkpoint", "ckpt", "weights"};
+  const std::string lower = lowercase(name);
+  return is_archive_name(name) &&
+         std::ranges::any_of(kWords, [&](auto word) { return lower.find(word) != lower.npos; });
+}
+
 bool is_named_checkpoint_or_archive(std::string_view name) {
   return has_format_suffix(without_compression_suffix(name)) || is_archive_name(name);
 }

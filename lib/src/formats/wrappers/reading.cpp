@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "ckpt/files.h"
 #include "codecs/archives/tar_reader.h"
 #include "formats/common/unrecognised.h"
 #include "formats/registry.h"
@@ -167,6 +168,15 @@ void check_members_without_tensors(const Contents& contents, const Checksums& ta
   }
 }
 
+// A reader can take in a folder as a whole, as that of Orbax does with its own records.
+bool lies_in_taken_folder(const ArchiveFolder& archive, const std::string& name,
+                          const std::set<std::string>& taken) {
+  for (std::size_t end = name.find('/'); end != name.npos; end = name.find('/', end + 1)) {
+    if (taken.contains(normal_path(archive.path_of(name.substr(0, end))))) return true;
+  }
+  return false;
+}
+
 void account_for_members(Contents& contents, const ArchiveFolder& archive,
                          const std::set<std::string>& taken) {
   const FolderPtr& model = contents.archived_folder;
@@ -181,6 +191,8 @@ void account_for_members(Contents& contents, const ArchiveFolder& archive,
     const std::string path = archive.path_of(name);
     if (taken.contains(normal_path(path)) || is_marker_name(base_name(name))) {
       if (checksum) read.push_back(std::move(checksum));
+    } else if (lies_in_taken_folder(archive, name, taken)) {
+      continue;
     } else if (is_named_checkpoint_or_archive(name) || is_unreadable_weights_name(name)) {
       checkpoints.push_back(name);
     } else {
@@ -189,13 +201,11 @@ void account_for_members(Contents& contents, const ArchiveFolder& archive,
     }
   }
   check_members_without_tensors(contents, read);
-  if (const auto* folder = dynamic_cast<const ArchiveFolder*>(model.get()))
-    contents.archived_folder = folder->checking_files();
   if (!companions.empty())
     contents.properties.emplace_back("companion files", quote_some(companions, kMostMembersShown));
   if (!checkpoints.empty()) {
     contents.warn("unlisted-member", checkpoints[0],
-                  fmt::format("members of the archive that may hold more weights are not read: {}",
+                  fmt::format("members of the archive that may hold more weights are left out: {}",
                               quote_some(checkpoints, kMostMembersShown)));
   }
   if (!others.empty()) {
@@ -217,12 +227,13 @@ void account_for_members(Contents& contents, const ArchiveFolder& archive,
 Contents read_archive(const Input& input, std::string_view kind, ArchiveMembers members,
                       Unpacker& unpacker) {
   const OpenedFiles hidden;  // To the code around, the archive is one file.
-  const auto archive =
-      ArchiveFolder::of(input.location().is_standard_input() ? "standard input" : input.path(),
-                        std::move(members), unpacker);
+  const auto archive = ArchiveFolder::of(
+      input.location().is_standard_input() ? "standard input" : without_secrets(input.path()),
+      std::move(members), unpacker);
   refuse_foreign_archive(*archive);
-  auto [found, taken] = find_checkpoints(*archive, input.options());
+  auto [found, taken, unsearched] = find_checkpoints(*archive, input.options());
   if (found.empty()) fail_without_checkpoint(*archive, kind);
+  const bool has_folder = std::ranges::any_of(found, &FoundCheckpoint::is_folder);
   if (found.size() == 1 && !found[0].member.empty()) {
     TextPairs& properties = found[0].contents.properties;
     std::erase_if(properties, [](const auto& each) { return each.first == "member"; });
@@ -231,6 +242,12 @@ Contents read_archive(const Input& input, std::string_view kind, ArchiveMembers 
   Contents contents =
       found.size() == 1 ? std::move(found[0].contents) : nest_under_names(std::move(found));
   account_for_members(contents, *archive, taken);
+  if (has_folder)
+    unsearched.push_back({archive, std::move(taken), input.options().allow_unfinished});
+  const auto* own = dynamic_cast<const ArchiveFolder*>(contents.archived_folder.get());
+  if (own != nullptr || !unsearched.empty())
+    contents.archived_folder =
+        (own != nullptr ? *own : *archive).checking_files(std::move(unsearched));
   return contents;
 }
 

@@ -44,6 +44,9 @@ class CheckpointSearch {
     if (!contents) return false;
     for (const std::string& path : opened.paths()) result_.taken.insert(normal_path(path));
     contents->path = location.path;
+    if (const auto* inner = dynamic_cast<const ArchiveFolder*>(contents->archived_folder.get()))
+      std::ranges::copy(inner->unsearched(), std::back_inserter(result_.unsearched));
+    if (contents->model_folder.empty()) contents->archived_folder.reset();
     warn_if_one_shard(*contents);
     find_archived_model_folder(*contents, location);
     keep_folder_of_config(*contents, member);
@@ -123,8 +126,9 @@ class CheckpointSearch {
   }
 
   bool has_signature(const Location& file) const {
-    if (archive_.entries().size() > kMostMembersProbed || file.type() != PathType::file)
-      return false;
+    const bool is_probed =
+        archive_.entries().size() <= kMostMembersProbed || file.name.ends_with(".index");
+    if (!is_probed || file.type() != PathType::file) return false;
     const OpenedFiles probed;
     Input input(file, options_);
     try {

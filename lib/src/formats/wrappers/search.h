@@ -18,6 +18,7 @@ struct FoundCheckpoint {
 struct ArchiveSearch {
   std::vector<FoundCheckpoint> found;
   std::set<std::string> taken;  ///< The `normal_path` of each file that their readers took in.
+  std::vector<ArchiveFolder::Unsearched> unsearched;  ///< Among the archives inside this one.
 };
 
 /// Reads every checkpoint in an archive, at any depth. A folder that is one stands for all in it.
