@@ -60,7 +60,7 @@ struct Contents {
   std::vector<Companion> companions;
   /// Where the model's config and tokenizer would be; may be empty. See `ModelConfig`.
   std::string model_folder;
-  /// The model's own folder, if that lies in an archive, where no path leads to it.
+  /// In an archive, where no path leads: the model's own folder, or else the whole archive.
   std::shared_ptr<const Folder> archived_folder;
   std::string edited_config;  ///< The config's text, once a step has changed it.
   /// The keys in it without whose change the model would load wrongly.
