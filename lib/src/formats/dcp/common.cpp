@@ -42,7 +42,7 @@ std::string_view dcp_name_problem(std::string_view name) {
   return is_utf8(name, Surrogates::allow) ? "" : "it is not UTF-8";
 }
 
-void Nest::add(const Graph& metadata, Value path, std::string_view name, Value leaf) {
+KeyPath key_path_of(const Graph& metadata, Value path, std::string_view name) {
   KeyPath keys;
   if (path == kAbsent) keys.emplace_back(std::string(name));
   for (const Value key : path == kAbsent ? std::span<const Value>()
@@ -51,7 +51,7 @@ void Nest::add(const Graph& metadata, Value path, std::string_view name, Value l
                        ? PathKey(std::string(metadata.text(key)))
                        : PathKey(expect_integer(metadata, key, "a part of its path")));
   }
-  add(keys, leaf);
+  return keys;
 }
 
 void Nest::add(const KeyPath& keys, Value leaf) {

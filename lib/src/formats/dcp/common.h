@@ -29,14 +29,18 @@ std::string_view dcp_name_problem(std::string_view name);
 using PathKey = std::variant<std::int64_t, std::string>;
 using KeyPath = std::vector<PathKey>;
 
+/// `path` is a tuple of keys and indexes in `metadata`. Without one, `name` is the one key.
+KeyPath key_path_of(const Graph& metadata, Value path, std::string_view name);
+
 /// Rebuilds containers from the paths of their leaves.
 class Nest {
  public:
   explicit Nest(Graph& graph) : graph_(graph), nodes_(1) {}
 
-  /// `path` is a tuple of keys and indexes in `metadata`. Without one, `name` is the one key.
-  void add(const Graph& metadata, Value path, std::string_view name, Value leaf);
   void add(const KeyPath& keys, Value leaf);
+  void add(const Graph& metadata, Value path, std::string_view name, Value leaf) {
+    add(key_path_of(metadata, path, name), leaf);
+  }
   Value finish() { return build(0); }
 
  private:

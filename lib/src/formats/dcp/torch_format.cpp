@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <deque>
 #include <set>
+#include <unordered_map>
 
 #include "base/text.h"
 #include "formats/common/parts.h"
@@ -78,37 +79,39 @@ class TorchReader {
     const std::vector<std::string> names = metadata_files(folder_);
     Prefetcher heads = prefetch_heads(
         folder_, names.size(), [&](std::size_t item) { return names[item]; }, kRemoteHeadSize);
-    for (const std::string& name : names) {
-      heads.reach(metadata_.size());
-      const Contents& metadata = metadata_.emplace_back(
-          read_dcp_metadata(folder_, name,
+    EntryNames by_name;
+    // Only an index is kept of each: with very many tensors, their pieces need the room.
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      heads.reach(i);
+      const Contents metadata =
+          read_dcp_metadata(folder_, names[i],
                             {"torch.distributed.checkpoint.", "torch.distributed._shard.",
                              "pathlib.PosixPath", "pathlib._local.PosixPath"},
-                            contents_));
-      index_locations(metadata.graph, metadata.root);
-      index_entries(metadata.graph, metadata.root);
+                            contents_);
+      index_entries(metadata.graph, metadata.root, by_name);
+      index_locations(metadata.graph, metadata.root, by_name);
       index_megatron_shapes(metadata.graph, metadata.root);
+      index_empty_dicts(metadata.graph, metadata.root);
     }
     require_parts(folder_, files_, "data file");
   }
 
   Contents read() && {
     Nest nest(contents_.graph);
-    Prefetcher indexes(is_remote_folder(folder_), order_.size(),
+    Prefetcher indexes(is_remote_folder(folder_), entries_.size(),
                        [&](std::size_t item, const Prefetcher::Want& want) {
-                         want_indexes_of(order_[item], want);
+                         want_indexes_of(entries_[item], want);
                        });
-    std::size_t count = 0;
-    for (const std::string_view name : order_) {
-      indexes.reach(count++);
-      in_tensor(name, [&] {
-        const Entry& entry = entries_.at(name);
-        nest.add(*entry.graph, entry.path, name,
-                 entry.dtype ? read_tensor(name, entry) : items_.value(location_of(name, {})));
+    for (std::size_t i = 0; i < entries_.size(); ++i) {
+      indexes.reach(i);
+      Entry entry = std::move(entries_[i]);
+      std::ranges::stable_sort(entry.locations, {}, &Stored::offset);
+      in_tensor(entry.name, [&] {
+        nest.add(entry.path,
+                 entry.dtype ? read_tensor(entry) : items_.value(location_of(entry, {})));
       });
-      forget(name);
     }
-    for (const Contents& metadata : metadata_) add_empty_dicts(metadata, nest);
+    for (const KeyPath& path : empty_dicts_) nest.add(path, contents_.graph.add_dict());
     // Megatron records no paths, which spares most folders the requests for its files.
     if (!has_paths_ || is_old_megatron_)
       read_megatron_files(input_, is_old_megatron_, contents_, nest);
@@ -123,15 +126,23 @@ class TorchReader {
   }
 
  private:
-  struct Entry {
-    const Graph* graph = nullptr;
-    Value path = kAbsent;
-    std::optional<DType> dtype = {};  // Unset for a value that is not a tensor.
-    Shape shape = {};
-    std::set<std::pair<Shape, Shape>> boxes = {};
+  struct Stored {
+    Shape offset;
+    ItemLocation location;
   };
 
-  void index_locations(const Graph& graph, Value root) {
+  struct Entry {
+    std::string name;
+    KeyPath path;
+    std::optional<DType> dtype = {};  // Unset for a value that is not a tensor.
+    Shape shape = {};
+    std::vector<std::pair<Shape, Shape>> boxes = {};
+    std::vector<Stored> locations = {};
+  };
+
+  using EntryNames = std::unordered_map<std::string_view, Entry*>;
+
+  void index_locations(const Graph& graph, Value root, const EntryNames& by_name) {
     graph.for_each_entry(
         expect_dict(graph, field_of(graph, root, "storage_data"), "the metadata's storage_data"),
         [&](Value index, Value info) {
@@ -153,13 +164,15 @@ class TorchReader {
           const std::string_view name =
               expect_string(graph, field_of(graph, index, "fqn"), "a piece's name");
           const Value offset = field_of(graph, index, "offset");
-          locations_[{name, offset == kAbsent ? Shape{}
-                                              : expect_shape(graph, offset, "a piece's offset")}]
-              .push_back(std::move(location));
+          const auto entry = by_name.find(name);
+          if (entry == by_name.end()) return;
+          entry->second->locations.push_back(
+              {offset == kAbsent ? Shape{} : expect_shape(graph, offset, "a piece's offset"),
+               std::move(location)});
         });
   }
 
-  void index_entries(const Graph& graph, Value root) {
+  void index_entries(const Graph& graph, Value root, EntryNames& by_name) {
     std::map<std::string_view, Value> paths;
     if (const Value table = field_of(graph, root, "planner_data"); graph.is(table, Kind::dict))
       graph.for_each_entry(table,
@@ -170,9 +183,14 @@ class TorchReader {
                     "the metadata's state_dict_metadata"),
         [&](Value key, Value description) {
           const std::string_view name = expect_string(graph, key, "a name");
-          if (entries_.try_emplace(name, Entry{&graph, paths[name]}).second) order_.push_back(name);
-          if (field_of(graph, description, "chunks") != kAbsent)
-            in_tensor(name, [&] { describe_tensor(graph, description, entries_.at(name)); });
+          in_tensor(name, [&] {
+            if (!by_name.contains(name)) {
+              entries_.push_back({std::string(name), key_path_of(graph, paths[name], name)});
+              by_name.emplace(entries_.back().name, &entries_.back());
+            }
+            if (field_of(graph, description, "chunks") != kAbsent)
+              describe_tensor(graph, description, *by_name.at(name));
+          });
         });
   }
 
@@ -184,17 +202,16 @@ class TorchReader {
         expect_dict(graph, table, "the metadata's mcore_data"), [&](Value key, Value facts) {
           const Value shape = graph.find(facts, "nd_reformulated_orig_global_shape");
           if (shape == kAbsent) return;
-          folded_shapes_[expect_string(graph, key, "a name")] =
+          folded_shapes_[std::string(expect_string(graph, key, "a name"))] =
               expect_shape(graph, shape, "a shape in mcore_data");
         });
   }
 
-  void add_empty_dicts(const Contents& metadata, Nest& nest) {
-    const Graph& graph = metadata.graph;
-    const Value paths = field_of(graph, metadata.root, kEmptyDicts);
+  void index_empty_dicts(const Graph& graph, Value root) {
+    const Value paths = field_of(graph, root, kEmptyDicts);
     if (paths == kAbsent) return;
     for (const Value path : expect_sequence(graph, paths, "the metadata's empty dicts"))
-      nest.add(graph, path, {}, contents_.graph.add_dict());
+      empty_dicts_.push_back(key_path_of(graph, path, {}));
   }
 
   static void describe_tensor(const Graph& graph, Value description, Entry& entry) {
@@ -207,7 +224,7 @@ class TorchReader {
     entry.shape = shape;
     for (const Value chunk :
          expect_sequence(graph, field_of(graph, description, "chunks"), "its pieces")) {
-      entry.boxes.emplace(
+      entry.boxes.emplace_back(
           expect_shape(graph, field_of(graph, chunk, "offsets"), "a piece's offset"),
           expect_shape(graph, field_of(graph, chunk, "sizes"), "a piece's shape"));
     }
@@ -222,39 +239,34 @@ class TorchReader {
     fail_unsupported("the dtype {} is not supported", quote(graph.dotted_name(symbol)));
   }
 
-  const ItemLocation& location_of(std::string_view name, const Shape& offset) {
-    const auto found = locations_.find({name, offset});
-    if (found == locations_.end())
+  // The entry's locations are sorted.
+  const ItemLocation& location_of(const Entry& entry, const Shape& offset) {
+    const auto end = entry.locations.end();
+    const auto found = std::ranges::lower_bound(entry.locations, offset, {}, &Stored::offset);
+    if (found == end || found->offset != offset)
       fail_damaged("the metadata names no file for its piece at {}", format_shape(offset));
-    if (found->second.size() > 1) repeated_.emplace(name);
-    return found->second[0];
+    if (found + 1 != end && found[1].offset == offset) repeated_.emplace(entry.name);
+    return found->location;
   }
 
-  // With very many tensors, those that follow need the room.
-  void forget(std::string_view name) {
-    entries_.erase(name);
-    auto each = locations_.lower_bound({name, {}});
-    while (each != locations_.end() && each->first.first == name) each = locations_.erase(each);
-  }
-
-  void want_indexes_of(std::string_view name, const Prefetcher::Want& want) const {
-    const bool is_tensor = entries_.at(name).dtype.has_value();
-    for (auto each = locations_.lower_bound({name, {}});
-         each != locations_.end() && each->first.first == name; ++each) {
-      const ItemLocation& item = each->second[0];
-      if (!item.zstd || !is_tensor)
+  void want_indexes_of(const Entry& entry, const Prefetcher::Want& want) const {
+    std::set<Shape> offsets;
+    for (const auto& [offset, item] : entry.locations) {
+      if (offsets.insert(offset).second && (!item.zstd || !entry.dtype))
         want_ends_of_item(slice(folder_.open(item.file), item.offset, item.length), want);
     }
   }
 
-  Value read_tensor(std::string_view name, const Entry& entry) {
+  Value read_tensor(const Entry& entry) {
+    const std::string& name = entry.name;
     const DType dtype = entry.dtype.value();
     TensorNode node;
     std::vector<TensorBox> pieces;
-    for (const auto& [offset, shape] : entry.boxes) {
+    // Without collectives, each rank that has a copy lists its box.
+    for (const auto& [offset, shape] : std::set(entry.boxes.begin(), entry.boxes.end())) {
       if (element_count(shape) > 0)
         pieces.push_back(
-            {offset, shape, items_.piece(location_of(name, offset), name, dtype, shape)});
+            {offset, shape, items_.piece(location_of(entry, offset), name, dtype, shape)});
     }
     node.view = concat_boxes(dtype, entry.shape, pieces);
     if (const auto folded = folded_shapes_.find(name); folded != folded_shapes_.end())
@@ -266,15 +278,13 @@ class TorchReader {
   const Folder& folder_;
   Contents contents_;
   TorchItems items_;
-  std::deque<Contents> metadata_;
   std::set<std::string> files_;
   std::set<std::string> repeated_;
-  std::vector<std::string_view> order_;
-  std::map<std::string_view, Entry> entries_;
-  std::map<std::pair<std::string_view, Shape>, std::vector<ItemLocation>> locations_;
+  std::deque<Entry> entries_;
+  std::vector<KeyPath> empty_dicts_;
   bool has_paths_ = false;
   bool is_old_megatron_ = false;
-  std::map<std::string_view, Shape> folded_shapes_;
+  std::map<std::string, Shape> folded_shapes_;
 };
 
 Contents read(Input& input) {
