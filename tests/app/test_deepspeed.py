@@ -86,6 +86,26 @@ def test_latest_chooses_the_save(ckpt, job, fixtures):
     assert len(ckpt.json("verify", "job")["checked"]) == 2
 
 
+def test_only_a_save_makes_a_folder_deepspeeds(ckpt, job):
+    job("stage2")
+    Path("job/latest_checkpointed_iteration.txt").write_text("1")  # As Megatron-DeepSpeed has.
+    assert ckpt.json("inspect", "job")["format"] == "deepspeed"
+    shutil.rmtree(TAG)
+    Path("job/zero_to_fp32.py").touch()
+    ckpt("save", "job/final.pt", "w=zeros:f32:2")
+    ckpt("verify", "job")
+
+
+def test_quantized_frozen_parameters_are_not_passed_off_as_weights(ckpt):
+    ckpt("save", "module.pt", "w=zeros:f16:0", "b=ones:f16:2")
+    ckpt("save", "codes.pt", "w=ones:i8:4")
+    ckpt("save", "shapes.pt", "--set", "w=[4]")
+    parts = ["module=module.pt", "frozen_param_fragments=codes.pt", "frozen_param_shapes=shapes.pt"]
+    ckpt("save", own_model(0), *parts, "--set", "dp_world_size=1")
+    assert "'w'" in warnings_of(ckpt.json("inspect", TAG))["missing-parameter"]
+    assert list(ckpt.tensors(TAG)) == ["b"]
+
+
 def test_a_trainers_own_weights_come_first(ckpt, job):
     job("stage2")
     ckpt("save", "job/model.safetensors", "w=zeros:f32:2")
@@ -106,7 +126,8 @@ def test_a_missing_file_is_named(ckpt, job, name, file):
     job(name)
     file.unlink()
     assert file.name in ckpt.error("convert", "job", "out.pt")
-    assert file.name in ckpt.json("verify", "job", code=1)["findings"][0]["message"]
+    [finding] = ckpt.json("verify", "job", code=1)["findings"]
+    assert file.name in finding["message"]
 
 
 def test_rounded_weights_are_given_only_on_request(ckpt, job):

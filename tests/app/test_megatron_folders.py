@@ -43,6 +43,7 @@ def test_a_folder_that_lacks_a_file_is_unfinished(ckpt, lost):
     (OLD / lost).unlink()
     [finding] = ckpt.json("verify", OLD, code=1)["findings"]
     assert (finding["kind"], f"no {lost}" in finding["message"]) == ("unfinished", True)
+    assert len(ckpt.json("verify", "run", code=1)["findings"]) == 1
     assert lost in ckpt.error("convert", "run", "out.pt")
     if lost != ".metadata":
         ckpt("convert", "run", "out.pt", "--allow-unfinished")

@@ -5,6 +5,7 @@
 
 #include "base/limits.h"
 #include "base/text.h"
+#include "formats/common/subfolder.h"
 #include "formats/model_folder/layout.h"
 #include "formats/registry.h"
 #include "model/glob.h"
@@ -91,7 +92,8 @@ std::string latest_iteration_in(const Folder& run) {
 }
 
 Contents read_subfolder(const Folder& folder, const std::string& name, const OpenOptions& options) {
-  Contents contents = read_contents(locate(folder, name), options);
+  Contents contents =
+      read_in_subfolder(folder, name, [&] { return read_contents(locate(folder, name), options); });
   contents.properties.emplace_back("folder", name);
   return contents;
 }
@@ -132,7 +134,13 @@ void add_common_values(const Folder& folder, Contents& contents, Nest& nest) {
 }  // namespace
 
 bool is_megatron_run(Input& input) {
-  return input.is_folder() && lists(input, kTrackerFile) && input.folder().has_file(kTrackerFile);
+  // verl and Megatron-DeepSpeed keep such a file too, beside folders of other names.
+  const auto is_iteration = [](const std::string& name) {
+    return name == "release" || (name.starts_with("iter_") && parse_integer(name.substr(5)));
+  };
+  return input.is_folder() && lists(input, kTrackerFile) &&
+         std::ranges::any_of(input.entries(), is_iteration) &&
+         input.folder().has_file(kTrackerFile);
 }
 
 bool is_megatron_folder(Input& input) {

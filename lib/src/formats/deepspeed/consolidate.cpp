@@ -122,6 +122,7 @@ class Consolidation {
             expect_integer(graph_, key("dp_world_size"), "dp_world_size"));
       }
     });
+    in_file(model_.path, [&] { drop_quantized(frozen); });
     const auto name_of = [&](std::size_t rank) { return files_.model_file(rank); };
     std::vector<FlatParts> fragments = FlatParts::several(frozen.size(), ranks_);
     const auto take = [&](std::size_t rank, const Contents& file) {
@@ -149,6 +150,24 @@ class Consolidation {
         if (!rest.empty()) fail_damaged("its fragments are empty");
       });
     }
+  }
+
+  // With zero_quantized_nontrainable_weights, the fragments are int8 codes whose scales are not
+  // saved. Such a parameter then counts as missing.
+  void drop_quantized(Parameters& frozen) const {
+    const auto module = entries_by_name(graph_, key("module"), "module");
+    const auto fragments =
+        entries_by_name(graph_, key("frozen_param_fragments"), "frozen_param_fragments");
+    const auto dtype_in = [&](const auto& entries, const std::string& name) {
+      const auto found = entries.find(name);
+      return found != entries.end() && graph_.is(found->second, Kind::tensor)
+                 ? std::optional(graph_.tensor(found->second).view.dtype)
+                 : std::nullopt;
+    };
+    std::erase_if(frozen, [&](const Parameter& each) {
+      return dtype_in(fragments, each.name) == DType::int8 &&
+             dtype_in(module, each.name).value_or(DType::int8) != DType::int8;
+    });
   }
 
   void require_same_save(const Contents& file) const {

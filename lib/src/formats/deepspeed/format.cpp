@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/common/subfolder.h"
 #include "formats/deepspeed/consolidate.h"
 #include "formats/deepspeed/layout.h"
 #include "formats/torch/formats.h"
@@ -17,15 +18,17 @@ bool is_tag_folder(const Folder& top, const std::string& tag) {
   return top.type(tag) == PathType::folder && has_save_files(top.names_in(tag));
 }
 
+// Uploads of a trained model often keep the script and `latest` without the save, and other
+// programs have a `latest` too. So there must be a save.
 bool is_top_folder(Input& input) {
   const Folder& top = input.folder();
   const auto has = [&](std::string_view name) {
     return std::ranges::binary_search(input.entries(), name) && top.has_file(name);
   };
-  if (has(kScript)) return true;
-  // Other programs have such a file too.
+  const auto is_tag = [&](const std::string& name) { return is_tag_folder(top, name); };
+  if (has(kScript) && std::ranges::any_of(input.entries(), is_tag)) return true;
   const std::optional<std::string> tag = has(kLatest) ? latest_tag(top) : std::nullopt;
-  return tag && is_tag_folder(top, *tag);
+  return tag && is_tag(*tag);
 }
 
 Evidence probe_save(Input& input) {
@@ -50,8 +53,9 @@ Contents read_latest(Input& input) {
     fail_damaged("the file 'latest' names the save {}, which is missing", quote(*tag));
   const FolderPtr folder = top.child(*tag);
   folder->require_whole("");
-  Contents contents =
-      in_file(folder->path(), [&] { return consolidate(*folder, input.options()); });
+  Contents contents = read_in_subfolder(top, *tag, [&] {
+    return in_file(folder->path(), [&] { return consolidate(*folder, input.options()); });
+  });
   contents.properties.emplace_back("tag", *tag);
   return contents;
 }
