@@ -1,4 +1,4 @@
-"""The memory bound for a job of 64 ranks and 1,000 parameters. The files are put together here."""
+"""The memory that more ranks cost, for 1,000 parameters. The files are put together here."""
 
 import os
 import shutil
@@ -7,9 +7,8 @@ import zipfile
 
 import pytest
 
-RANKS = 64
 NAMES = [f"model.layers.{index}.weight" for index in range(1000)]
-SHARE = 256
+SHARE = 16
 
 
 def pickled(value):
@@ -50,9 +49,9 @@ def add_pickle(path, opcodes):
         archive.writestr("a/data.pkl", b"\x80\x02" + opcodes + b".")
 
 
-def write_zero3(frozen):
-    shapes = dict.fromkeys(NAMES, (RANKS * SHARE,))
-    model = {"module": {}, "dp_world_size": RANKS, "param_shapes": [] if frozen else [shapes]}
+def write_zero3(ranks, frozen):
+    shapes = dict.fromkeys(NAMES, (ranks * SHARE,))
+    model = {"module": {}, "dp_world_size": ranks, "param_shapes": [] if frozen else [shapes]}
     if frozen:
         fragments = {name: vector(key, SHARE) for key, name in enumerate(NAMES)}
         model.update(frozen_param_shapes=shapes, frozen_param_fragments=fragments)
@@ -60,26 +59,26 @@ def write_zero3(frozen):
     add_pickle("model", pickled(model))
     flats = [] if frozen else [vector(0, len(NAMES) * SHARE)]
     write_storages("optim", len(flats), len(NAMES) * SHARE)
-    state = {"partition_count": RANKS, "fp32_flat_groups": flats}
+    state = {"partition_count": ranks, "fp32_flat_groups": flats}
     add_pickle("optim", pickled({"optimizer_state_dict": state}))
-    for rank in range(RANKS):
+    for rank in range(ranks):
         for kind in ("model", "optim"):
             os.link(kind, f"job/zero_pp_rank_{rank}_mp_rank_00_{kind}_states.pt")
 
 
-def write_dtensors():
+def write_dtensors(ranks):
     package = "torch.distributed.tensor"
     mesh = instance(
         package,
         "DeviceMesh",
-        _layout=instance(package, "_MeshLayout", shape=[RANKS]),
+        _layout=instance(package, "_MeshLayout", shape=[ranks]),
         _coordinate_on_dim=[-7],
     )
     spec = instance(
         package, "DTensorSpec", mesh=mesh, placements=[instance(package, "Shard", dim=0)]
     )
     kind = symbol(package, "DTensor")
-    whole = (kind, symbol("torch", "float32"), [RANKS * SHARE])
+    whole = (kind, symbol("torch", "float32"), [ranks * SHARE])
     rebuild = symbol("torch._utils", "_rebuild_wrapper_subclass")
 
     def piece(key):
@@ -89,17 +88,22 @@ def write_dtensors():
 
     opcodes = pickled({name: piece(key) for key, name in enumerate(NAMES)})
     write_storages("storages", len(NAMES), SHARE)
-    for rank in range(RANKS):
-        path = shutil.copy("storages", f"job/model_world_size_{RANKS}_rank_{rank}.pt")
+    for rank in range(ranks):
+        path = shutil.copy("storages", f"job/model_world_size_{ranks}_rank_{rank}.pt")
         add_pickle(path, opcodes.replace(pickled(-7), pickled(rank)))
 
 
-@pytest.mark.parametrize("kind", ["trained", "frozen", "dtensors"])
-def test_many_ranks_stay_inside_the_memory_bound(ckpt, kind):
-    os.mkdir("job")
-    write_dtensors() if kind == "dtensors" else write_zero3(kind == "frozen")
-    # Each piece that is a zip record of its own counts for a quarter of a tensor.
-    records = 0 if kind == "trained" else RANKS * len(NAMES)
-    flags = ["--no-sync", "--threads", 16]
-    ckpt.bounded("convert", "job", "out.safetensors", *flags, tensors=len(NAMES) + records // 4)
-    assert ckpt.tensors("out.safetensors") == {name: ("float32", [RANKS * SHARE]) for name in NAMES}
+@pytest.mark.parametrize(("kind", "cost"), [("trained", 0), ("frozen", 512), ("dtensors", 512)])
+def test_a_piece_costs_no_more_than_the_manual_says(ckpt, kind, cost):
+    def peak_with(ranks):
+        os.makedirs(f"{ranks}/job")
+        os.chdir(str(ranks))
+        write_dtensors(ranks) if kind == "dtensors" else write_zero3(ranks, kind == "frozen")
+        command = ["convert", "job", "out.safetensors", "--no-sync", "--threads", 1]
+        peak = int(ckpt.bounded(*command, tensors=len(NAMES)).stderr.split()[-1]) * 1024
+        assert ckpt.tensors("out.safetensors") == dict.fromkeys(NAMES, ("float32", [ranks * SHARE]))
+        os.chdir("..")
+        return peak
+
+    growth = peak_with(14) - peak_with(2)
+    assert growth <= 12 * len(NAMES) * cost + 2**21
