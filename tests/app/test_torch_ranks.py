@@ -69,13 +69,45 @@ def test_a_stage_that_is_left_out_gets_a_warning(ckpt, job):
     )
 
 
-def test_copies_that_differ_are_refused(ckpt, job):
+def test_buffers_that_differ_are_not_merged_and_are_no_damage(ckpt, job):
     job("fsdp1/sharded")
     patch(file_of(1, 2), struct.pack("<3q", 0, 1, 2), struct.pack("<3q", 0, 1, 3))
-    ckpt("inspect", "job")
-    assert "copies on rank 0 and rank 1 differ" in ckpt.error("convert", "job", "out.pt")
-    assert ckpt.json("verify", "job", code=1)["findings"][0]["name"] == "seen"
-    ckpt("convert", "job", "out.pt", "--exclude", "seen")
+    error = ckpt.error("convert", "job", "out.pt")
+    assert "copies on rank 0 and rank 1 differ" in error
+    assert f"'{file_of('{rank}', 2)}' with --ranks 2 and --exclude" in error
+    assert len(ckpt.json("verify", "job")["checked"]) == 2
+    merge = ["convert", file_of("{rank}", 2), "out.pt", "--ranks", 2]
+    assert "copies on rank 0 and rank 1 differ" in ckpt.error(*merge)
+    ckpt(*merge, "--exclude", "seen")
+
+
+def test_a_run_of_verl_is_not_taken_for_megatrons(ckpt, fixtures):
+    shutil.copytree(fixtures / "fsdp2/rows", "run/global_step_10/actor")
+    Path("run/latest_checkpointed_iteration.txt").write_text("10")
+    assert [each["format"] for each in ckpt.json("verify", "run")["checked"]] == ["torch-ranks"]
+
+
+def test_rules_cut_the_output_of_a_merge_by_placements(ckpt, job):
+    job("fsdp2/rows")
+    ranks = file_of("{rank}", 3)
+    flags = ["--ranks", 3, "--split", "0.weight=1"]
+    ckpt("convert", ranks, "dcp", "--to", "torch-dcp", *flags, "--to-ranks", 4)
+    assert len(list(Path("dcp").glob("*.distcp"))) == 4
+    ckpt("verify", "job", "dcp")
+    ckpt("verify", ranks, "dcp", *flags)
+    assert ckpt.json("convert", ranks, "{rank}.pt", *flags)["warnings"] == []
+    assert ckpt.tensors("0.pt")["0.weight"] == ("float32", [7, 2])
+    ckpt("verify", ranks, "{rank}.pt", *flags)
+    convert = ["convert", ranks, "other", "--to", "torch-dcp", "--ranks", 3]
+    assert "matches no tensor" in ckpt.error(*convert, "--split", "typo=0")
+    assert "leave out --partial" in ckpt.error(*convert, "--partial", "0.bias")
+
+
+def test_sharded_tensors_are_safe_only_if_allowed(ckpt, job):
+    job("fsdp1/sharded")
+    ckpt("verify", "job", "--safe", code=1)
+    allowed = ["torch.distributed._shard.*", "torch.distributed.remote_device.*"]
+    ckpt("verify", "job", "--safe", "--allow", allowed[0], "--allow", allowed[1])
 
 
 def test_damage_to_a_copy_is_not_taken_for_a_difference(ckpt, job):

@@ -81,10 +81,11 @@ Ranks::Ranks(const Reading& reading, const std::vector<std::string>& inputs, Tar
       job_(caller.context().job),
       source_(first_with_rank(inputs)),
       output_has_rank_(has_rank(target_.path) || has_rank(target_.run)),
-      has_rules_(!placement_.split.empty() || !placement_.partial.empty()) {
+      has_rules_(!placement_.split.empty() || !placement_.partial.empty()),
+      compares_parts_(target_.path.empty() && std::ranges::count_if(inputs, has_rank) == 2) {
   if (count_ == 0U) fail_usage("{} must be at least 1", Option::ranks);
   has_pieces_ = ends_in_pieces(inputs);
-  if (reading.to_ranks) check_other_count(inputs);
+  if (reading.to_ranks) check_other_count();
   if (has_pieces_) check_options_of_pieces();
   if (job_ == nullptr) {
     check_options_without_mpi();
@@ -124,16 +125,15 @@ void Ranks::check_options_of_pieces() const {
   }
 }
 
-void Ranks::check_other_count(const std::vector<std::string>& inputs) const {
+void Ranks::check_other_count() const {
   if (output_count_ == 0U) fail_usage("{} must be at least 1", Option::to_ranks);
   if (job_ != nullptr)
     fail_usage("{} works in one process", Option::to_ranks, Remedy{"leave out", {Option::mpi}, ""});
-  const bool compares_parts = target_.path.empty() && std::ranges::count_if(inputs, has_rank) == 2;
   if (has_pieces_ && source_.empty()) {
     fail_usage("{} needs {{rank}} in the input", Option::to_ranks,
                with({{Option::ranks, "N"}}, "alone cuts one checkpoint into pieces"));
   }
-  if (!compares_parts && !has_pieces_ && (source_.empty() || !output_has_rank_)) {
+  if (!compares_parts_ && !has_pieces_ && (source_.empty() || !output_has_rank_)) {
     fail_usage("{} needs {{rank}} in both paths", Option::to_ranks,
                with({{Option::ranks, "N"}}, "alone merges into one checkpoint, or cuts one"));
   }
@@ -232,14 +232,23 @@ std::optional<Checkpoint> Ranks::merged(const std::string& path, const Load& loa
     all.clear();
     placed.reset();
     Checkpoint first = loaded(0);
-    if (!has_rules_ && records_placements(first)) {
+    // Such files need no rules, so any are about the parts or the pieces on the other side.
+    if ((!has_rules_ || recut_ || compares_parts_) && records_placements(first)) {
+      if (has_pieces_ && !placement_.partial.empty()) {
+        fail_usage("a distributed checkpoint holds whole values, and DTensors record their sums",
+                   Remedy{"leave out", {Option::partial}, ""});
+      }
       placed = merge_by_placements(std::move(first), count_.value_or(1), loaded, select);
       return;
     }
     select(all.emplace_back(std::move(first)));
     for (unsigned rank = 1; rank < count_; ++rank) select(all.emplace_back(loaded(rank)));
   });
-  if (placed) return placed;
+  if (placed) {
+    // So that the cut warns only of tensors that lose their rule to a new name.
+    if (recut_ && has_rules_ && !reads_output_) recut_->rules_before(*placed);
+    return placed;
+  }
   if (!recut_) return merge_ranks(all, placement_, runtime);
   return merge_ranks(
       all, reads_output_ ? recut_->rules_after(all[0]) : recut_->rules_before(all[0]), runtime);

@@ -59,7 +59,7 @@ class Ranks {
   void check_options_of_pieces() const;
   void check_options_with_mpi() const;
   void check_options_without_mpi() const;
-  void check_other_count(const std::vector<std::string>& inputs) const;
+  void check_other_count() const;
   unsigned own_rank() const;
 
   std::optional<Checkpoint> merged(const std::string& path, const Load& load,
@@ -78,6 +78,7 @@ class Ranks {
   std::string source_;
   bool output_has_rank_;
   bool has_rules_;
+  bool compares_parts_;  // Both sides of a comparison have `{rank}`.
   /// The output is one distributed checkpoint, whose pieces the count and the rules choose.
   bool has_pieces_ = false;
   bool gathers_ = false;

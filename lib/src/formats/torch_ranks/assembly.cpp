@@ -18,6 +18,14 @@ namespace {
 using Copies = std::vector<const StoredPiece*>;
 using Places = std::map<Shape, SourcePtr>;
 
+// For copies that differ: otherwise a flipped bit would pass for that.
+void require_whole_copies(const std::string& name, const SourcePtr& one, const SourcePtr& other) {
+  for (const SourcePtr& bytes : {one, other}) {
+    for (const ChecksummedSource* record : records_behind({DType::uint8, {}, {}, 0, bytes}))
+      in_tensor(name, [&] { record->check(); });
+  }
+}
+
 /// Bytes that several ranks have stored. They are compared as they are read, so opening reads none.
 class Replicas final : public DerivedSource {
  public:
@@ -54,11 +62,7 @@ class Replicas final : public DerivedSource {
   };
 
   [[noreturn]] void fail_unlike(const Replica& other) const {
-    // Otherwise a flipped bit would pass for a copy that differs.
-    for (const SourcePtr& bytes : {copies_[0].bytes, other.bytes}) {
-      for (const ChecksummedSource* record : records_behind({DType::uint8, {}, {}, 0, bytes}))
-        in_tensor(name_, [&] { record->check(); });
-    }
+    require_whole_copies(name_, copies_[0].bytes, other.bytes);
     fail_at(ErrorKind::damaged,
             say("its copies on rank {} and rank {} differ, as when files come from different saves",
                 copies_[0].rank, other.rank, with({Option::exclude}, "leaves it out")),
@@ -109,6 +113,19 @@ SourcePtr bytes_at(Shape coordinate, const std::string& name, const Distribution
 }
 
 }  // namespace
+
+const StoredPiece* find_unlike_copy(const std::string& name, std::span<const StoredPiece> copies) {
+  const auto bytes_of = [](const StoredPiece& copy) {
+    return read_string(*copy.bytes, 0, copy.bytes->size());
+  };
+  const std::string first = bytes_of(copies[0]);
+  for (const StoredPiece& other : copies.subspan(1)) {
+    if (bytes_of(other) == first) continue;
+    require_whole_copies(name, copies[0].bytes, other.bytes);
+    return &other;
+  }
+  return nullptr;
+}
 
 Tensor assemble_pieces(const std::string& name, const Distribution& distribution,
                        std::span<const StoredPiece> pieces) {

@@ -17,6 +17,9 @@ struct StoredPiece {
   bool operator==(const StoredPiece&) const = default;
 };
 
+/// Reads small copies of one piece at once, and returns one that differs from the first, if any.
+const StoredPiece* find_unlike_copy(const std::string& name, std::span<const StoredPiece> copies);
+
 /// The whole tensor. Throws if a piece is missing. Pieces of one place are copies: reading them
 /// throws, naming `name`, where they differ.
 Tensor assemble_pieces(const std::string& name, const Distribution& distribution,

@@ -7,6 +7,7 @@
 #include "formats/torch/formats.h"
 #include "formats/torch_ranks/joiner.h"
 #include "formats/torch_ranks/rank_files.h"
+#include "storage/remote/reading/prefetch.h"
 
 namespace ckpt {
 namespace torch_ranks {
@@ -36,8 +37,16 @@ Contents join_model_files(const Folder& folder, const WorldFile& files) {
   Joiner joiner(whole);
   read_later_ranks(folder, count, name_of,
                    [&](std::size_t rank, const Contents& file) { joiner.add(rank, file); });
+  const auto own = joiner.find_own_state(is_remote_folder(folder));
   joiner.join();
-  joiner.require_equal_values();
+  // It is no damage, so a check of the folder goes on to judge each file on its own.
+  if (own) {
+    fail_at(ErrorKind::unsupported,
+            say("{}, so it is each rank's own, or the files come from different saves; to leave it "
+                "out, {} and {}",
+                own->second, files.way_by_ranks(folder.path()), Option::exclude),
+            {}, own->first);
+  }
   return whole;
 }
 

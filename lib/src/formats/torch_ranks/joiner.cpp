@@ -5,18 +5,21 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "formats/common/rank_pieces.h"
 #include "formats/torch_ranks/rank_files.h"
 #include "model/facts/digest.h"
 #include "model/value_text.h"
 #include "sources/basic.h"
+#include "storage/remote/reading/prefetch.h"
 
 namespace ckpt::torch_ranks {
 namespace {
 
 constexpr std::string_view kOwnPackage = "torch.distributed.";
 constexpr std::uint64_t kMostStridedBoxes = 1'000'000;
+constexpr std::uint64_t kLargestBuffer = 64 * kKiB;
 
 // Pieces count as leaves.
 void for_each_value_of(const Graph& graph, Value root, const NameVisitor& visit) {
@@ -154,6 +157,29 @@ void Joiner::compare(std::size_t rank, const Graph& graph, const std::string& na
   }
 }
 
+std::optional<std::pair<std::string, std::string>> Joiner::find_own_state(bool is_remote) const {
+  if (!differences_.empty()) return *differences_.begin();
+  std::vector<const Entry*> buffers;
+  for (const Entry& entry : entries_) {
+    if (entry.distribution.mesh.empty() && !entry.distribution.has_offsets &&
+        entry.pieces.size() > 1 && entry.pieces[0].bytes &&
+        entry.pieces[0].bytes->size() <= kLargestBuffer)
+      buffers.push_back(&entry);
+  }
+  Prefetcher ahead(is_remote, buffers.size(), [&](std::size_t item, const Prefetcher::Want& want) {
+    for (const StoredPiece& copy : buffers[item]->pieces) want(copy.bytes, {0, copy.bytes->size()});
+  });
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
+    ahead.reach(i);
+    const Entry& entry = *buffers[i];
+    if (const StoredPiece* other = find_unlike_copy(entry.name, entry.pieces)) {
+      return std::pair(entry.name, fmt::format("its copies on rank {} and rank {} differ",
+                                               entry.pieces[0].rank, other->rank));
+    }
+  }
+  return std::nullopt;
+}
+
 // Two names are tied if they are on every rank.
 std::vector<Tensor> Joiner::whole_tensors() {
   std::vector<Tensor> tensors;
@@ -224,7 +250,7 @@ void Joiner::require_equal_values() {
     if (remaining.contains(plain_.at(name))) {
       fail_at(ErrorKind::damaged,
               say("{}, as when files come from different saves", difference,
-                  with({Option::exclude}, "leaves it out, if the path has {rank} in it")),
+                  with({Option::exclude}, "leaves it out")),
               {}, name);
     }
     names.push_back(name);

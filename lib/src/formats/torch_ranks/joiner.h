@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <unordered_map>
@@ -23,6 +24,10 @@ class Joiner {
   explicit Joiner(Contents& first);
 
   void add(std::size_t rank, const Contents& file);
+  /// Before `join`: the name of a plain value or a small plain tensor that differs between the
+  /// ranks, and how. A sound save can have such, as a layer's running statistics. This reads those
+  /// tensors.
+  std::optional<std::pair<std::string, std::string>> find_own_state(bool is_remote) const;
   /// Puts the whole tensors in place. Throws if a piece is missing.
   void join();
   /// Throws if a plain value differs between the ranks. One that a selection has left out since
