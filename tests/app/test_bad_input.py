@@ -176,3 +176,8 @@ def test_many_variables_need_few_descriptors(ckpt):
 
     ckpt("save", "a/", *(f"w{i}=random:f32:4" for i in range(1000)), preexec_fn=limit)
     ckpt("convert", "a", "b/", "--verify", "--threads", 32, preexec_fn=limit)
+
+
+def test_a_folder_names_the_checkpoints_that_lie_just_below_it(ckpt, fixtures):
+    shutil.copytree(fixtures / "fsdp2/rows", "global_step_10/actor")
+    assert "name one of those in it: 'actor'" in ckpt.error("inspect", "global_step_10")

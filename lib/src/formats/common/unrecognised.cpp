@@ -89,16 +89,30 @@ std::string explanation_for(std::string_view head) {
   return std::string(flatbuffer.empty() ? signature_in(kOtherFormats, head) : flatbuffer);
 }
 
+bool is_claimed_folder(const Location& location) {
+  if (location.type() != PathType::folder) return false;
+  const OpenOptions options;
+  try {
+    Input input(location, options);
+    return evidence_for(input) != Evidence::none;
+  } catch (const Error&) {
+    return false;  // It would only have been a hint.
+  }
+}
+
 [[noreturn]] void fail_folder(const Folder& folder) {
   std::vector<std::string> candidates = folder.names();
   if (candidates.empty()) fail_unsupported("the folder is empty");
+  constexpr std::size_t kMostProbed = 20;
+  const bool probes = candidates.size() <= kMostProbed;
   std::erase_if(candidates, [&](const std::string& name) {
     const auto is_marked = [&](const Format& format) {
       return !format.folder.marker.empty() &&
              folder.has_file(join_path(name, format.folder.marker));
     };
     return !is_named_checkpoint_or_archive(name) && !name.ends_with(kIndexSuffix) &&
-           !name.ends_with(".index") && std::ranges::none_of(all_formats(), is_marked);
+           !name.ends_with(".index") && std::ranges::none_of(all_formats(), is_marked) &&
+           !(probes && is_claimed_folder(locate(folder, name)));
   });
   if (candidates.empty()) fail_unsupported("this folder is not a checkpoint in any known format");
   fail_unsupported("this folder is not itself a checkpoint; name one of those in it: {}",
