@@ -7,7 +7,8 @@ find_package(nanobind CONFIG REQUIRED)
 # STABLE_ABI takes effect where the wheel asks for it, with `wheel.py-api`.
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS src/borrowed.cpp src/command.cpp
                     src/interruption.cpp src/loading.cpp src/memory.cpp src/module.cpp
-                    src/names.cpp src/spelling.cpp src/streams.cpp src/values.cpp)
+                    src/names.cpp src/sharding.cpp src/spelling.cpp src/streams.cpp
+                    src/values.cpp)
 ckpt_enable_warnings(_core)
 ckpt_compile_by_folder(_core)
 target_link_libraries(_core PRIVATE ckpt::ckpt)

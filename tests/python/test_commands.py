@@ -59,6 +59,13 @@ SAME = [
         "verify c.npz b.safetensors --atol 0.5",
         lambda: package.verify("c.npz", "b.safetensors", atol=0.5),
     ),
+    ("diff c.npz c.npz", lambda: package.diff("c.npz", Path("c.npz"))),
+    (
+        "diff a.pt b.safetensors --strip-prefix model. --tensors-only --depth 1",
+        lambda: package.diff(
+            "a.pt", "b.safetensors", strip_prefix="model.", tensors_only=True, depth=1
+        ),
+    ),
     ("verify --each a.pt c.npz", lambda: package.verify(["a.pt", "c.npz"], each=True)),
     (
         "verify c.npz --roundtrip torch,npz",
@@ -73,9 +80,10 @@ def test_a_function_returns_the_json_of_its_command(ckpt, line, call):
     assert report == ckpt.json(*line.split(), code=0 if report["ok"] else 1)
 
 
-@pytest.mark.parametrize("name", ["inspect", "convert", "average", "verify"])
+@pytest.mark.parametrize("name", ["inspect", "convert", "average", "verify", "diff"])
 def test_every_flag_has_a_keyword(ckpt, name):
-    only_of_the_command = {"help", "version", "json", "mpi", "junit", "tree", "depth", "all"}
+    only_of_the_command = {"help", "version", "json", "mpi", "junit", "html", "all"}
+    only_of_the_command |= {"inspect": {"tree", "depth"}, "diff": {"top"}}.get(name, set())
     flags = re.findall(r"^ +(?:-\w, ?)? *--([\w-]+)", ckpt("help", name).stdout, re.MULTILINE)
     keywords = getattr(package, f"{name.title()}Flags").__annotations__
     assert {flag.replace("-", "_") for flag in flags} - only_of_the_command == {
@@ -93,6 +101,7 @@ MISTAKES = [
     (lambda: package.inspect(__file__), "from_="),
     (lambda: package.inspect("a.pt", threads=0), "at least 1"),
     (lambda: package.average("d.pt", ["a.pt"], weights=[1, 2]), "weights= gives 2 weights"),
+    (lambda: package.diff("a.pt", "c.npz", depth=0), "depth= must be at least 1"),
     (lambda: package.verify("absent.pt"), "No such file"),
     (lambda: package.verify([], each=True), "nothing to verify"),
     (lambda: package.verify(["a.pt", "c.npz"]), "each=True"),

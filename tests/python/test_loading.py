@@ -76,6 +76,14 @@ def test_a_load_waits_for_the_background_save_to_its_path():
     assert package.load("a.pt") == {"n": 2}
 
 
+def test_a_load_does_not_raise_a_failure_that_was_raised_before(ckpt):
+    package.save({"step": 1}, "a.pt")
+    package.async_save({"step": 2}, "a.pt", force=False)
+    with pytest.raises(package.Error, match="force=True"):
+        package.save({"step": 3}, "b.pt")
+    assert package.load("a.pt") == {"step": 1}
+
+
 def test_load_and_open_take_the_commands_flags():
     weight = np.arange(8, dtype="f4").reshape(4, 2)
     package.save({"model": {"module.w": weight}, "epoch": 1}, "a.pt")
@@ -207,3 +215,20 @@ def test_a_tensor_without_plain_elements_has_no_slices(fixtures):
                 lazy[...]
             refused += 1
     assert refused > 0
+
+
+def test_ggufs_blocks_load_only_if_they_are_dequantized(ckpt, fixtures):
+    path = fixtures / "gguf" / "types.gguf"
+    name = next(n for n, (dtype, _) in ckpt.tensors(path).items() if dtype.lower() == "q8_0")
+    ckpt("convert", path, "plain.npz", "--include", name, "--dequantize", "f32", "--tensors-only")
+    expected = np.load("plain.npz")[name]
+    target = {name: np.zeros_like(expected)}
+    for load in (package.load, lambda *given, **flags: package.load_into(target, *given, **flags)):
+        with pytest.raises(package.Error, match=rf"{name}.*in blocks.*dequantize=.float32"):
+            load(path, include=name, tensors_only=True)
+    flags = {"include": name, "tensors_only": True, "dequantize": "float32"}
+    package.load_into(target, path, **flags)
+    assert expected.any()
+    assert np.array_equal(target[name], expected)
+    assert np.array_equal(package.open(path, **flags)[name].read(), expected)
+    package.testing.assert_equal(package.load(path, **flags), "plain.npz")

@@ -38,6 +38,8 @@ class SaveHandle {
   SaveReport wait() const;
   /// Those of its report; none until it is done. This neither waits nor throws its failure.
   std::vector<Warning> warnings() const;
+  /// Whether somebody has waited for it, or a later call has thrown its failure.
+  bool is_reported() const;
 
  private:
   std::shared_ptr<State> state_;

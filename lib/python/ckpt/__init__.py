@@ -5,13 +5,14 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from ckpt import _core
-from ckpt._commands import average, convert, inspect, verify
+from ckpt._commands import average, convert, diff, inspect, verify
 from ckpt._errors import CheckpointWarning, Error
 from ckpt._filling import Unmatched, load_into
 from ckpt._keywords import (
     AverageFlags,
     CompareFlags,
     ConvertFlags,
+    DiffFlags,
     InspectFlags,
     ReadFlags,
     VerifyFlags,
@@ -34,6 +35,7 @@ __all__ = [
     "CheckpointWarning",
     "CompareFlags",
     "ConvertFlags",
+    "DiffFlags",
     "Error",
     "InspectFlags",
     "LazyTensor",
@@ -50,6 +52,7 @@ __all__ = [
     "average",
     "clear_async_save_task_queue",
     "convert",
+    "diff",
     "inspect",
     "load",
     "load_into",

@@ -13,6 +13,7 @@ from ckpt._interruption import interruptible
 from ckpt._keywords import (
     AverageFlags,
     ConvertFlags,
+    DiffFlags,
     InspectFlags,
     Path,
     VerifyFlags,
@@ -101,3 +102,14 @@ def verify(a: Path | Sequence[Path], b: Path | None = None, **flags: Unpack[Veri
     expected = b"" if each else when_saved(paths[0])
     actual = when_saved(paths[1]) if compares else None
     return report_of(command, flags, lambda: command.verify(expected, actual))
+
+
+@interruptible
+def diff(a: Path, b: Path, **flags: Unpack[DiffFlags]) -> Report:
+    """Says what changed from `a` to `b`, and by how much, as `ckpt diff --json` does.
+
+    A difference raises nothing: the result's `ok` is false. Selection applies to both sides, and
+    other transforms only to `a`, unless `both=True`. `depth=` adds sums by module.
+    """
+    command = command_for("diff", DiffFlags, flags)
+    return report_of(command, flags, lambda: command.diff(when_saved(a), when_saved(b)))

@@ -4,6 +4,8 @@ Outside objects, a subclass of a builtin type is saved as that type, so that the
 any class and with `weights_only=True`. An object needs its class anyway, so all in it keep theirs.
 """
 
+from __future__ import annotations
+
 import collections
 import sys
 import types
@@ -12,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ckpt import _exporting, _ranks
+from ckpt import _core, _exporting, _pieces, _ranks
 from ckpt._core import Making, Origin
 from ckpt._devices import HostCopies
 from ckpt._errors import Error, about, warn
@@ -53,8 +55,10 @@ def _torch_version(tensor: Any) -> int:
 class Describer:
     """The `adapt` of one `_core.Borrowed`, which remembers what there is to say of the values."""
 
-    def __init__(self, gathers: bool, is_destination: bool) -> None:
+    def __init__(self, gathers: bool, is_destination: bool, in_pieces: bool = False) -> None:
         self.has_paddle_tensors = False
+        self.spread: list[_core.Spread] = []
+        self._in_pieces = in_pieces
         self._gathers = gathers
         self._is_destination = is_destination
         self._copies = HostCopies()
@@ -70,6 +74,9 @@ class Describer:
             self.has_paddle_tensors = True
             return _exporting.from_paddles_static_tensor(value)
         self.has_paddle_tensors |= is_tensor_of("paddle", value)
+        if self._in_pieces and is_tensor_of("torch", value) and (own := _pieces.piece_of(value)):
+            self.spread.append((name, list(value.shape), own[1]))
+            return self._piece(own[0], name)
         to_host = False
         if (gather := _ranks.gatherer(value, self._gathers)) is not None:
             spread, value = value, gather()
@@ -146,6 +153,12 @@ class Describer:
         self._note_subclass(tensor, (torch.Tensor, torch.nn.Parameter), name)
         if attributes := vars(tensor):
             memory.attributes = self._plain_attributes(attributes, name) or None
+        return memory
+
+    def _piece(self, local: Any, name: str) -> Memory:
+        if (memory := self._torch_tensor(sys.modules["torch"], local, name)) is None:
+            problem = f"a piece that is a {type(local).__name__} has no elements of its own to save"
+            raise Error(problem, "unsupported")
         return memory
 
     def _note_subclass(self, tensor: Any, plain: tuple[type, ...], name: str) -> None:

@@ -120,6 +120,16 @@ class VerifyFlags(CompareFlags, total=False):
     device: str
 
 
+class DiffFlags(_CommandFlags, total=False):
+    """The keywords of `diff`."""
+
+    actual_from: str
+    both: bool
+    tied: Literal["copy", "once"]
+    to_ranks: int
+    depth: int
+
+
 _TAKES = {bool: _core.Takes.NOTHING, int: _core.Takes.NUMBER, float: _core.Takes.NUMBER}
 _NEEDS = {"reverse": "recipe", "allow": "safe", "work_dir": "roundtrip", "device": "roundtrip"}
 _EXCLUDES = {"show": "stats"}

@@ -61,7 +61,7 @@ def when_saved(path: str | bytes | os.PathLike[str]) -> bytes:
         if place == _place(encoded):
             wait_interruptibly(handle)
             if forget(handle):
-                warn_of(handle.wait().warnings)
+                warn_of(handle.warnings() if handle.is_reported() else handle.wait().warnings)
     return encoded
 
 

@@ -44,7 +44,8 @@ def gatherer(value: Any, may_gather: bool) -> Callable[[], Any] | None:
     gather = _gatherer(value)
     if gather is not None and not may_gather:
         raise Error(
-            "this tensor is spread over several ranks; save on every rank with global_dst_rank=0",
+            "this tensor is spread over several ranks; save on every rank with global_dst_rank=0"
+            + (', or with format="torch-dcp"' if hasattr(value, "full_tensor") else ""),
             "unsupported",
         )
     return gather

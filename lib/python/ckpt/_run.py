@@ -10,7 +10,15 @@ from ckpt import _core, _pending
 from ckpt._errors import Error, warn_of
 from ckpt._interruption import interruptible
 from ckpt._keywords import Path
-from ckpt._saving import SaveHandle, SaveOptions, borrowed, core_options, finished
+from ckpt._saving import (
+    SaveHandle,
+    SaveOptions,
+    ShardedSave,
+    borrowed,
+    core_options,
+    finished,
+    is_sharded,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -47,7 +55,8 @@ class Run:
         if keep_best is not None and keep_best[2] not in ("min", "max"):
             raise Error("keep_best ends with 'min' or 'max'", "usage")
         best = [] if keep_best is None else [(keep_best[0], keep_best[1], keep_best[2] == "max")]
-        self._run = _core.Run(os.fsencode(folder))
+        self._folder = os.fsencode(folder)
+        self._run = _core.Run(self._folder)
         self._keep = _core.Retention(keep_last, best)
 
     def _commit(self, id: int | str | None, final: bool, metrics: Metrics) -> _core.Commit:
@@ -55,6 +64,16 @@ class Run:
             raise Error("give either an id or final=True", "usage")
         figures = {name: float(figure) for name, figure in (metrics or {}).items()}
         return _core.Commit("" if final else str(id), figures, self._keep)
+
+    def _sharded(
+        self, id: int | str | None, final: bool, metrics: Metrics, options: SaveOptions
+    ) -> ShardedSave:
+        return ShardedSave(
+            self._folder,
+            lambda: core_options(options, force=False),
+            options.get("timeout"),
+            lambda: self._commit(id, final, metrics),
+        )
 
     @interruptible
     def save(
@@ -68,8 +87,11 @@ class Run:
     ) -> str:
         """Writes `checkpoint-ID` or the final snapshot, and returns its path.
 
-        An id that was used before needs `force=True`.
+        An id that was used before needs `force=True`. With `format="torch-dcp"`, every rank of a
+        job calls it, and rank 0's metrics are recorded.
         """
+        if is_sharded(self._folder, options):
+            return self._sharded(id, final, metrics, options).save(value)
         commit, chosen = self._commit(id, final, metrics), core_options(options, force=False)
         _pending.wait_for_all()
         with borrowed(value, chosen) as checkpoint:
@@ -87,6 +109,8 @@ class Run:
         **options: Unpack[SaveOptions],
     ) -> SaveHandle:
         """Like `save`, in the background, as `ckpt.async_save` is."""
+        if is_sharded(self._folder, options):
+            return self._sharded(id, final, metrics, options).async_save(value, sync_other_task)
         commit, chosen = self._commit(id, final, metrics), core_options(options, force=False)
         if sync_other_task:
             _pending.wait_for_all()

@@ -1,15 +1,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from typing import IO, TYPE_CHECKING, Any, TypedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import IO, TYPE_CHECKING, Any, TypedDict, TypeVar
 
 from ckpt import _core, _pending
 from ckpt._describing import Describer
 from ckpt._errors import Error, warn_of
 from ckpt._interruption import interruptible
 from ckpt._keywords import Path
+from ckpt._link import Link
 from ckpt._paddle_manners import (
     as_paddle_writes_it,
     from_paddles_configs,
@@ -20,6 +22,8 @@ from ckpt._ranks import framework_world
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_Started = TypeVar("_Started")
 
 
 class _Options(TypedDict, total=False):
@@ -33,6 +37,7 @@ class _Options(TypedDict, total=False):
     optimizer: Sequence[str]
     program: Path
     global_dst_rank: int | None
+    timeout: float | None
 
 
 class SaveOptions(_Options, total=False):
@@ -56,10 +61,16 @@ def core_options(given: Mapping[str, Any], force: bool) -> _core.Options:
         if name not in SaveOptions.__annotations__:
             hint = _core.did_you_mean(name, [*SaveOptions.__annotations__], "see ckpt.SaveOptions")
             raise TypeError(f"{name!r} is not an option of saving; {hint}")
+        if name == "timeout":
+            continue  # Only a sharded save waits for anybody.
         setattr(options, name, os.fspath(value) if isinstance(value, os.PathLike) else value)
     if options.global_dst_rank is not None and (world := framework_world()) is not None:
         options.set_world(*world)
     return options
+
+
+def _options_of_save(given: Mapping[str, Any], protocol: int | None) -> _core.Options:
+    return core_options(from_paddles_configs(given, protocol), force=True)
 
 
 @contextlib.contextmanager
@@ -112,6 +123,73 @@ class SaveHandle:
             return False
 
 
+def is_sharded(target: object, options: Mapping[str, Any]) -> bool:
+    return (
+        options.get("format") == "torch-dcp"
+        and options.get("global_dst_rank") is None
+        and not hasattr(target, "write")
+        and framework_world() is not None
+    )
+
+
+class ShardedSave:
+    """One rank's call. The others wait for it, so they are told of whatever makes it fail."""
+
+    def __init__(
+        self,
+        target: Any,
+        options: Callable[[], _core.Options],
+        timeout: float | None,
+        commit: Callable[[], _core.Commit] | None = None,
+    ) -> None:
+        self._target, self._options, self._timeout, self._commit = target, options, timeout, commit
+
+    def save(self, value: Any) -> str:
+        with self._started(value, _core.save_sharded, _pending.wait_for_all) as report:
+            return finished(report)
+
+    def async_save(self, value: Any, after_others: bool) -> SaveHandle:
+        look_back = _pending.wait_for_all if after_others else _core.throw_failed_save
+        with self._started(value, _core.async_save_sharded, look_back) as handle:
+            return SaveHandle(handle, None if self._commit else os.fsencode(self._target))
+
+    @contextlib.contextmanager
+    def _started(
+        self, value: Any, start: Callable[..., _Started], look_back: Callable[[], None]
+    ) -> Iterator[_Started]:
+        link, earlier_failure = Link(), None
+        try:
+            # It is raised last. If each rank left out the save after it had learnt of a failure,
+            # they could make each other fail in turn for ever.
+            try:
+                look_back()
+            except Error as error:
+                earlier_failure = error
+            if self._timeout is not None:
+                if not self._timeout > 0:
+                    raise Error("timeout= must be more than 0 seconds", "usage")
+                link.timeout = float(self._timeout)
+            options, commit = self._options(), self._commit() if self._commit else None
+            describer = Describer(gathers=False, is_destination=True, in_pieces=True)
+            checkpoint = _core.Borrowed(value, describer)
+            describer.require_unmoved()
+            sharding = _core.Sharding(link, describer.spread, commit)
+            earlier = _pending.unheard()
+            started = start(checkpoint, sharding, os.fsencode(self._target), options)
+        except BaseException as error:
+            if isinstance(error, Error):
+                link.close(error.kind, str(error))
+            else:
+                link.close("usage", repr(error))
+            error.__context__ = error.__context__ or earlier_failure
+            raise
+        yield started
+        if earlier_failure is not None:
+            raise earlier_failure
+        describer.warn()
+        _pending.warn_of_finished(earlier)
+
+
 @interruptible
 @with_paddles_names
 def save(
@@ -129,8 +207,15 @@ def save(
     if nothing chooses another format.
 
     With `global_dst_rank`, every rank calls it. Global tensors are gathered, and that rank writes.
+
+    With `format="torch-dcp"` in a job of `torch.distributed`, every rank calls it and writes its
+    own pieces. `timeout` is how many seconds they wait for each other; by default, the job's own.
     """
-    chosen = core_options(from_paddles_configs(options, protocol), force=True)
+    choose = functools.partial(_options_of_save, options, protocol)
+    if is_sharded(target, options):
+        ShardedSave(target, choose, options.get("timeout")).save(value)
+        return
+    chosen = choose()
     _pending.wait_for_all()
     with borrowed(as_paddle_writes_it(value, options), chosen, _target(target)) as checkpoint:
         finished(_core.save(checkpoint, _target(target), chosen))
@@ -148,8 +233,14 @@ def async_save(
     """Like `save`, but returns once the tensors are copied. Changing them after that is safe.
 
     If an earlier save failed and nobody waited for it, its error is raised and nothing is started.
+    Only a sharded save is started even then, since the other ranks count on it.
     """
-    chosen = core_options(from_paddles_configs(options, protocol), force=True)
+    choose = functools.partial(_options_of_save, options, protocol)
+    if is_sharded(target, options):
+        return ShardedSave(target, choose, options.get("timeout")).async_save(
+            value, sync_other_task
+        )
+    chosen = choose()
     chosen.sync_other_task = sync_other_task
     if sync_other_task:
         _pending.wait_for_all()

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 import sys
 from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ckpt import _converting, _exporting
+from ckpt import _converting, _exporting, _pieces
 from ckpt._converting import Shape
 from ckpt._devices import HostCopies, torch_shows_memory
 from ckpt._errors import Error
+from ckpt._pieces import Index
 from ckpt._terms import Memory
-
-Index = tuple[slice, ...]
 
 
 class Target:
@@ -122,72 +120,30 @@ class TorchTarget(_FrameworkTarget):
             increment(self.tensor)
 
 
-def _placed(runs: list[range]) -> list[tuple[slice, slice]]:
-    """Each run of positions, and where it lies among them all."""
-    ends = itertools.accumulate(map(len, runs))
-    return [
-        (slice(run.start, run.stop), slice(end - len(run), end))
-        for run, end in zip(runs, ends, strict=True)
-    ]
-
-
-def _chunk(runs: list[range], count: int, which: int) -> list[range]:
-    """Of all those positions, as `torch.chunk` cuts them, with empty chunks at the end."""
-    size = -(-sum(map(len, runs)) // count)
-    starts = (which * size - place.start for _, place in _placed(runs))
-    cut = (run[max(at, 0) : max(at + size, 0)] for run, at in zip(runs, starts, strict=True))
-    return [run for run in cut if run]
-
-
 class DistributedTarget(TorchTarget):
     """A DTensor. Nothing here talks to another rank."""
 
     def __init__(self, tensor: Any) -> None:
         super().__init__(tensor)
-        with self._torch.no_grad():
-            self._local = TorchTarget(tensor.to_local())
-
-    def _held(self) -> list[list[range]] | None:
-        """This rank's runs of positions along each axis. None if it is not in the mesh."""
-        mesh = self.tensor.device_mesh
-        if (coordinate := mesh.get_coordinate()) is None:
-            return None
-        held = [[range(size)] for size in self.shape]
-        for level, placement in enumerate(self.tensor.placements):
-            if placement.is_replicate():
-                continue
-            # With FSDP over tensor parallelism, a rank has its share of each of several parts.
-            count = getattr(placement, "split_factor", 1)
-            parts = [_chunk(held[placement.dim], count, part) for part in range(count)]
-            shares = [_chunk(part, mesh.size(level), coordinate[level]) for part in parts]
-            held[placement.dim] = [run for share in shares for run in share]
-        return held
+        self._local = TorchTarget(_pieces.local_of(tensor))
 
     def problem(self) -> str:
-        for placement in self.tensor.placements:
-            if type(placement).__name__ not in ("Replicate", "Shard", "_StridedShard"):
-                return f"a DTensor with the placement {placement!r} cannot be filled"
-        if (held := self._held()) is None:
+        if (placement := _pieces.unknown_placement(self.tensor)) is not None:
+            return f"a DTensor with the placement {placement!r} cannot be filled"
+        if (held := _pieces.held_runs(self.tensor)) is None:
             return ""
-        shape = tuple(sum(map(len, runs)) for runs in held)
-        if shape != self._local.shape and (0 not in shape or 0 not in self._local.shape):
-            return (
-                f"this rank's piece has the shape {list(self._local.shape)}, but its placements "
-                f"give it {list(shape)}"
-            )
-        return self._local.problem()
+        return _pieces.shape_problem(held, self._local.shape) or self._local.problem()
 
     def identity(self) -> Hashable:
         return self._local.identity(), self.shape
 
     def pieces(self) -> Iterator[tuple[Index | None, Target]]:
-        if (held := self._held()) is None:
+        if (held := _pieces.held_runs(self.tensor)) is None:
             return
         if self._local.shape == self.shape:
             yield None, self._local
             return
-        for runs in itertools.product(*map(_placed, held)):
-            in_whole, in_piece = zip(*runs, strict=True)
+        for in_whole, in_piece in _pieces.indexes(held):
             yield in_whole, TorchTarget(self._local.tensor.detach()[in_piece])
 
     def note_change(self) -> None:
@@ -259,8 +215,7 @@ def target_of(value: Any) -> Target | None:
     if _exporting.is_tensor_of("torch", value):
         if sys.modules["torch"].nn.parameter.is_lazy(value):
             raise Error("this tensor has no shape yet; run a batch through its module", "usage")
-        is_distributed = hasattr(value, "device_mesh") and hasattr(value, "to_local")
-        target = DistributedTarget(value) if is_distributed else TorchTarget(value)
+        target = DistributedTarget(value) if _pieces.is_dtensor(value) else TorchTarget(value)
     elif _exporting.is_tensor_of("paddle", value):
         target = PaddleTarget(value)
     elif _exporting.is_tensor_of("oneflow", value):

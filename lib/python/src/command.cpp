@@ -12,6 +12,7 @@
 
 #include "borrowed.h"
 #include "ckpt/commands.h"
+#include "ckpt/diff.h"
 #include "ckpt/load.h"
 #include "ckpt/text.h"
 #include "gil.h"
@@ -24,7 +25,7 @@ namespace ckpt::python {
 namespace {
 
 // The last one that the package has a keyword for.
-constexpr Option kLastOption = Option::each;
+constexpr Option kLastOption = Option::depth;
 
 Option option_named(const std::string& name) {
   for (unsigned number = 0; number <= static_cast<unsigned>(kLastOption); ++number) {
@@ -98,6 +99,11 @@ class Command {
     commands::VerifyRequest request{path_from(expected)};
     if (actual) request.actual = path_from(*actual);
     return report_of(request, [&] { return commands::verify(request, context_); });
+  }
+
+  nb::bytes diff(const nb::bytes& before, const nb::bytes& after) {
+    commands::DiffRequest request{path_from(before), path_from(after)};
+    return report_of(request, [&] { return commands::diff(request, context_); });
   }
 
   /// Like `verify`, where at least one side is not a path but `Borrowed`.
@@ -263,6 +269,7 @@ void bind_commands(nb::module_& module) {
       .def("convert", &Command::convert)
       .def("average", &Command::average)
       .def("verify", &Command::verify, nb::arg(), nb::arg().none())
+      .def("diff", &Command::diff)
       .def("compare", &Command::compare)
       .def("open", &Command::open, nb::arg(), nb::arg().none())
       .def("read", &Command::read);

@@ -15,6 +15,7 @@
 #include "interruption.h"
 #include "loading.h"
 #include "names.h"
+#include "sharding.h"
 #include "spelling.h"
 #include "streams.h"
 
@@ -97,6 +98,7 @@ void bind_saving(nb::module_& module) {
       });
   nb::class_<SaveHandle>(module, "Handle")
       .def("done", &SaveHandle::done)
+      .def("is_reported", &SaveHandle::is_reported)
       .def("warnings", [](const SaveHandle& handle) { return messages_of(handle.warnings()); })
       .def("wait", &SaveHandle::wait, WithoutGil());
   nb::class_<Borrowed>(module, "Borrowed")
@@ -190,4 +192,5 @@ NB_MODULE(_core, module) {
   ckpt::python::bind_loading(module);
   ckpt::python::bind_commands(module);
   ckpt::python::bind_runs(module);
+  ckpt::python::bind_sharding(module);
 }

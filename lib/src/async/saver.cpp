@@ -37,6 +37,12 @@ std::vector<Warning> SaveHandle::warnings() const {
   return state_->report.warnings;
 }
 
+bool SaveHandle::is_reported() const {
+  require_own(*state_);
+  const std::lock_guard lock(state_->mutex);
+  return state_->reported;
+}
+
 BackgroundSaver::~BackgroundSaver() {
   {
     const std::lock_guard lock(mutex_);
@@ -49,6 +55,15 @@ BackgroundSaver::~BackgroundSaver() {
 SaveHandle BackgroundSaver::submit(Checkpoint checkpoint, Write write, bool after_others) {
   const std::lock_guard one_at_a_time(submitting_);
   after_others ? drain() : throw_unreported_failure();
+  return enqueue(std::move(checkpoint), std::move(write));
+}
+
+SaveHandle BackgroundSaver::start(Checkpoint checkpoint, Write write) {
+  const std::lock_guard one_at_a_time(submitting_);
+  return enqueue(std::move(checkpoint), std::move(write));
+}
+
+SaveHandle BackgroundSaver::enqueue(Checkpoint checkpoint, Write write) {
   Job job{std::move(checkpoint), std::move(write), std::make_shared<SaveHandle::State>()};
   const SaveHandle handle(job.state);
   // It also covers the background thread, if that has to read the caller's memory.

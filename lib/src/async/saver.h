@@ -39,6 +39,9 @@ class BackgroundSaver {
   ~BackgroundSaver();
 
   SaveHandle submit(Checkpoint checkpoint, Write write, bool after_others = false);
+  /// Like `submit`, whatever has become of the earlier saves.
+  SaveHandle start(Checkpoint checkpoint, Write write);
+  void throw_unreported_failure();
   void drain();
   void set_budget(std::uint64_t bytes) { pool_.set_budget(bytes); }
 
@@ -50,9 +53,9 @@ class BackgroundSaver {
     JobContext context = {};  ///< That of a caller who waits, and so can cancel the requests.
   };
 
+  SaveHandle enqueue(Checkpoint checkpoint, Write write);
   void work();
   void run(Job job);
-  void throw_unreported_failure();
 
   SnapshotPool pool_;
   std::mutex submitting_;  // Makes the order of calls that of the queue.

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "ckpt/ranks.h"
 #include "formats/registry.h"
+#include "run/committing.h"
 #include "run/flaws.h"
 #include "run/foreign_runs.h"
 #include "run/pruning.h"
@@ -22,19 +23,6 @@ namespace {
 
 bool is_empty(const Retention& keep) {
   return !keep.last && keep.best.empty();
-}
-
-std::string name_for(const RunCommit& commit, const SaveOptions& options) {
-  if (!commit.id.empty()) {
-    std::string name = std::string(kCheckpointPrefix) + commit.id;
-    const std::string_view problem = is_utf8(name) ? file_name_problem(name) : "it is not UTF-8";
-    if (!problem.empty()) fail_usage("{} cannot be an id: {}", quote(commit.id), problem);
-    return name;
-  }
-  const Format& format = format_named(options.format);
-  const auto& suffixes = format.suffixes.empty() ? format.other_suffixes : format.suffixes;
-  const bool bare = suffixes.empty() || suffixes[0] == "/" || options.max_shard_size > 0;
-  return std::string(kFinalName).append(bare ? "" : suffixes[0]);
 }
 
 // Paths of the output start with the folder, since only the checkpoint's own name may be a link.
@@ -85,24 +73,29 @@ bool is_uncommitted(const RunEntry& entry, const RunState& state) {
 
 }  // namespace
 
-Run::Run(std::string folder) : folder_(without_trailing_slashes(plain_path(folder))) {
-  if (folder.empty() || folder == kStandardStream) fail_usage("a run needs the path of a folder");
-  // A remote store finds that out with its first requests.
-  if (run_store_at(folder_)->is_remote()) return;
-  const PathType type = folder_at(folder_)->type("");
-  if (type != PathType::missing && type != PathType::folder) fail_not_a_run(std::move(folder));
+std::string name_in_run(const RunCommit& commit, const SaveOptions& options) {
+  if (!commit.id.empty()) {
+    std::string name = std::string(kCheckpointPrefix) + commit.id;
+    const std::string_view problem = is_utf8(name) ? file_name_problem(name) : "it is not UTF-8";
+    if (!problem.empty()) fail_usage("{} cannot be an id: {}", quote(commit.id), problem);
+    return name;
+  }
+  const Format& format = format_named(options.format);
+  const auto& suffixes = format.suffixes.empty() ? format.other_suffixes : format.suffixes;
+  const bool bare = suffixes.empty() || suffixes[0] == "/" || options.max_shard_size > 0;
+  return std::string(kFinalName).append(bare ? "" : suffixes[0]);
 }
 
-SaveReport Run::save(const Checkpoint& checkpoint, const RunCommit& commit,
-                     const SaveOptions& options, const Runtime& runtime) const {
+SaveReport commit_to_run(const std::string& folder, const RunCommit& commit,
+                         const SaveOptions& options, const Runtime& runtime,
+                         const WriteToRun& write) {
   require_valid(commit.keep);
-  if (runtime.crew != nullptr) fail_usage("ranks cannot share a save into a run");
   const JobScope job(runtime);
-  const std::unique_ptr<RunStore> store = run_store_at(folder_, runtime);
+  const std::unique_ptr<RunStore> store = run_store_at(folder, runtime);
   store->require_writable();
   SaveOptions chosen = options;
   {
-    const RunState state(folder_, RunState::Access::read, runtime);
+    const RunState state(folder, RunState::Access::read, runtime);
     if (chosen.format.empty())
       chosen.format = !state.records().empty()    ? std::string_view(state.records().back().format)
                       : chosen.max_shard_size > 0 ? model_folder_formats()[0]->name
@@ -111,13 +104,13 @@ SaveReport Run::save(const Checkpoint& checkpoint, const RunCommit& commit,
       fail_at(ErrorKind::usage,
               say("the id {} was used before, and pruned", quote(commit.id),
                   use({Option::force}, "to use it again")),
-              folder_);
+              folder);
     }
   }
   RunRecord record;
   record.id = commit.id;
   record.format = chosen.format = format_named(chosen.format).name;
-  record.name = name_for(commit, chosen);
+  record.name = name_in_run(commit, chosen);
   record.metrics = commit.metrics;
 
   // The lock is taken only once the data is on disk, and makes the order of renames that of
@@ -125,16 +118,16 @@ SaveReport Run::save(const Checkpoint& checkpoint, const RunCommit& commit,
   std::optional<RunState> state;
   Manifest manifest;
   SaveReport report =
-      save_and_notify(checkpoint, join_path(folder_, record.name), chosen, runtime,
-                      [&](const StagedOutput& output) {
-                        manifest = make_manifest(output.contents, runtime);
-                        describe_output(*store, output, record);
-                        // Another save of this id may hold its folder, and wait for the run.
-                        if (store->is_remote()) output.staging.reserve();
-                        state.emplace(folder_, RunState::Access::write, runtime, chosen.sync)
-                            .set_retention(commit.keep);
-                        state->prepare(record, manifest);
-                      });
+      write(join_path(folder, record.name), chosen, [&](const StagedOutput& output) {
+        manifest =
+            output.manifest != nullptr ? *output.manifest : make_manifest(output.contents, runtime);
+        describe_output(*store, output, record);
+        // Another save of this id may hold its folder, and wait for the run.
+        if (store->is_remote()) output.staging.reserve();
+        state.emplace(folder, RunState::Access::write, runtime, chosen.sync)
+            .set_retention(commit.keep);
+        state->prepare(record, manifest);
+      });
   if (state) {
     state->confirm(record, manifest);
     state->write_index();
@@ -145,8 +138,26 @@ SaveReport Run::save(const Checkpoint& checkpoint, const RunCommit& commit,
     return report;
   }
   if (!is_empty(commit.keep))
-    add_pruning(folder_, {commit.keep, &record, chosen.dry_run, chosen.sync}, runtime, report);
+    add_pruning(folder, {commit.keep, &record, chosen.dry_run, chosen.sync}, runtime, report);
   return report;
+}
+
+Run::Run(std::string folder) : folder_(without_trailing_slashes(plain_path(folder))) {
+  if (folder.empty() || folder == kStandardStream) fail_usage("a run needs the path of a folder");
+  // A remote store finds that out with its first requests.
+  if (run_store_at(folder_)->is_remote()) return;
+  const PathType type = folder_at(folder_)->type("");
+  if (type != PathType::missing && type != PathType::folder) fail_not_a_run(std::move(folder));
+}
+
+SaveReport Run::save(const Checkpoint& checkpoint, const RunCommit& commit,
+                     const SaveOptions& options, const Runtime& runtime) const {
+  if (runtime.crew != nullptr) fail_usage("ranks cannot share a save into a run");
+  return commit_to_run(
+      folder_, commit, options, runtime,
+      [&](const std::string& path, const SaveOptions& chosen, const BeforeCommit& before_commit) {
+        return save_and_notify(checkpoint, path, chosen, runtime, before_commit);
+      });
 }
 
 SaveHandle Run::async_save(const Checkpoint& checkpoint, const RunCommit& commit,

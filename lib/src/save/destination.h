@@ -31,8 +31,8 @@ class Destination {
 
   /// The folder whose entries the commit changes.
   const std::string& home() const { return home_; }
-  /// Whether the change depends on all that the folder holds.
-  bool replaces_entries() const { return is_folder_ && !swaps_folder_; }
+  /// The entry there that the output becomes; empty if its files become entries themselves.
+  std::string subfolder() const { return swaps_folder_ ? name_ : ""; }
 
   /// `staging` is one of the home folder.
   std::unique_ptr<OutputFolder> add_output(Staging& staging, const OutputPlan& plan);
@@ -42,6 +42,11 @@ class Destination {
   Location staged_location(const OutputFolder& output) const;
   /// Writing can take minutes, so this looks again at what is about to be replaced.
   Change change(const OutputPlan& plan) const;
+  /// Whether other commits must be kept away while the change is worked out and made. Files of a
+  /// save that came in between would otherwise stay among ours.
+  bool needs_reserving(const Change& change, bool has_renames) const {
+    return !change.is_one_rename() && ((is_folder_ && !swaps_folder_) || !has_renames);
+  }
 
  private:
   struct Survey {
@@ -51,7 +56,6 @@ class Destination {
     std::vector<Warning> warnings = {};
   };
 
-  std::string subfolder() const { return swaps_folder_ ? name_ : ""; }
   void refuse_file(const std::string& name) const;
   FolderPtr old_folder() const;
   Survey survey() const;

@@ -113,19 +113,12 @@ class Save {
   }
 
   StagedOutput staged() {
-    const PlannedFile& largest = *std::max_element(
-        plan_.files().begin(), plan_.files().end(),
-        [](const auto& a, const auto& b) { return a.bytes.size() < b.bytes.size(); });
+    const PlannedFile& largest = largest_of(plan_.files());
     return {plan_.contents(), *staging_, *output_, largest, destination().shown(largest),
             report().files};
   }
 
-  void keep_permissions() const {
-    std::vector<StagedFile> files;
-    files.reserve(plan_.files().size());
-    for (const PlannedFile& file : plan_.files()) files.push_back({file.path, file.bytes.size()});
-    output_->keep_permissions(files);
-  }
+  void keep_permissions() const { output_->keep_permissions(staged_files(plan_.files())); }
 
   Change change() const {
     return with_places([&] { return destination().change(plan_.files()); });
@@ -221,9 +214,7 @@ class Commit {
   }
 
   void carry_out() {
-    // Files of a save that came in between would otherwise stay among ours.
-    if (!change_.is_one_rename() &&
-        (saves_[0]->destination().replaces_entries() || !has_renames_)) {
+    if (saves_[0]->destination().needs_reserving(change_, has_renames_)) {
       staging_->reserve();
       plan();
     }
@@ -303,6 +294,18 @@ Stream::Stream(std::ostream& out) {
                            static_cast<std::streamsize>(data.size())));
   };
   flush = [&out, require_good] { require_good(out.flush()); };
+}
+
+const PlannedFile& largest_of(const OutputPlan& plan) {
+  return *std::ranges::max_element(plan, {},
+                                   [](const PlannedFile& file) { return file.bytes.size(); });
+}
+
+std::vector<StagedFile> staged_files(const OutputPlan& plan) {
+  std::vector<StagedFile> files;
+  files.reserve(plan.size());
+  for (const PlannedFile& file : plan) files.push_back({file.path, file.bytes.size()});
+  return files;
 }
 
 SaveReport save_and_notify(const Checkpoint& checkpoint, const std::string& path,

@@ -10,6 +10,8 @@
 
 namespace ckpt {
 
+struct Manifest;
+
 /// An output that is complete and flushed, but does not have its name yet.
 struct StagedOutput {
   const Contents& contents;  ///< What it holds, after the format's own changes.
@@ -18,7 +20,11 @@ struct StagedOutput {
   const PlannedFile& largest_file;
   std::string largest_file_committed;  ///< Where that will be.
   const std::vector<WrittenFile>& files;
+  const Manifest* manifest = nullptr;  ///< Of the contents, if the save has made it already.
 };
+
+const PlannedFile& largest_of(const OutputPlan& plan);
+std::vector<StagedFile> staged_files(const OutputPlan& plan);
 
 using BeforeCommit = std::function<void(const StagedOutput&)>;
 

@@ -10,10 +10,6 @@ namespace {
 
 constexpr std::string_view kTorchClasses = "torch.distributed.checkpoint.metadata";
 
-std::string torch_data_file_name(unsigned rank) {
-  return fmt::format("__{}_0.distcp", rank);
-}
-
 class TorchMetadataWriter {
  public:
   TorchMetadataWriter(std::span<const StoredItem> items, const Runtime& runtime)
@@ -114,6 +110,10 @@ class TorchMetadataWriter {
 };
 
 }  // namespace
+
+std::string torch_data_file_name(unsigned rank) {
+  return fmt::format("__{}_0.distcp", rank);
+}
 
 StoredItem TorchDataFile::append(const DcpEntry& entry, const PlannedBytes& item) {
   const std::uint64_t begin = bytes_.size();

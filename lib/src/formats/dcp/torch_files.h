@@ -30,6 +30,8 @@ struct StoredItem {
   Shape shape = {};
 };
 
+std::string torch_data_file_name(unsigned rank);
+
 /// One rank's `__R_0.distcp`.
 class TorchDataFile {
  public:

@@ -106,7 +106,7 @@ class FlatteningLosses {
 
 std::optional<Contents> adapt_to_torch_dcp(const Contents& contents, const WriteRequest& request) {
   const Graph& graph = contents.graph;
-  require_no_rank_piece(graph, contents.root, "torch-dcp");
+  require_no_rank_piece(contents, contents.root, "torch-dcp");
   FlatteningLosses losses(graph);
   const std::vector<DcpEntry> entries =
       take_apart(contents, [&](const std::string& name, Value each) { losses.add(name, each); });
@@ -130,6 +130,10 @@ std::optional<Contents> adapt_to_torch_dcp(const Contents& contents, const Write
   return adapted;
 }
 
+std::vector<DcpEntry> torch_dcp_entries(const Contents& contents) {
+  return take_apart(contents, [](const std::string&, Value) {});
+}
+
 OutputPlan write_torch_dcp(const Contents& contents, const WriteRequest& request) {
   const Graph& graph = contents.graph;
   const auto is_tensor = [&](Value value) { return is_torch_tensor(graph, value); };
@@ -144,7 +148,7 @@ OutputPlan write_torch_dcp(const Contents& contents, const WriteRequest& request
   };
   {
     // These make room for the metadata.
-    const std::vector<DcpEntry> entries = take_apart(contents, [](const std::string&, Value) {});
+    const std::vector<DcpEntry> entries = torch_dcp_entries(contents);
     items.reserve(entries.size());
     for_each_piece(contents, entries, is_tensor, request.options, store);
   }
