@@ -90,7 +90,7 @@ def hidden(folder="."):
 
 def rows(whole):
     mesh = dtensors.init_device_mesh("cpu", (dist.get_world_size(),))
-    return dtensors.distribute_tensor(whole.clone(), mesh, [dtensors.Shard(0)], src_data_rank=None)
+    return dtensors.distribute_tensor(whole.clone(), mesh, [dtensors.Shard(0)])
 
 
 def assert_same(actual, expected):
