@@ -34,8 +34,8 @@ def main() -> None:
     folder = Path(sys.argv[2])
     run_ranks(2, save, sys.argv[1], folder)
     for name in ("torch-dcp", "torch-ranks"):
-        row = {"label": name, "path": str(folder / name), "compressed": False, "verify_flags": []}
-        print(json.dumps(row))
+        row = {"label": name, "path": str(folder / name), "compressed": False}
+        print(json.dumps({**row, "verify_flags": []}))
 
 
 if __name__ == "__main__":
