@@ -67,7 +67,7 @@ def run_job(size, job, *arguments, codes=None, tcp=False):
 
 
 def before_message(number, action):
-    gather = package._link.Link.gather
+    gather = package._saving.link.Link.gather
     sent = []
 
     def patched(link, own):
@@ -76,8 +76,8 @@ def before_message(number, action):
             action()
         return gather(link, own)
 
-    package._link.Link.gather = patched
-    return lambda: setattr(package._link.Link, "gather", gather)
+    package._saving.link.Link.gather = patched
+    return lambda: setattr(package._saving.link.Link, "gather", gather)
 
 
 def die():
@@ -285,7 +285,7 @@ def test_a_mistake_of_one_rank_reaches_all_and_changes_nothing():
 
 def be_slow_and_die(rank):
     store = dist.distributed_c10d._get_default_store()
-    package._link._LARGEST_VALUE = 100
+    package._saving.link._LARGEST_VALUE = 100
     state = {"w": rows(torch.arange(6.0))}
     # The call must return although the other rank has not begun, and the store is kept busy.
     if rank == 0:
@@ -313,7 +313,7 @@ def be_slow_and_die(rank):
     store.set("awake", "")
     undo()
 
-    package._link._SILENCE, package._link._BEAT = 1.5, 0.05
+    package._saving.link._SILENCE, package._saving.link._BEAT = 1.5, 0.05
     dist.barrier()
     if rank == 1:
         before_message(WRITTEN, die)

@@ -265,7 +265,7 @@ def test_load_into_goes_to_a_device_through_two_small_buffers(torch, monkeypatch
         pinned.extend(given * pin_memory)
         return real_empty(*given, **keywords)
 
-    monkeypatch.setattr(package._reading, "_BUFFER", 4096)
+    monkeypatch.setattr(package._loading.reading, "_BUFFER", 4096)
     monkeypatch.setattr(torch, "empty", empty)
     monkeypatch.setattr(torch.cuda, "device", lambda _device: contextlib.nullcontext())
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _device: Stream())

@@ -27,7 +27,7 @@ def zeros_like(state):
 
 @pytest.fixture
 def small_buffers(monkeypatch):
-    monkeypatch.setattr(package._reading, "_BUFFER", 256)
+    monkeypatch.setattr(package._loading.reading, "_BUFFER", 256)
 
 
 @pytest.mark.parametrize("name", ["a.pt", "a.safetensors", "a.npz", "a.pdparams", "a/"])

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from ckpt import _core
 from ckpt._commands import average, convert, diff, inspect, verify
 from ckpt._errors import CheckpointWarning, Error
-from ckpt._filling import Unmatched, load_into
 from ckpt._keywords import (
     AverageFlags,
     CompareFlags,
@@ -17,10 +16,11 @@ from ckpt._keywords import (
     ReadFlags,
     VerifyFlags,
 )
-from ckpt._loading import LazyTensor, Reader, load, open
+from ckpt._loading.calls import LazyTensor, Reader, load, open
+from ckpt._loading.filling import Unmatched, load_into
 from ckpt._objects import Object
 from ckpt._run import Run, RunEntry
-from ckpt._saving import (
+from ckpt._saving.calls import (
     SaveHandle,
     SaveOptions,
     async_save,

@@ -10,7 +10,7 @@ from ckpt import _core, _pending
 from ckpt._errors import Error, warn_of
 from ckpt._interruption import interruptible
 from ckpt._keywords import Path
-from ckpt._saving import (
+from ckpt._saving.calls import (
     SaveHandle,
     SaveOptions,
     ShardedSave,

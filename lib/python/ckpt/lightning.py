@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ckpt._errors import Error, warn
 from ckpt._keywords import Path
-from ckpt._saving import SaveHandle, SaveOptions, async_save, core_options
+from ckpt._saving.calls import SaveHandle, SaveOptions, async_save, core_options
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

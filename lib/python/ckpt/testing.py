@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from ckpt import _core
 from ckpt._commands import Report, report_of
-from ckpt._describing import Describer
 from ckpt._errors import Error
 from ckpt._interruption import interruptible
 from ckpt._keywords import CompareFlags, command_for, is_given
 from ckpt._pending import when_saved
+from ckpt._saving.describing import Describer
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

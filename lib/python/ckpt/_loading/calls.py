@@ -10,17 +10,17 @@ from typing import IO, TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from ckpt import _core
-from ckpt._builtins import builtin_value
-from ckpt._converting import CONVERTERS, Framework, require_known, to_torch
 from ckpt._errors import about, warn, warn_of
 from ckpt._interruption import interruptible
 from ckpt._keywords import Path, ReadFlags, command_for
-from ckpt._locations import device_for
+from ckpt._loading.builtin_values import builtin_value
+from ckpt._loading.converting import CONVERTERS, Framework, require_known, to_torch
+from ckpt._loading.locations import device_for
+from ckpt._loading.reading import Reads
+from ckpt._loading.slicing import View, sliced
+from ckpt._loading.targets import TorchTarget
 from ckpt._objects import Object, loaded_object, remember_role
 from ckpt._pending import when_saved
-from ckpt._reading import Reads
-from ckpt._slicing import View, sliced
-from ckpt._targets import TorchTarget
 from ckpt._terms import Call, Role
 
 if TYPE_CHECKING:

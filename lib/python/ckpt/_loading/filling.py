@@ -12,11 +12,11 @@ from ckpt import _core, _exporting
 from ckpt._errors import Error, about, raise_at, warn
 from ckpt._interruption import interruptible
 from ckpt._keywords import Path, ReadFlags, is_given
-from ckpt._loading import LazyTensor, Reader, open_with, reading_command
+from ckpt._loading.calls import LazyTensor, Reader, open_with, reading_command
+from ckpt._loading.reading import Reads, are_equal
+from ckpt._loading.slicing import View, sliced
+from ckpt._loading.targets import Target, target_of
 from ckpt._objects import Object, label_of
-from ckpt._reading import Reads, are_equal
-from ckpt._slicing import View, sliced
-from ckpt._targets import Target, target_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

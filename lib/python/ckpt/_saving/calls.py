@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, TypedDict, TypeVar
 
 from ckpt import _core, _pending
-from ckpt._describing import Describer
 from ckpt._errors import Error, warn_of
 from ckpt._interruption import interruptible
 from ckpt._keywords import Path
-from ckpt._link import Link
-from ckpt._paddle_manners import (
+from ckpt._saving.describing import Describer
+from ckpt._saving.link import Link
+from ckpt._saving.paddle_manners import (
     as_paddle_writes_it,
     from_paddles_configs,
     wants_paddles_format,
     with_paddles_names,
 )
-from ckpt._ranks import framework_world
+from ckpt._saving.ranks import framework_world
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

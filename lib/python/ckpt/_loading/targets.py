@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ckpt import _converting, _exporting, _pieces
-from ckpt._converting import Shape
+from ckpt import _exporting, _pieces
 from ckpt._devices import HostCopies, torch_shows_memory
 from ckpt._errors import Error
+from ckpt._loading import converting
+from ckpt._loading.converting import Shape
 from ckpt._pieces import Index
 from ckpt._terms import Memory
 
@@ -59,7 +60,7 @@ class Target:
         return self.tensor.ctypes.data if is_plain else None
 
     def write(self, index: Index, data: Any, shape: Shape) -> None:
-        self.tensor[index or ...] = _converting.to_numpy(data, self.dtype, shape)
+        self.tensor[index or ...] = converting.to_numpy(data, self.dtype, shape)
 
     def note_change(self) -> None:
         """So that a backward pass which still needs the old values fails."""
@@ -107,7 +108,7 @@ class TorchTarget(_FrameworkTarget):
         return tensor.data_ptr() if tensor.is_cpu and is_plain else None
 
     def write(self, index: Index, data: Any, shape: Shape) -> None:
-        piece = _converting.to_torch(data, self.dtype, shape)
+        piece = converting.to_torch(data, self.dtype, shape)
         queues = self.cuda_device is not None
         # A lazy device may look at the piece only after its buffer has been filled again.
         piece = piece if queues or self.tensor.is_cpu else piece.clone()
@@ -180,7 +181,7 @@ class PaddleTarget(_FrameworkTarget):
         return self.tensor.data_ptr() if is_plain else None
 
     def write(self, index: Index, data: Any, shape: Shape) -> None:
-        piece = _converting.to_paddle(data, self.dtype, shape, self.tensor.place)
+        piece = converting.to_paddle(data, self.dtype, shape, self.tensor.place)
         with sys.modules["paddle"].no_grad():
             self.tensor[index or ...] = piece
 
@@ -201,7 +202,7 @@ class OneFlowTarget(_FrameworkTarget):
         return None  # It computes in the background, so only its own copies are in order.
 
     def write(self, index: Index, data: Any, shape: Shape) -> None:
-        piece = _converting.to_oneflow(data, self.dtype, shape, self.tensor.device)
+        piece = converting.to_oneflow(data, self.dtype, shape, self.tensor.device)
         with sys.modules["oneflow"].no_grad():
             if index:
                 self.tensor[index] = piece

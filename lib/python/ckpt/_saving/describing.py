@@ -14,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from ckpt import _core, _exporting, _pieces, _ranks
+from ckpt import _core, _exporting, _pieces
 from ckpt._core import Making, Origin
 from ckpt._devices import HostCopies
 from ckpt._errors import Error, about, warn
 from ckpt._exporting import is_tensor_of
 from ckpt._objects import LoadedDefaultDict, Object, describe_loaded, role_of
-from ckpt._reducing import by_name, reduced
+from ckpt._saving import ranks
+from ckpt._saving.reducing import by_name, reduced
 from ckpt._terms import Call, Memory, Parts
 
 
@@ -78,12 +79,12 @@ class Describer:
             self.spread.append((name, list(value.shape), own[1]))
             return self._piece(own[0], name)
         to_host = False
-        if (gather := _ranks.gatherer(value, self._gathers)) is not None:
+        if (gather := ranks.gatherer(value, self._gathers)) is not None:
             spread, value = value, gather()
             # The other ranks keep none of it, but take the same way through the values.
             value = value if self._is_destination else np.empty(0)
             # A model may be spread because no device has room for all of it.
-            to_host = self._is_destination and not _ranks.is_own_piece(value, spread)
+            to_host = self._is_destination and not ranks.is_own_piece(value, spread)
         if isinstance(value, Object):
             return describe_loaded(value)
         if isinstance(value, (type, types.FunctionType)):

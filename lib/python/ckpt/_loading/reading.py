@@ -12,9 +12,9 @@ import numpy as np
 
 from ckpt import _core
 from ckpt._errors import Error, about
-from ckpt._forking import read
+from ckpt._loading.forking import read
+from ckpt._loading.targets import Target
 from ckpt._pieces import Index
-from ckpt._targets import Target
 
 _LARGE_PAGE = 2 << 20
 _BUFFER = 16 << 20

@@ -1,0 +1,1 @@
+"""Describes live values to `_core`, and saves them."""
