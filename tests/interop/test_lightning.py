@@ -3,6 +3,7 @@
 import os
 import pickle
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -51,7 +52,7 @@ class At(lightning.Callback):
             self.action()
 
 
-def trainer_with(*callbacks, plugin=True, epochs=6, trainer=lightning.Trainer):
+def trainer_with(*callbacks, plugin=True, epochs=6, trainer=lightning.Trainer, **options):
     return trainer(
         accelerator="cpu",
         max_epochs=epochs,
@@ -60,6 +61,7 @@ def trainer_with(*callbacks, plugin=True, epochs=6, trainer=lightning.Trainer):
         logger=False,
         enable_progress_bar=False,
         enable_model_summary=False,
+        **options,
     )
 
 
@@ -174,6 +176,37 @@ def test_a_save_after_the_fit_is_there_at_once_and_the_next_fit_is_in_the_backgr
     plugin.save_checkpoint({"global_step": 4}, "job/4.ckpt")
     assert [name for name, _ in plugin._saves] == ["job/4.ckpt"]
     assert plugin.load_checkpoint("job/4.ckpt") == {"global_step": 4}
+
+
+def fit_as_a_rank():
+    from lightning.pytorch.plugins.environments import LightningEnvironment
+
+    class Slow:
+        def write(self, _data):
+            time.sleep(0.5 * os.path.exists("slow"))
+            Path("slow").unlink(missing_ok=True)
+
+    def delay_the_saves():
+        if trainer.is_global_zero:
+            Path("slow").touch()
+            package.async_save({}, Slow(), format="pickle")
+
+    class Launched(LightningEnvironment):
+        creates_processes_externally = True
+
+    callback, model = ModelCheckpoint("job"), Model()
+    strategy = lightning.strategies.DDPStrategy(cluster_environment=Launched())
+    trainer = trainer_with(callback, At(1, delay_the_saves), epochs=2, devices=2, strategy=strategy)
+    trainer.fit(model)
+    loaded = Model.load_from_checkpoint(callback.best_model_path)
+    package.testing.assert_equal(dict(loaded.named_parameters()), dict(model.named_parameters()))
+    assert os.listdir("job") == ["epoch=1-step=4.ckpt"]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU, autograd fails after a fork")
+def test_with_ddp_the_checkpoint_is_there_for_every_rank_after_the_fit():
+    # The ranks run no parallel kernel, so the threads that this process has started do no harm.
+    pytest.importorskip("forked_ranks").run_ranks(2, fit_as_a_rank)
 
 
 def test_lightning_under_its_other_name():

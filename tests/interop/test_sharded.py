@@ -2,11 +2,14 @@
 
 # ruff: noqa: F811
 
+import ctypes
+import gc
 import multiprocessing
 import os
 import resource
 import signal
 import socket
+import threading
 import time
 import warnings
 from datetime import timedelta
@@ -256,6 +259,9 @@ def make_mistakes(rank):
             package.save({"w": rows(torch.ones(100_000))}, "a", **DCP)
         assert (f"rank {full} failed" in str(caught.value)) == (rank != full)
     resource.setrlimit(resource.RLIMIT_FSIZE, limit)
+    del caught
+    gc.collect()
+    assert not any(type(each) is package._saving.link.Link for each in gc.get_objects())
     dist.barrier()
     assert not hidden()
     assert_same(package.load("a", "torch"), {"w": torch.arange(6.0), "step": 1})
@@ -313,7 +319,18 @@ def be_slow_and_die(rank):
     store.set("awake", "")
     undo()
 
-    package._saving.link._SILENCE, package._saving.link._BEAT = 1.5, 0.05
+    # Both hold the GIL for longer than a rank may be silent, and rank 0 is the first to wake.
+    package._saving.link._SILENCE, package._saving.link._BEAT = 0.8, 0.05
+    woken = threading.Event()
+    undo = before_message(1, lambda: rank == 1 and woken.wait())
+    handle = package.async_save(state, "b", **DCP)
+    dist.barrier()
+    time.sleep(0.1)
+    ctypes.PyDLL(None).usleep([900_000, 1_000_000][rank])
+    woken.set()
+    handle.wait()
+    undo()
+
     dist.barrier()
     if rank == 1:
         before_message(WRITTEN, die)
@@ -347,6 +364,49 @@ def test_rank_0_dies_and_the_next_job_ends_without_waiting():
     run_job(2, save_and_leave, tcp=True)
     assert_same(package.load("a", "torch"), {"w": torch.ones(6)})
     assert not hidden()
+
+
+def start_again(rank):
+    store = dist.distributed_c10d._get_default_store()
+    # The late rank hears why the very first save has failed.
+    if rank == 1:
+        store.wait(["failed"])
+    with pytest.raises(package.Error, match="'hook'"):
+        package.save([{"hook": lambda: 0}, {}][rank], "a", **DCP)
+    store.set("failed", "")
+    dist.barrier()
+
+    # As after a restart by torchrun: the same store, and each node has its own count.
+    for late in (0, 1):
+        os.environ["TORCHELASTIC_RESTART_COUNT"] = str(rank * late)
+        package._saving.job._jobs.clear()
+        time.sleep(0.05 * (rank == late))
+        package.save({"attempt": late}, "a", timeout=20, **DCP)
+        dist.barrier()
+
+    # Ctrl-C is not lost while the ranks take leave of each other.
+    close = package._saving.link.Link.close
+
+    def interrupted(link, *ending):
+        package._saving.link.Link.close = close
+        close(link, *ending)
+        raise KeyboardInterrupt
+
+    package._saving.link.Link.close = interrupted
+    pytest.raises(KeyboardInterrupt, package.save, {"attempt": 2}, "a", **DCP)
+
+    # At exit, it ends the wait for a rank that will never come.
+    if rank == 0:
+        package.async_save({}, "a", **DCP)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        pytest.raises(package.Error, package._pending._finish).match("given up")
+    dist.barrier()
+
+
+def test_restarts_and_interrupts():
+    run_job(2, start_again, tcp=True)
+    assert package.load("a") == {"attempt": 2}
 
 
 def save_into_a_bucket(rank, url):

@@ -12,6 +12,7 @@ _newest: tuple[int, _core.Handle] | None = None  # With the process that started
 # Those whose warnings nobody has had, oldest first, each with its path if it was given one.
 _unheard: dict[_core.Handle, bytes] = {}
 _exiting = False
+_given_up = False
 os.register_at_fork(after_in_child=_unheard.clear)
 
 
@@ -76,9 +77,19 @@ def note(handle: _core.Handle, target: object) -> None:
         finish_all()
 
 
-# The library would finish them anyway, but saves to file objects need the interpreter for that.
+def is_given_up() -> bool:
+    """Whether the saves are to stop waiting for other ranks."""
+    return _given_up
+
+
+# The library would finish them anyway, but sharded ones and file objects need the interpreter.
 @atexit.register
 def _finish() -> None:
-    global _exiting
+    global _exiting, _given_up
     _exiting = True
-    finish_all()
+    while True:
+        try:
+            return finish_all()
+        except (KeyboardInterrupt, SystemExit):
+            # To leave now would shut Python down under the thread that saves.
+            _given_up = True

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.util
 import os
 import re
 import sys
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from ckpt._errors import Error, warn
 from ckpt._keywords import Path
 from ckpt._saving.calls import SaveHandle, SaveOptions, async_save, core_options
+from ckpt._saving.ranks import framework_world
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -45,6 +48,38 @@ def _is_needed_at_once(path: str) -> bool:
         # It is about to have SLURM end the job.
         or name.startswith("hpc_ckpt_")
     )
+
+
+class _Notice:
+    """Says in the job's store that rank 0 has saves pending. Only that rank is asked to save.
+
+    A barrier would hang where one rank fails, or has a trainer that the others do not have.
+    """
+
+    _KEY = "ckpt/lightning/pending"
+
+    def __init__(self) -> None:
+        self._rank, size = framework_world() or (0, 1)
+        self._store: Any = None
+        if size > 1:
+            self._store = sys.modules["torch.distributed"].distributed_c10d._get_default_store()
+
+    def post(self) -> None:
+        if self._store is not None and self._rank == 0:
+            self._store.set(self._KEY, "")
+
+    def clear(self) -> None:
+        """Rank 0 takes it down, and the others wait for that, unless they are failing."""
+        if self._store is None:
+            return
+        # The store ends with rank 0, which has then finished its saves.
+        with contextlib.suppress(RuntimeError):
+            if self._rank == 0:
+                self._store.delete_key(self._KEY)
+            elif sys.exc_info()[0] is None:
+                deadline = time.monotonic() + self._store.timeout.total_seconds()
+                while self._store.check([self._KEY]) and time.monotonic() < deadline:
+                    time.sleep(0.01)
 
 
 class CheckpointIO(_TorchCheckpointIO):  # type: ignore[misc]
@@ -96,9 +131,11 @@ class CheckpointIO(_TorchCheckpointIO):  # type: ignore[misc]
         self._saves.append((name, async_save(checkpoint, name, **self._options)))
         if waits or not self._background:
             self._settle(wait=True)
+        else:
+            _Notice().post()
 
     def load_checkpoint(self, path: Path, *arguments: Any, **keywords: Any) -> Any:
-        self._settle(wait=True)
+        self._settle_on_all_ranks()
         self._refresh(path)
         return super().load_checkpoint(path, *arguments, **keywords)
 
@@ -117,7 +154,13 @@ class CheckpointIO(_TorchCheckpointIO):  # type: ignore[misc]
     def teardown(self) -> None:
         """Waits for the saves and removals. Lightning calls it when `fit` ends, in any way."""
         self._has_ended, self._step_at_end = True, []
-        self._settle(wait=True)
+        self._settle_on_all_ranks()
+
+    def _settle_on_all_ranks(self) -> None:
+        try:
+            self._settle(wait=True)
+        finally:
+            _Notice().clear()
 
     def _is_training(self, checkpoint: dict[str, Any]) -> bool:
         if self._has_ended:

@@ -23,7 +23,7 @@ ErrorKind kind_named(std::string_view name) {
   return ErrorKind::io;
 }
 
-/// A `ckpt._link.Link`, for any thread.
+/// A `ckpt._saving.link.Link`, for any thread.
 class PythonLink final : public RankLink {
  public:
   explicit PythonLink(nb::handle link)
@@ -50,7 +50,11 @@ class PythonLink final : public RankLink {
     return path_from(nb::borrow<nb::bytes>(call("scatter", all)));
   }
 
+  /// In the main thread, Ctrl-C may raise from any Python code, and `close` would swallow that.
+  void leave_closing_to_python() { closes_ = false; }
+
   void close(const Error* failure) noexcept override {
+    if (!closes_) return;
     try {
       const nb::gil_scoped_acquire gil;
       if (failure == nullptr) {
@@ -83,6 +87,7 @@ class PythonLink final : public RankLink {
 
   World world_;
   std::shared_ptr<PyObject> link_;
+  bool closes_ = true;
 };
 
 /// A name, the whole tensor's shape, and the fields of each `HeldBox`.
@@ -107,6 +112,7 @@ void bind_sharding(nb::module_& module) {
   module.def("save_sharded", [](const Borrowed& value, const Sharding& sharding,
                                 const nb::bytes& path, const AsyncOptions& options) {
     const std::string target = path_from(path);
+    dynamic_cast<PythonLink&>(*sharding.link).leave_closing_to_python();
     const GilRelease release;
     return save_sharded(value.checkpoint(), sharding, target, options);
   });

@@ -145,19 +145,21 @@ class ShardedSave:
         self._target, self._options, self._timeout, self._commit = target, options, timeout, commit
 
     def save(self, value: Any) -> str:
-        with self._started(value, _core.save_sharded, _pending.wait_for_all) as report:
+        link = Link()
+        with self._started(link, value, _core.save_sharded, _pending.wait_for_all) as report:
+            link.close()
             return finished(report)
 
     def async_save(self, value: Any, after_others: bool) -> SaveHandle:
         look_back = _pending.wait_for_all if after_others else _core.throw_failed_save
-        with self._started(value, _core.async_save_sharded, look_back) as handle:
+        with self._started(Link(), value, _core.async_save_sharded, look_back) as handle:
             return SaveHandle(handle, None if self._commit else os.fsencode(self._target))
 
     @contextlib.contextmanager
     def _started(
-        self, value: Any, start: Callable[..., _Started], look_back: Callable[[], None]
+        self, link: Link, value: Any, start: Callable[..., _Started], look_back: Callable[[], None]
     ) -> Iterator[_Started]:
-        link, earlier_failure = Link(), None
+        earlier_failure = None
         try:
             # It is raised last. If each rank left out the save after it had learnt of a failure,
             # they could make each other fail in turn for ever.

@@ -7,65 +7,46 @@ blocks in the store, where it would hold up every other use of its connection.
 from __future__ import annotations
 
 import contextlib
-import itertools
-import os
-import sys
 import threading
 import time
-import weakref
 from typing import Any
 
+from ckpt import _pending
 from ckpt._errors import Error
+from ckpt._saving.job import current_job
 
 _LARGEST_VALUE = 4 << 20  # A TCPStore refuses more than 8 MiB.
 _BEAT = 1.0
 _SILENCE = 30.0  # Seconds without a beat, after which a rank counts as dead.
-_NONCE_SIZE = 8
 
 
-class _Job:
-    """What the saves of one `init_process_group` share."""
+class _Clock:
+    """Leaves out the time in which this thread could not run.
 
-    def __init__(self, store: Any) -> None:
-        self.saves = itertools.count()
-        self.silent: set[int] = set()  # The ranks that an earlier save found dead.
-        # This keeps its server alive, if the job is destroyed before a save is done.
-        self.store = store
-        self._connection: Any = None
-        self._connecting = threading.Lock()
+    What held the GIL here or suspended the job has most likely done the same to the other ranks.
+    """
 
-    def connection(self) -> Any:
-        """One of our own, since training may block the job's while it waits for a rank."""
-        with self._connecting:
-            if self._connection is None:
-                self._connection = self.store
-                # Older releases and some kinds of store cannot make one.
-                with contextlib.suppress(AttributeError, RuntimeError):
-                    self._connection = self.store.clone()
-            return self._connection
+    def __init__(self) -> None:
+        self._counted, self._last = 0.0, time.monotonic()
 
-
-# Weak, since a server that outlived its job would be handed to the next one on that port.
-_jobs: weakref.WeakKeyDictionary[Any, _Job] = weakref.WeakKeyDictionary()
+    def now(self) -> float:
+        last, self._last = self._last, time.monotonic()
+        self._counted += min(self._last - last, 2 * _BEAT)
+        return self._counted
 
 
 class Link:
     """What `ckpt/sharded.h` calls a `RankLink`. The ranks' links pair up in the order of making."""
 
     def __init__(self) -> None:
-        distributed = sys.modules["torch.distributed"]
-        self.rank: int = distributed.get_rank()
-        self.size: int = distributed.get_world_size()
-        store = distributed.distributed_c10d._get_default_store()
-        self._job = _jobs.setdefault(distributed.group.WORLD, _Job(store))
-        # The store of torchrun outlives a restart, with whatever the dead ranks left in it.
-        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        self._prefix = f"ckpt/{attempt}/{next(self._job.saves)}"
-        self._nonce = os.urandom(_NONCE_SIZE)
-        self._nonces: dict[int, bytes] = {}
+        self._job = current_job()
+        self.rank, self.size = self._job.rank, self._job.size
+        self._number = next(self._job.saves)
+        self._clock = _Clock()
         self.timeout: float = self._job.store.timeout.total_seconds()
         self._round = 0
-        self._others_failure: Error | None = None
+        # Its kind and message. The exception would keep the tensors alive, in a cycle through C++.
+        self._others_failure: tuple[str, str] | None = None
         self._closed = threading.Event()
         self._heart = threading.Thread(target=self._beat, name="ckpt-heartbeat", daemon=True)
         if self.size > 1:
@@ -76,17 +57,18 @@ class Link:
     def _store(self) -> Any:
         return self._job.connection()
 
-    def _key(self, *parts: object) -> str:
-        return "/".join(map(str, (self._prefix, *parts)))
+    def _key(self, writer: int, *parts: object) -> str:
+        """Of a rank that is not met yet, one that nobody writes."""
+        return "/".join(map(str, (self._job.name_of(writer), self._number, *parts)))
 
     def _beat(self) -> None:
         while not self._closed.is_set():
             with contextlib.suppress(RuntimeError):
-                self._store.add(self._key("beats", self.rank), 1)
+                self._store.add(self._key(self.rank, "beats"), 1)
             self._closed.wait(_BEAT)
 
-    def _send(self, to: int, message: bytes) -> None:
-        key, data = self._key(self._round, self.rank, to), self._nonce + message
+    def _send(self, to: int, data: bytes) -> None:
+        key = self._key(self.rank, self._round, to)
         # The rest goes under the bare key, last, with the number of full parts.
         full = len(data) // _LARGEST_VALUE
         for part in range(full):
@@ -99,26 +81,40 @@ class Link:
         return value
 
     def _receive(self, sender: int, deadline: float) -> bytes:
-        key = self._key(self._round, sender, self.rank)
-        self._wait_for(key, sender, deadline)
+        self._wait_for(sender, deadline)
+        key = self._key(sender, self._round, self.rank)
         self._job.silent.discard(sender)
         full, _, rest = self._take(key).partition(b" ")
-        data = b"".join([*(self._take(f"{key}/{part}") for part in range(int(full))), rest])
-        nonce = data[:_NONCE_SIZE]
-        if self._nonces.setdefault(sender, nonce) != nonce:
-            raise Error(f"the job's store still held a message of an earlier rank {sender}")
-        return data[_NONCE_SIZE:]
+        return b"".join([*(self._take(f"{key}/{part}") for part in range(int(full))), rest])
 
-    def _wait_for(self, key: str, sender: int, deadline: float) -> None:
-        store, end = self._store, self._key("end", sender)
-        pause, beats, heard = 0.0005, 0, time.monotonic()
-        while not store.check([key]):
-            # It may have sent the message and ended between the two looks.
-            if store.check([end]) and not store.check([key]):
-                kind, _, message = store.get(end).decode().partition(" ")
-                raise Error(message or f"rank {sender} left the save early", kind or "io")
-            now = time.monotonic()
-            if (count := store.add(self._key("beats", sender), 0)) != beats:
+    def _require_wanted(self) -> None:
+        if self._closed.is_set() or _pending.is_given_up():
+            raise Error("the save was given up, since it was interrupted")
+
+    def _ending_of(self, rank: int) -> tuple[str, str] | None:
+        """What it gave to `close`, once it has."""
+        if not self._store.check([key := self._key(rank, "end")]):
+            return None
+        kind, _, message = self._store.get(key).decode().partition(" ")
+        return kind, message
+
+    def _has_sent(self, sender: int) -> bool:
+        """Raises if it never will."""
+        key = self._key(sender, self._round, self.rank)
+        if self._store.check([key]):
+            return True
+        # It may have sent the message and ended between the two looks.
+        if (ending := self._ending_of(sender)) is not None and not self._store.check([key]):
+            kind, message = ending
+            raise Error(message or f"rank {sender} left the save early", kind or "io")
+        return False
+
+    def _wait_for(self, sender: int, deadline: float) -> None:
+        pause, beats, heard = 0.0005, 0, self._clock.now()
+        while not ((has_met := self._job.name_of(sender) is not None) and self._has_sent(sender)):
+            self._require_wanted()
+            now = self._clock.now()
+            if has_met and (count := self._store.add(self._key(sender, "beats"), 0)) != beats:
                 beats, heard = count, now
             elif (beats or sender in self._job.silent) and now - heard > _SILENCE:
                 self._job.silent.add(sender)
@@ -134,30 +130,33 @@ class Link:
             pause = min(1.5 * pause, 0.05)
 
     def gather(self, own: bytes) -> list[bytes]:
-        if self._closed.is_set():
-            raise Error("the save was given up, since its call was interrupted")
+        self._require_wanted()
         self._round += 1
         if self.rank != 0:
             self._send(0, own)
             return []
-        messages, deadline = [own], time.monotonic() + self.timeout
+        messages, deadline = [own], self._clock.now() + self.timeout
         for sender in range(1, self.size):
             try:
                 messages.append(self._receive(sender, deadline))
             except Error as error:
-                self._others_failure = self._others_failure or error
-                deadline = min(deadline, time.monotonic() + _SILENCE)
+                self._others_failure = self._others_failure or (error.kind, str(error))
+                deadline = min(deadline, self._clock.now() + _SILENCE)
                 if self._round == 1:  # Nobody is writing yet.
                     break
         if self._others_failure is not None:
-            raise Error(str(self._others_failure), self._others_failure.kind)
+            raise Error(self._others_failure[1], self._others_failure[0])
         return messages
 
     def scatter(self, messages: list[bytes]) -> bytes:
         self._round += 1
         if self.rank != 0:
             # Rank 0 may spend the whole time on another rank, and can then say which.
-            return self._receive(0, time.monotonic() + 2 * self.timeout)
+            message = self._receive(0, self._clock.now() + 2 * self.timeout)
+            # If it has given up since, the folder that it asks this rank to write in is gone.
+            if (ending := self._ending_of(0)) is not None and ending[0]:
+                raise Error(ending[1], ending[0])
+            return message
         for rank in range(1, self.size):
             self._send(rank, messages[rank])
         return messages[0]
@@ -170,24 +169,24 @@ class Link:
         if self._heart.is_alive():
             self._heart.join(_SILENCE)
         if self._others_failure is not None:
-            kind, failure = self._others_failure.kind, str(self._others_failure)
+            kind, failure = self._others_failure
         elif kind:
             failure = f"rank {self.rank} failed: {failure}"
         if self.size > 1:
             with contextlib.suppress(RuntimeError):
                 ending = f"{kind} {failure[:10_000]}".encode(errors="replace")
-                self._store.set(self._key("end", self.rank), ending)
+                self._store.set(self._key(self.rank, "end"), ending)
                 if self.rank == 0 and self._round > 0:
                     self._see_off(1.0 if kind else _SILENCE)
 
     def _see_off(self, patience: float) -> None:
         """The store may end with this process, before the others have had its last word."""
-        ends = [self._key("end", rank) for rank in range(self.size)]
         deadline = time.monotonic() + min(patience, self.timeout)
-        while not self._store.check(ends):
-            if time.monotonic() > deadline:
-                return
-            time.sleep(0.002)
-        for rank, end in enumerate(ends):
-            self._store.delete_key(end)
-            self._store.delete_key(self._key("beats", rank))
+        for rank in range(1, self.size):
+            while not self._store.check([self._key(rank, "end")]):
+                if time.monotonic() > deadline:
+                    return
+                time.sleep(0.002)
+        for rank in range(self.size):
+            self._store.delete_key(self._key(rank, "end"))
+            self._store.delete_key(self._key(rank, "beats"))
