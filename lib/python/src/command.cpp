@@ -151,8 +151,8 @@ class Command {
     own.reserve(reads.size());
     for (const auto& [data, offset, address, size, name] : reads) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks give an address as a number
-      own.push_back(
-          {data.bytes, offset, {reinterpret_cast<std::byte*>(address), size}, utf8_of(name)});
+      auto* const start = reinterpret_cast<std::byte*>(address);
+      own.push_back({data.bytes, offset, {start, size}, utf8_of(name)});
     }
     std::vector<std::string> names;
     names.reserve(checks.size());

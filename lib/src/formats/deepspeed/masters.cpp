@@ -110,7 +110,8 @@ class OptimizerFiles {
       Shape& gaps = gaps_.emplace_back();
       for (const Value gap : expect_sequence(graph, list, kWhat))
         gaps.push_back(expect_integer(graph, gap, kWhat));
-      if ((total += gaps.size()) > limits::kNodes) fail_damaged("{} is impossibly long", kWhat);
+      total += gaps.size();
+      if (total > limits::kNodes) fail_damaged("{} is impossibly long", kWhat);
     }
   }
 

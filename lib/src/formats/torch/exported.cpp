@@ -97,7 +97,8 @@ class ExportedArchive {
   Value read_rootless_program() {
     const Value program = begin_program();
     for (const std::string stem : {"serialized_state_dict", "serialized_constants"}) {
-      const std::string name = stem + (has(stem + ".json") ? ".json" : ".pt");
+      std::string name = stem + ".json";
+      if (!has(name)) name = stem + ".pt";
       if (has(name) || stem.ends_with("dict")) add_saved_dict(name);
     }
     return program;
