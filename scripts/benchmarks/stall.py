@@ -35,6 +35,8 @@ Times = list[tuple[float, float, float]]
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:
     # Torch's threads spin for a while after a copy, and would take a core from whatever is next.
     time.sleep(0.5)
+    # glibc returns what torch's last save has freed at the next large `free`, whoever calls that.
+    bytearray(100_000)
     if dist.is_initialized():
         dist.barrier()
     start = time.perf_counter()

@@ -29,7 +29,7 @@ pytestmark = pytest.mark.usefixtures("ckpt")
 
 DCP = {"format": "torch-dcp"}
 KILLED = -signal.SIGKILL
-WRITTEN = 3  # With its third message, a rank says that its file is written.
+WRITTEN = 4  # With its third message, a rank says that its file is written.
 
 # The ranks are forks of a process that has imported these once, and has computed nothing.
 SERVER = multiprocessing.get_context("forkserver")
@@ -322,7 +322,7 @@ def be_slow_and_die(rank):
     # Both hold the GIL for longer than a rank may be silent, and rank 0 is the first to wake.
     package._saving.link._SILENCE, package._saving.link._BEAT = 0.8, 0.05
     woken = threading.Event()
-    undo = before_message(1, lambda: rank == 1 and woken.wait())
+    undo = before_message(2, lambda: rank == 1 and woken.wait())
     handle = package.async_save(state, "b", **DCP)
     dist.barrier()
     time.sleep(0.1)

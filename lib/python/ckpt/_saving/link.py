@@ -142,7 +142,7 @@ class Link:
             except Error as error:
                 self._others_failure = self._others_failure or (error.kind, str(error))
                 deadline = min(deadline, self._clock.now() + _SILENCE)
-                if self._round == 1:  # Nobody is writing yet.
+                if self._round <= 3:  # Nobody is writing yet.
                     break
         if self._others_failure is not None:
             raise Error(self._others_failure[1], self._others_failure[0])

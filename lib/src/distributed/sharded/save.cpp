@@ -208,6 +208,11 @@ class ShardedSave {
   OwnPart part_;
 };
 
+// The work that follows would take the processor from a rank that is still making its snapshot.
+void wait_for_all_ranks(RankLink& link) {
+  link.scatter(link.gather({}));
+}
+
 SaveReport take_part(const Checkpoint& own, const Sharding& sharding, const std::string& path,
                      SaveOptions options, const Runtime& runtime) {
   if (path.empty() || path == kStandardStream) fail_usage("a sharded save needs a folder's path");
@@ -219,6 +224,7 @@ SaveReport take_part(const Checkpoint& own, const Sharding& sharding, const std:
   }
   options.format = torch_dcp_format().name;
   const JobScope scope(runtime);
+  wait_for_all_ranks(*sharding.link);
   ShardedSave save(own, sharding, path, options, runtime);
   SaveReport report;
   if (sharding.link->world().rank != 0) {
