@@ -29,7 +29,7 @@ pytestmark = pytest.mark.usefixtures("ckpt")
 
 DCP = {"format": "torch-dcp"}
 KILLED = -signal.SIGKILL
-WRITTEN = 4  # With its third message, a rank says that its file is written.
+WRITTEN = 4  # With its fourth message, a rank says that its file is written.
 
 # The ranks are forks of a process that has imported these once, and has computed nothing.
 SERVER = multiprocessing.get_context("forkserver")
