@@ -59,7 +59,7 @@ prove_portable_tarball() {
   main_job "$old.run" /ckpt
   # Real files, which call on the libraries that the main job does not.
   cp -r "$root/tests/fixtures" "$old"
-  for file in torch/lightning.ckpt torch/dcp oneflow/variables tensorflow/sharded \
+  for file in torch/lightning.ckpt torch/dcp oneflow/variables tensorflow/sharded/ckpt \
     keras/model.keras keras/repacked.h5 orbax/ocdbt; do
     "$old.run" /ckpt verify "/fixtures/$file" --write-manifest manifest.json
     iconv -f UTF-8 -t UTF-16 "$old/tmp/manifest.json" >"$old/tmp/from-windows.json"
