@@ -106,7 +106,7 @@ def test_commands_flags_and_choices_are_offered(ckpt, offers):
         ("help convert ", ""),
         ("completion ", "bash fish zsh"),
         ("convert a b --to torch", "torch torch-dcp"),
-        ("convert a b --from torch", "torch torch-dcp"),
+        ("convert a b --from torch", "torch torch-dcp torch-ranks"),
         ("convert a b --tied ", "copy once"),
         ("convert a b --root ", ""),
         ("convert mod", ""),

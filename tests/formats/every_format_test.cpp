@@ -175,6 +175,8 @@ TEST_CASE("Every reader feeds every writer", "[every-format]") {
     const Scratch scratch(store);
     const Checkpoint middle = through(source, *first, scratch / "first").value();
     for (const Format* second : general_formats()) {
+      // A real server takes its time, so there each format feeds just a file and a folder.
+      if (store == Store::s3 && second->name != "torch" && second->name != "oneflow-dir") continue;
       INFO(first->name << " to " << second->name);
       CHECK(differences(source, through(middle, *second, scratch / second->name).value()).empty());
     }

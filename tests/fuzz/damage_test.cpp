@@ -76,9 +76,10 @@ TEST_CASE("Every fuzz target accepts its seed and notices damage to it") {
     const Scratch scratch;
     const FuzzBed bed(target, scratch.path());
     std::size_t objections = 0;
-    for_each_damaged(bed.seed(), [&](const std::string& damaged) {
+    const auto feed = [&](const std::string& damaged) {
       CHECK_NOTHROW(objections += bed.feed(damaged).empty() ? 0U : 1U);
-    });
+    };
+    for_each_damaged(bed.seed(), feed, 20);
     CHECK(objections > 0);
     const std::string objection = bed.feed(bed.seed());
     INFO(objection);

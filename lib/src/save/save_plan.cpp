@@ -97,7 +97,8 @@ SavePlan::SavePlan(const Contents& source, const std::string& path, const SaveOp
   if (sharded_) format_ = sharded_variant(format_);
   report_.path = path;
   report_.format = format_.name;
-  const Format* named = options.format.empty() ? format_by_suffix(path) : nullptr;
+  const bool names_a_file = options.format.empty() && !path.ends_with('/');
+  const Format* named = names_a_file ? format_by_suffix(path) : nullptr;
   if (named != nullptr && named->name != format_.name) {
     report_.warnings.push_back(
         make_warning("misleading-name", "",
