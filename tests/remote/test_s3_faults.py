@@ -207,7 +207,7 @@ def test_a_store_without_conditions_is_written_with_a_warning(save, proxy):
 def test_attempts_are_bounded(failed_save, proxy, monkeypatch):
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "2")
     proxy.hook = always(s3_error(503, "SlowDown", "Slower."), is_put)
-    assert failed_save().endswith("cannot write: SlowDown: Slower, after 2 attempts")
+    assert failed_save().endswith("cannot write: SlowDown: Slower (after 2 attempts)")
     assert len(list(filter(is_put, proxy.requests))) == 2
 
 

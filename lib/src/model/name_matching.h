@@ -8,19 +8,28 @@
 namespace ckpt {
 
 /// `words` has a space between its words.
-inline bool is_among(std::string_view wanted, std::string_view words) {
+template <class Test>
+bool any_word(std::string_view words, Test&& test) {
   for (std::size_t at = 0; at < words.size();) {
     const std::size_t end = std::min(words.find(' ', at), words.size());
-    if (words.substr(at, end - at) == wanted) return true;
+    if (test(words.substr(at, end - at))) return true;
     at = end + 1;
   }
   return false;
+}
+
+inline bool is_among(std::string_view wanted, std::string_view words) {
+  return any_word(words, [&](std::string_view word) { return word == wanted; });
 }
 
 /// Whether `path` is `end`, or ends with a dot and that.
 inline bool ends_with_path(std::string_view path, std::string_view end) {
   return path.ends_with(end) &&
          (path.size() == end.size() || path[path.size() - end.size() - 1] == '.');
+}
+
+inline bool ends_with_any_path(std::string_view path, std::string_view ends) {
+  return any_word(ends, [&](std::string_view end) { return ends_with_path(path, end); });
 }
 
 /// The part of a name up to its last dot, with the dot.

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "ckpt/error.h"
 #include "storage/folder.h"
 
 namespace ckpt {
@@ -27,5 +28,20 @@ class OpenedFiles {
   OpenedFiles* outer_;
   std::vector<std::string> paths_;
 };
+
+/// Calls `read`. If what it finds is not supported, its files do not count as taken in, so that a
+/// check of the folder goes on to judge each on its own.
+template <class Read>
+auto read_or_disown(Read&& read) {
+  const OpenedFiles opened;
+  try {
+    auto result = read();
+    opened.pass_on();
+    return result;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unsupported) opened.pass_on();
+    throw;
+  }
+}
 
 }  // namespace ckpt

@@ -13,6 +13,7 @@
 #include "model/facts/key_table.h"
 #include "model/flatten.h"
 #include "transform/edit.h"
+#include "transform/object_walk.h"
 #include "transform/quantized/selection.h"
 #include "transform/steps.h"
 
@@ -158,21 +159,11 @@ void keep_only_tensors(Transformation& job) {
   Graph& graph = contents.graph;
   std::vector<Named> tensors;
   std::vector<std::string> blobs;
-  std::vector<bool> in_object = {graph.is(contents.root, Kind::object)};
-  const NameVisitor sort_leaf = [&](const std::string& name, Value value) {
+  const auto sort_leaf = [&](const std::string& name, Value value, bool in_object) {
     if (graph.is(value, Kind::tensor)) return tensors.push_back({name, value});
-    if (is_raw_data(graph, value, in_object.back())) blobs.push_back(name);
+    if (is_raw_data(graph, value, in_object)) blobs.push_back(name);
   };
-  const std::uint64_t others =
-      walk(graph, contents.root,
-           {.leaf = sort_leaf,
-            .enter =
-                [&](const std::string&, Value container) {
-                  in_object.push_back(in_object.back() || graph.is(container, Kind::object));
-                  return true;
-                },
-            .leave = [&] { in_object.pop_back(); },
-            .tensors_only = true});
+  const std::uint64_t others = walk_into_objects(graph, contents.root, sort_leaf);
   if (tensors.empty() && others > 0)
     fail_empty_selection(say("{} finds no tensor", Option::tensors_only));
   leave_file_traits(contents);

@@ -9,6 +9,7 @@
 #include "formats/deepspeed/layout.h"
 #include "formats/torch/formats.h"
 #include "formats/torch_ranks/rank_files.h"
+#include "storage/opened_files.h"
 
 namespace ckpt {
 namespace deepspeed {
@@ -62,7 +63,7 @@ Contents read_latest(Input& input) {
 
 Contents read_save(Input& input) {
   const Folder& folder = input.folder();
-  return torch_ranks::read_or_leave_files([&] {
+  return read_or_disown([&] {
     return has_save_files(input.entries()) ? consolidate(folder, input.options())
                                            : read_latest(input);
   });

@@ -86,21 +86,6 @@ Contents read_choice(const Choice& choice) {
   return contents;
 }
 
-// Files that prove to be no checkpoints do not count as taken in, so that a check of the folder
-// goes on to judge each of its files.
-template <class Read>
-Contents read_or_disown(Read&& read) {
-  OpenedFiles opened;
-  try {
-    Contents contents = read();
-    opened.pass_on();
-    return contents;
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::unsupported) opened.pass_on();
-    throw;
-  }
-}
-
 std::optional<Contents> read_model(const Folder& folder, const OpenOptions& options) {
   Choice choice = choose_weights(folder, options.variant, options.format);
   const std::string named =

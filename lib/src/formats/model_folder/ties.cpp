@@ -14,11 +14,6 @@ namespace {
 constexpr std::string_view kTieFlag = "tie_word_embeddings";
 constexpr std::string_view kTextTieFlag = "text_config.tie_word_embeddings";
 
-bool ends_in(std::string_view name, std::initializer_list<std::string_view> endings) {
-  return std::ranges::any_of(endings,
-                             [&](std::string_view end) { return ends_with_path(name, end); });
-}
-
 bool is_shared_embedding(std::string_view name) {
   return name == "shared.weight" || name == "model.shared.weight";
 }
@@ -49,7 +44,7 @@ bool promises_tie(const ModelConfig& config) {
 bool follows(std::string_view name, const Named& embedding) {
   return is_head_name(name) ||
          (is_shared_embedding(embedding.name) &&
-          ends_in(name, {"encoder.embed_tokens.weight", "decoder.embed_tokens.weight"}));
+          ends_with_any_path(name, "encoder.embed_tokens.weight decoder.embed_tokens.weight"));
 }
 
 bool predicts_tokens(const ModelConfig& config) {
@@ -81,19 +76,19 @@ void warn_of_missing_head(const Model& model, std::vector<Warning>& warnings) {
 }  // namespace
 
 bool is_head_name(std::string_view name) {
-  return ends_in(name,
-                 {"lm_head.weight", "lm_head.decoder.weight", "predictions.decoder.weight"}) ||
-         name == "vocab_projector.weight" || name == "proj_out.weight" ||
-         name == "embed_out.weight" || name == "output_projection.weight" ||
-         name == "generator_lm_head.weight";
+  return ends_with_any_path(name,
+                            "lm_head.weight lm_head.decoder.weight predictions.decoder.weight") ||
+         is_among(name,
+                  "vocab_projector.weight proj_out.weight embed_out.weight "
+                  "output_projection.weight generator_lm_head.weight");
 }
 
 const Named* token_embedding(const std::vector<Named>& tensors) {
   if (const Named* shared = only_tensor(tensors, is_shared_embedding)) return shared;
   return only_tensor(tensors, [](std::string_view name) {
-    return ends_in(name,
-                   {"embed_tokens.weight", "wte.weight", "word_embeddings.weight",
-                    "tok_embeddings.weight", "embed_in.weight", "backbone.embeddings.weight"});
+    return ends_with_any_path(name,
+                              "embed_tokens.weight wte.weight word_embeddings.weight "
+                              "tok_embeddings.weight embed_in.weight backbone.embeddings.weight");
   });
 }
 

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "codecs/json.h"
 #include "codecs/numpy_types.h"
-#include "formats/dcp/common.h"
+#include "formats/common/nest.h"
 #include "formats/flax/reading.h"
 #include "formats/flax/terms.h"
 #include "formats/orbax/arrays.h"

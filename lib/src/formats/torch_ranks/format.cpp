@@ -7,6 +7,7 @@
 #include "formats/torch/formats.h"
 #include "formats/torch_ranks/joiner.h"
 #include "formats/torch_ranks/rank_files.h"
+#include "storage/opened_files.h"
 #include "storage/remote/reading/prefetch.h"
 
 namespace ckpt {
@@ -64,7 +65,7 @@ Contents read_rank_folder(Input& input) {
     fail_unsupported("the folder has saves of {} ranks and of {}; to read the first, {}",
                      *sizes.begin(), *sizes.rbegin(), files.way_by_ranks(folder.path()));
   }
-  Contents whole = read_or_leave_files([&] { return join_model_files(folder, files); });
+  Contents whole = read_or_disown([&] { return join_model_files(folder, files); });
   if (folder.has_file(fmt::format("{}/config.json", kConfigFolder)))
     whole.model_folder = folder.path_of(kConfigFolder);
   return whole;

@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "formats/common/parts.h"
 #include "formats/registry.h"
-#include "storage/opened_files.h"
 
 namespace ckpt::torch_ranks {
 
@@ -64,18 +63,6 @@ void account_for_file(const Contents& file, std::string_view own_package, Conten
   std::erase_if(whole.warnings, [](const Warning& each) { return each.kind == "rank-piece"; });
   std::erase_if(whole.foreign_classes,
                 [&](const std::string& type) { return type.starts_with(own_package); });
-}
-
-Contents read_or_leave_files(const std::function<Contents()>& read) {
-  const OpenedFiles opened;
-  try {
-    Contents contents = read();
-    opened.pass_on();
-    return contents;
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::unsupported) opened.pass_on();
-    throw;
-  }
 }
 
 }  // namespace ckpt::torch_ranks

@@ -33,8 +33,4 @@ void read_later_ranks(const Folder& folder, std::size_t count,
 /// `own_package` only spell the format, and do not count as foreign.
 void account_for_file(const Contents& file, std::string_view own_package, Contents& whole);
 
-/// Calls `read`. If the layout is not supported, its files do not count as taken in, so that a
-/// check of the folder goes on to judge each on its own.
-Contents read_or_leave_files(const std::function<Contents()>& read);
-
 }  // namespace ckpt::torch_ranks

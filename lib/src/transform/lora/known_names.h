@@ -28,11 +28,6 @@ constexpr std::string_view kTaskHeads = "score classifier qa_outputs";
 /// In these, `tie_word_embeddings` also decides whether the decoder's output is scaled.
 constexpr std::string_view kT5Models = "t5 mt5 umt5 longt5 switch_transformers udop pop2piano";
 
-inline bool ends_with_any(std::string_view path, std::string_view list) {
-  return std::ranges::any_of(split(list, ' '),
-                             [&](std::string_view end) { return ends_with_path(path, end); });
-}
-
 /// What comes before the last dot; empty if there is none.
 inline std::string_view parent_of(std::string_view name) {
   const std::size_t dot = name.rfind('.');
@@ -45,7 +40,7 @@ inline std::string path_below(std::string_view parent, std::string_view name) {
 
 /// Whether it is the weight of one of these layers.
 inline bool is_weight_of(std::string_view name, std::string_view layers) {
-  return ends_with_path(name, "weight") && ends_with_any(parent_of(name), layers);
+  return ends_with_path(name, "weight") && ends_with_any_path(parent_of(name), layers);
 }
 
 inline Remedy merge_in_peft() {

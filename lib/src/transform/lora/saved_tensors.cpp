@@ -60,7 +60,7 @@ Tensor in_dtype_of_base(const Merge& merge, const std::string& name, const Tenso
 }
 
 bool is_named_for_words(std::string_view name) {
-  return is_weight_of(name, kWordEmbeddings) || ends_with_any(parent_of(name), kWordHeads) ||
+  return is_weight_of(name, kWordEmbeddings) || ends_with_any_path(parent_of(name), kWordHeads) ||
          name.ends_with("predictions.bias");
 }
 

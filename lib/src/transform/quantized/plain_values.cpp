@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "checkpoint/rewrite.h"
+#include "transform/object_walk.h"
 #include "transform/quantized/weights.h"
 
 namespace ckpt::quantized {
@@ -12,28 +13,18 @@ namespace {
 
 // The class of a pickled layer would find nothing that it can use.
 void require_state_dicts(const Graph& graph, Value root) {
-  std::vector<bool> in_object = {graph.is(root, Kind::object)};
-  const NameVisitor check = [&](const std::string& name, Value value) {
+  walk_into_objects(graph, root, [&](const std::string& name, Value value, bool in_object) {
     if (!graph.is(value, Kind::tensor)) return;
     if (const std::size_t mark = name.find("_all_weight_values."); mark != std::string::npos) {
       fail_unsupported("{} does not support torch's quantized recurrent layers, such as {}",
                        Option::dequantize, quote(without_suffix(name.substr(0, mark), ".")),
                        with({Option::exclude}, "leaves them out"));
     }
-    if (!in_object.back() || graph.tensor(value).layout != Layout::quantized) return;
+    if (!in_object || graph.tensor(value).layout != Layout::quantized) return;
     fail_unsupported("{} is inside a pickled object, whose class needs it quantized", quote(name),
                      advice("save the model's state_dict() instead"),
                      with({Option::tensors_only}, "takes every tensor under its path"));
-  };
-  walk(graph, root,
-       {.leaf = check,
-        .enter =
-            [&](const std::string&, Value container) {
-              in_object.push_back(in_object.back() || graph.is(container, Kind::object));
-              return true;
-            },
-        .leave = [&] { in_object.pop_back(); },
-        .tensors_only = true});
+  });
 }
 
 void open_in_dict(Graph& graph, Value dict, std::set<Value>& opened) {

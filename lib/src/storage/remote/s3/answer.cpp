@@ -65,8 +65,7 @@ std::string Answer::cause() const {
     if (!reason.empty()) text += ": " + without_suffix(reason, ".");
   }
   if (!diagnosis.empty()) text = fmt::format("{} ({})", diagnosis, text);
-  if (attempts > 1 && may_pass()) text += fmt::format(", after {} attempts", attempts);
-  return text;
+  return may_pass() ? text + retries : text;
 }
 
 Answer read_answer(http::Response response, std::string_view root,

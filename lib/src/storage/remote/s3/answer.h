@@ -19,7 +19,7 @@ struct Answer {
   std::string reason = {};  ///< Its `Message`: printable, short, and without secrets.
   /// An error's cause in the user's terms, if the trouble is not with the one object.
   std::string diagnosis = {};
-  unsigned attempts = 1;
+  std::string retries = {};  ///< As `Backoff::account_of` tells of them.
 
   int status() const { return response.status; }
   bool is_ok() const { return status() >= 200 && status() < 300; }
@@ -28,7 +28,7 @@ struct Answer {
   bool has_code(std::initializer_list<std::string_view> codes) const;
   /// Makes it a failure that may pass.
   void set_malformed(std::string_view what);
-  /// "DIAGNOSIS (CODE: REASON), after 3 attempts", as far as there are such.
+  /// "DIAGNOSIS (CODE: REASON) (after 3 attempts)", as far as there are such.
   std::string cause() const;
 };
 

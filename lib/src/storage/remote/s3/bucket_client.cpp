@@ -55,7 +55,7 @@ std::string BucketClient::url_of(const std::string& key) const {
 Answer BucketClient::send(const Call& call) const {
   for (http::Backoff backoff(most_attempts());;) {
     Answer answer = attempt(call);
-    answer.attempts = backoff.attempts();
+    answer.retries = backoff.account_of(answer.response);
     if (!answer.may_pass() || !backoff.wait_after(answer.response)) return answer;
   }
 }

@@ -55,7 +55,7 @@ AccessKeys call_sts(const Configuration& configuration, const std::string& actio
         read_answer(http::send(request), action + "Response", {keys.secret, keys.token, token});
     if (answer.is_ok()) return keys_in_result(answer.document->child(action + "Result"), role);
     if (answer.may_pass() && backoff.wait_after(answer.response)) continue;
-    answer.attempts = backoff.attempts();
+    answer.retries = backoff.account_of(answer.response);
     if (token.empty() || answer.status() == 0)
       answer.diagnosis = diagnose(answer, keys, endpoint, region);
     fail(ErrorKind::io, "cannot assume the role {}{}: {}", quote(role.arn),
