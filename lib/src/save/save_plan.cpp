@@ -147,11 +147,12 @@ void SavePlan::adapt(const WriteRequest& request) {
 
 void SavePlan::make(const std::string& name, const Folder* neighbours, const Runtime& runtime) {
   const WriteRequest request{name, options_, runtime, report_.warnings, neighbours};
-  require_finished_and_typed(*contents_);
+  const Contents& original = *contents_;
+  require_finished_and_typed(original);
   adapt(request);
   drop_unwanted_arrays();
   if (!sharded_) format_ = fitting_variant(*contents_, format_);
-  require_holdable(*contents_, format_);
+  require_holdable(*contents_, format_, original);
   if (loses_traits(*contents_, format_)) drop_lost_traits(own_copy(), format_, report_.warnings);
   warn_of_losses(*contents_, format_, report_.warnings);
   if (format_.add_warnings != nullptr) format_.add_warnings(*contents_, request);

@@ -261,7 +261,7 @@ Format fitting_variant(const Contents& contents, const Format& format) {
   return find_obstacles(contents, *wider).empty() ? *wider : format;
 }
 
-void require_holdable(const Contents& contents, const Format& format) {
+void require_holdable(const Contents& contents, const Format& format, const Contents& original) {
   const std::vector<Obstacle> obstacles = find_obstacles(contents, format);
   if (obstacles.empty()) return;
   constexpr std::size_t kMostShown = 12;
@@ -282,7 +282,7 @@ void require_holdable(const Contents& contents, const Format& format) {
     if (other.write != nullptr &&
         (!other.needs_more_than_values || other.name == contents.format) &&
         other.name != format.name &&
-        find_obstacles(contents, fitting_variant(contents, other)).empty()) {
+        find_obstacles(original, fitting_variant(original, other)).empty()) {
       able.emplace_back(other.name);
     }
   }

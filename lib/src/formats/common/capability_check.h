@@ -21,7 +21,8 @@ std::vector<Obstacle> find_obstacles(const Contents& contents, const Format& for
 /// The format's wider variant if that holds more of the checkpoint; otherwise the format itself.
 Format fitting_variant(const Contents& contents, const Format& format);
 
-/// Throws an error that lists the obstacles, if any, and the formats that have none.
-void require_holdable(const Contents& contents, const Format& format);
+/// Throws an error that lists the obstacles, if any, and the formats that have none for the
+/// `original`, which is the checkpoint before it was adapted to this format.
+void require_holdable(const Contents& contents, const Format& format, const Contents& original);
 
 }  // namespace ckpt
