@@ -20,17 +20,19 @@ inline void add_reading(Options& options) {
 }
 
 inline void add_transforms(Options& options) {
-  options.begin_group("Selecting and transforming, in this order");
+  options.begin_group("Selecting (this group and the next three apply in the order shown)");
   options.value(Option::root, "NAME", "Take that subtree");
   options.flag(Option::state_dict, "Replace a pickled module by its state dict");
   options.repeated(Option::include, "GLOB", "Keep only these names");
   options.repeated(Option::exclude, "GLOB", "Leave these names out");
   options.flag(Option::tensors_only, "Flatten, and drop all but the tensors");
+  options.begin_group("Changing weights");
   options.repeated(Option::view_dtype, "FROM=TO", "Keep the bits, and change the dtype's name");
   options.value(Option::dequantize, "DTYPE", "Replace quantized weights and their scales");
   options.repeated(Option::lora, "ADAPTER", "Merge a PEFT adapter folder into the weights");
   CLI::Option* recipe = options.repeated(Option::recipe, "FILE", "Run the steps in that file");
   options.flag(Option::reverse, "Undo the recipes, last step first")->needs(recipe);
+  options.begin_group("Renaming and porting");
   options.repeated(Option::strip_prefix, "P", "Remove P from the names that start with it");
   options.value(Option::add_prefix, "P", "Put P before every name");
   options.repeated(Option::rename, "REGEX=NEW", "Replace every match; \\1 is the first group");
@@ -38,6 +40,7 @@ inline void add_transforms(Options& options) {
                 "Port layers' names, shapes and Linear weights");
   options.repeated(Option::transpose, "GLOB", "Transpose these 2-D tensors");
   options.repeated(Option::no_transpose, "GLOB", "Never transpose these");
+  options.begin_group("Casting and matching");
   // The last match wins across both flags.
   options.ordered(Option::cast, "[GLOB=]DTYPE", "Cast; to a float type, only floats");
   options.ordered(Option::cast_dtype, "FROM=TO", "Cast the tensors of one dtype");
@@ -60,14 +63,16 @@ inline void add_input(Options& options) {
 inline void add_writing(Options& options) {
   options.begin_group("Writing");
   options.value(Option::to, "FORMAT", "The output's format (default: by its name)");
-  options.value(Option::protocol, "2|3|4", "The pickle protocol (default 4; torch has only 2)");
   options.flag(Option::force, "Replace an existing checkpoint", "-f");
   options.flag(Option::verify, "Read the output back before it takes its name");
   options.flag(Option::dry_run, "Print the plan and write nothing");
   options.flag(Option::no_sync, "Stay atomic, but do not flush to disk");
+  options.flag(Option::no_clone, "Write every byte anew, and share none with the source");
   options.value(Option::write_manifest, "FILE", "Record each tensor's digest");
+  options.begin_group("Writing some formats");
   options.value(Option::max_shard_size, "SIZE", "Write a folder of shards, such as 5GB each");
   options.value(Option::tied, "copy|once", "Where ties cannot be kept: every name, or the first");
+  options.value(Option::protocol, "2|3|4", "The pickle protocol (default 4; torch has only 2)");
   options.repeated(Option::metadata, "KEY=VALUE", "For safetensors");
   options.repeated(Option::config, "KEY=JSON", "For hf: set an entry of the config");
   options.repeated(Option::optimizer, "GLOB", "For paddle-static: what goes into the .pdopt");

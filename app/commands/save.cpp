@@ -40,9 +40,12 @@ void print_outcome(const SaveReport& report, const SaveOptions& options, const T
                          out.styled("FAILED:", Style::red), printable(report.path)));
     return;
   }
-  out.line(fmt::format("{} {} ({}): {}, {}{}{}", options.dry_run ? "would write" : "wrote",
+  const std::string shared = report.shared_bytes > 0 ? fmt::format("; {} cloned from the source",
+                                                                   format_size(report.shared_bytes))
+                                                     : "";
+  out.line(fmt::format("{} {} ({}): {}, {}{}{}{}", options.dry_run ? "would write" : "wrote",
                        printable(report.path), report.format, counted(report.tensors, "tensor"),
-                       format_size(report.total_bytes),
+                       format_size(report.total_bytes), shared,
                        report.dropped > 0 ? "; dropped " + counted(report.dropped, "value") : "",
                        options.verify && !options.dry_run ? "; verified" : ""));
 }

@@ -56,7 +56,8 @@ install_build_packages() {
 
 install_test_packages() {
   install_packages catch2 librapidcheck-dev python3-pytest time libopenmpi-dev openmpi-bin \
-    man-db zsh fish python3-boto3 openssl iproute2 strace chromium chromium-driver python3-selenium
+    man-db zsh fish python3-boto3 openssl iproute2 strace chromium chromium-driver python3-selenium \
+    xfsprogs btrfs-progs
 }
 
 # MinIO and s5cmd, where tests/remote/store.py looks for them.

@@ -38,8 +38,8 @@ class FaultyFileSystem : public FileSystem {
     return FileSystem::write_at(
         descriptor, fails("whole write") ? data.first((data.size() + 1) / 2) : data, offset);
   }
-  int allocate(int descriptor, std::uint64_t size) override {
-    return fails("allocate") ? -1 : FileSystem::allocate(descriptor, size);
+  int allocate(int descriptor, ByteRange range) override {
+    return fails("allocate") ? -1 : FileSystem::allocate(descriptor, range);
   }
   int truncate(int descriptor, std::uint64_t size) override {
     return fails("truncate") ? -1 : FileSystem::truncate(descriptor, size);

@@ -165,10 +165,10 @@ UploadedPart MemoryBucket::upload_part(const Upload& upload, unsigned number,
   return {std::to_string(number), {}};
 }
 
-UploadedPart MemoryBucket::copy_part(const Upload& upload, unsigned number, const ObjectInfo& from,
-                                     std::uint64_t offset, std::uint64_t size) const {
+UploadedPart MemoryBucket::copy_part(const Upload& upload, unsigned number,
+                                     const ObjectRange& from) const {
   const auto lock = request("copy", upload.key);
-  std::string bytes = pinned(from).substr(offset, size);
+  std::string bytes = pinned(from.object).substr(from.bytes.begin, from.bytes.size());
   parts_of(upload)[number] = std::move(bytes);
   return {std::to_string(number), {}};
 }

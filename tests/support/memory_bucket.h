@@ -54,8 +54,9 @@ class MemoryBucket final : public Bucket {
   Upload begin_upload(const std::string& key, const std::string& writer) const override;
   UploadedPart upload_part(const Upload& upload, unsigned number,
                            std::span<const std::byte> bytes) const override;
-  UploadedPart copy_part(const Upload& upload, unsigned number, const ObjectInfo& from,
-                         std::uint64_t offset, std::uint64_t size) const override;
+  bool is_beside(const Bucket& other) const override { return &other == this; }
+  UploadedPart copy_part(const Upload& upload, unsigned number,
+                         const ObjectRange& from) const override;
   std::optional<std::string> complete(const Upload& upload, const std::vector<UploadedPart>& parts,
                                       const Condition& condition) const override;
   void abort(const Upload& upload) const override;

@@ -64,8 +64,8 @@ class MemoryOutput final : public OutputFolder {
   WriteStyle begin(std::size_t /*files*/, std::uint64_t /*bytes*/) override {
     return {.block_size = MemoryStore::kBlockSize};
   }
-  std::unique_ptr<FileWriter> create(const std::string& path, std::uint64_t size) override {
-    return std::make_unique<MemoryWriter>(staged_, join_path(folder_, path), size);
+  std::unique_ptr<FileWriter> create(const NewFile& file) override {
+    return std::make_unique<MemoryWriter>(staged_, join_path(folder_, file.path), file.size);
   }
   void finish() override {}
   std::string token() const override { return folder_; }

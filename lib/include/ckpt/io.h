@@ -67,6 +67,9 @@ struct SaveOptions {
   /// For a distributed format: how many ranks' files to write. Unset: one.
   std::optional<unsigned> ranks = {};
   std::vector<Split> split = {};  ///< What is cut into a piece for each. The last match wins.
+  /// Let the file system or the store take unchanged data from the source's files. The output's
+  /// bytes are the same either way. A run folder never does it.
+  bool clone = true;
 };
 
 /// One way in which a checkpoint is not what it should be.
@@ -104,6 +107,8 @@ struct SaveReport {
   std::vector<Finding> findings;
   /// Entries of the old checkpoint that go, or in a dry run would, and that no new one replaces.
   std::vector<std::string> removed = {};
+  /// Of the files' bytes, those that were cloned, or copied by the store, and not written.
+  std::uint64_t shared_bytes = 0;
 };
 
 /// Writes a checkpoint that equals `checkpoint` and loads in the format's framework, or throws and

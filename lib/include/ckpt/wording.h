@@ -87,6 +87,7 @@ enum class Option : std::uint8_t {
   allow,
   each,
   depth,
+  no_clone,
 };
 
 /// Its name above, such as "allow_unfinished".

@@ -29,6 +29,7 @@ class Options:
     force: bool
     verify: bool
     sync: bool
+    clone: bool
     manifest: str
     max_shard_size: int
     metadata: dict[str, str]

@@ -71,6 +71,7 @@ class _WriteFlags(_CommandFlags, total=False):
     verify: bool
     dry_run: bool
     no_sync: bool
+    no_clone: bool
     write_manifest: Path
     max_shard_size: int | str
     tied: Literal["copy", "once"]

@@ -25,7 +25,7 @@ namespace ckpt::python {
 namespace {
 
 // The last one that the package has a keyword for.
-constexpr Option kLastOption = Option::depth;
+constexpr Option kLastOption = Option::no_clone;
 
 Option option_named(const std::string& name) {
   for (unsigned number = 0; number <= static_cast<unsigned>(kLastOption); ++number) {

@@ -74,6 +74,7 @@ void bind_saving(nb::module_& module) {
       .def_rw("force", &AsyncOptions::force)
       .def_rw("verify", &AsyncOptions::verify)
       .def_rw("sync", &AsyncOptions::sync)
+      .def_rw("clone", &AsyncOptions::clone)
       .def_rw("manifest", &AsyncOptions::manifest)
       .def_rw("max_shard_size", &AsyncOptions::max_shard_size)
       .def_rw("metadata", &AsyncOptions::metadata)

@@ -68,6 +68,7 @@ std::vector<RoundTrip> round_trip(const Checkpoint& checkpoint, const RoundTripO
     save_options.format = format->name;
     save_options.verify = true;
     save_options.sync = false;
+    save_options.clone = false;  // The writing is what is to be proved.
     save_options.paddle_names = PaddleNames::structured;
     RoundTrip& trip = trips.emplace_back(RoundTrip{std::string(format->name), "passed", "", {}});
     try {

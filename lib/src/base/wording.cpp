@@ -87,6 +87,7 @@ constexpr OptionNames kOptions[] = {
     {Option::allow, "allow", "VerifyOptions::allow"},
     {Option::each, "each", "commands::VerifyRequest::each"},
     {Option::depth, "depth", "commands::DiffRequest::depth"},
+    {Option::no_clone, "no_clone", "SaveOptions::clone"},
 };
 
 constexpr bool is_in_order() {

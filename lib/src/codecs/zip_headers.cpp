@@ -13,6 +13,7 @@
 #include "model/tensor.h"
 #include "sources/basic.h"
 #include "sources/remote/located_later.h"
+#include "storage/sharing.h"
 
 namespace ckpt {
 namespace {
@@ -79,6 +80,10 @@ class WritersHabit {
       for (const std::uint64_t alignment : {kTorchAlignment, alignment_}) {
         if (start % alignment == 0 && extras < alignment + fields) return start;
       }
+      // Our own writer pads a large member further, to line it up for cloning.
+      if (entry.size >= kSmallestShared && descriptor > 0 && start % kTorchAlignment == 0 &&
+          extras < kClonedBlock + fields)
+        return start;
     }
     return std::nullopt;
   }

@@ -47,7 +47,9 @@ void ZipWriter::add(std::string name, const PlannedBytes& data) {
   const std::uint64_t unpadded =
       out_.size() + zip::kLocalHeaderSize + entry.name.size() + extras.size() + 4;
   constexpr std::uint16_t kTorchPadding = 'F' | 'B' << 8;
-  extras += extra_field(kTorchPadding, std::string(round_up(unpadded, kAlignment) - unpadded, 'Z'));
+  std::uint64_t start = round_up(unpadded, kAlignment);
+  if (place_ == Place::whole_file) start += data.padding_to_line_up(start, kAlignment);
+  extras += extra_field(kTorchPadding, std::string(start - unpadded, 'Z'));
 
   out_.append(zip::kLocalHeader);
   write_common_fields(entry);

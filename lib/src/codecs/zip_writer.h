@@ -12,6 +12,11 @@ namespace ckpt {
 /// data, so the file can be written to a pipe.
 class ZipWriter {
  public:
+  /// Only the members of a whole file can be lined up for cloning.
+  enum class Place { whole_file, inside_a_file };
+
+  explicit ZipWriter(Place place = Place::whole_file) : place_(place) {}
+
   void add(std::string name, const PlannedBytes& data);
   PlannedBytes finish();
 
@@ -26,6 +31,7 @@ class ZipWriter {
   void write_common_fields(const Entry& entry);
   void write_central_header(const Entry& entry);
 
+  Place place_;
   PlannedBytes out_;
   std::vector<Entry> entries_;
 };

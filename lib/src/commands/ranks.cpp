@@ -331,6 +331,7 @@ ckpt::SaveReport Ranks::write_every_rank(const Checkpoint& whole) const {
       if (said.insert(warning.message).second) total.warnings.push_back(warning);
     }
     total.total_bytes += report.total_bytes;
+    total.shared_bytes += report.shared_bytes;
     total.files.insert(total.files.end(), report.files.begin(), report.files.end());
     total.removed.insert(total.removed.end(), report.removed.begin(), report.removed.end());
     total.findings.insert(total.findings.end(), report.findings.begin(), report.findings.end());

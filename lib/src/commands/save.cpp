@@ -74,6 +74,7 @@ void write_json(const SaveReport& report, const Spelling& spelling, const TextSi
     const ckpt::SaveReport& result = report.result;
     json.member("path", result.path).member("format", result.format);
     json.member("tensor_count", result.tensors).member("total_bytes", result.total_bytes);
+    json.member("shared_bytes", result.shared_bytes);
     json.member("dropped", result.dropped).member("dry_run", report.options.dry_run);
     if (report.options.global_dst_rank) json.member("written", result.written);
     if (!result.pruned.empty()) json.member("pruned", result.pruned);

@@ -88,6 +88,7 @@ bool try_set(SaveOptions& save, const Setting& setting) {
     case Option::verify: save.verify = true; break;
     case Option::dry_run: save.dry_run = true; break;
     case Option::no_sync: save.sync = false; break;
+    case Option::no_clone: save.clone = false; break;
     case Option::write_manifest: save.manifest = parse_text(setting); break;
     case Option::max_shard_size: save.max_shard_size = parse_size(setting); break;
     case Option::tied: save.tied = parse_tied(setting); break;

@@ -14,9 +14,8 @@ std::vector<BlockChecksums::PartialCrc> BlockChecksums::measure(
   const auto& ranges = content_.checksum_ranges();
   const std::uint64_t end = offset + block.size();
   std::vector<PartialCrc> pieces;
-  auto range =
-      std::partition_point(ranges.begin(), ranges.end(),
-                           [&](const PlannedBytes::Range& each) { return each.end <= offset; });
+  auto range = std::partition_point(ranges.begin(), ranges.end(),
+                                    [&](const ByteRange& each) { return each.end <= offset; });
   for (; range != ranges.end() && range->begin < end; ++range) {
     const std::uint64_t from = std::max(range->begin, offset);
     const std::uint64_t size = std::min(range->end, end) - from;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <utility>
 
 #include "storage/remote/reading/bulk_reads.h"
@@ -28,7 +29,7 @@ void PlannedBytes::append(SourcePtr source) {
 void PlannedBytes::append(const PlannedBytes& other) {
   for (const ChecksumField& field : other.checksum_fields_)
     checksum_fields_.push_back({size_ + field.offset, checksum_ranges_.size() + field.range});
-  for (const Range& range : other.checksum_ranges_)
+  for (const ByteRange& range : other.checksum_ranges_)
     checksum_ranges_.push_back({size_ + range.begin, size_ + range.end});
   // Parts often differ only in their sources, as zip files of tensors of one shape do. What was
   // stored for a recent one then serves again.
@@ -79,6 +80,43 @@ std::vector<const Source*> PlannedBytes::sources() const {
     if (segment.source) all.push_back(segment.source.get());
   }
   return all;
+}
+
+std::vector<UnchangedRange> PlannedBytes::unchanged_ranges(ByteRange within,
+                                                           Certainty certainty) const {
+  std::vector<UnchangedRange> ranges;
+  if (within.size() < kSmallestShared) return ranges;
+  const auto drop_last_if_small = [&] {
+    if (!ranges.empty() && ranges.back().place.size() < kSmallestShared) ranges.pop_back();
+  };
+  auto segment = std::ranges::upper_bound(segments_, within.begin, {}, &Segment::end);
+  for (std::uint64_t at = within.begin; at < within.end; at = segment++->end) {
+    if (!segment->source) continue;
+    const std::uint64_t inside = at - (segment->end - segment->source->size());
+    const std::optional<Origin> origin = origin_of(*segment->source, inside, certainty);
+    if (!origin) continue;
+    const std::uint64_t end = std::min(segment->end, within.end);
+    UnchangedRange* last = ranges.empty() ? nullptr : &ranges.back();
+    if (last != nullptr && last->place.end == at && last->origin.file == origin->file &&
+        last->origin.offset + last->place.size() == origin->offset) {
+      last->place.end = end;
+    } else {
+      drop_last_if_small();
+      ranges.push_back({{at, end}, *origin});
+    }
+  }
+  drop_last_if_small();
+  return ranges;
+}
+
+std::uint64_t PlannedBytes::padding_to_line_up(std::uint64_t offset, std::uint64_t step) const {
+  std::map<std::uint64_t, std::uint64_t> gains;
+  for (const auto& [place, origin] : unchanged_ranges({0, size_}, Certainty::likely)) {
+    const std::uint64_t padding = (origin.offset - offset - place.begin) % kClonedBlock;
+    if (padding % step == 0) gains[padding] += place.size();
+  }
+  const auto best = std::ranges::max_element(gains, {}, &decltype(gains)::value_type::second);
+  return best != gains.end() ? best->first : 0;
 }
 
 void PlannedBytes::read(std::uint64_t offset, std::span<std::byte> out) const {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ckpt/tensor.h"
+#include "storage/sharing.h"
 
 namespace ckpt {
 
@@ -15,10 +16,6 @@ namespace ckpt {
 /// CRCs of earlier ranges that are filled in while the file is written.
 class PlannedBytes {
  public:
-  struct Range {
-    std::uint64_t begin = 0;
-    std::uint64_t end = 0;
-  };
   struct ChecksumField {
     std::uint64_t offset = 0;
     std::size_t range = 0;
@@ -50,7 +47,13 @@ class PlannedBytes {
   /// Checksum fields come out as zeros.
   void read(std::uint64_t offset, std::span<std::byte> out) const;
   std::vector<const Source*> sources() const;
-  const std::vector<Range>& checksum_ranges() const { return checksum_ranges_; }
+  /// As `UnchangedRanges` lists them. Sources that follow each other in one file make one range.
+  std::vector<UnchangedRange> unchanged_ranges(ByteRange within, Certainty certainty) const;
+  /// The padding to put at `offset` of a file, before these bytes, so that most of them can be
+  /// cloned. It is a multiple of `step`, which divides a block. It depends on where the data lies
+  /// in its files, but not on where those are, so a conversion gives the same bytes anywhere.
+  std::uint64_t padding_to_line_up(std::uint64_t offset, std::uint64_t step) const;
+  const std::vector<ByteRange>& checksum_ranges() const { return checksum_ranges_; }
   const std::vector<ChecksumField>& checksum_fields() const { return checksum_fields_; }
 
  private:
@@ -63,7 +66,7 @@ class PlannedBytes {
   std::uint64_t size_ = 0;
   std::string literals_;
   std::vector<Segment> segments_;
-  std::vector<Range> checksum_ranges_;
+  std::vector<ByteRange> checksum_ranges_;
   std::vector<ChecksumField> checksum_fields_;
 };
 

@@ -3,10 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/bytes.h"
 #include "base/limits.h"
-#include "engine/block_filler.h"
+#include "engine/output_file.h"
 #include "runtime/rank_group.h"
 #include "runtime/workers.h"
 #include "storage/remote/reading/bulk_reads.h"
@@ -14,52 +15,14 @@
 namespace ckpt {
 namespace {
 
-/// One file being written. Whoever has a block first creates it; whoever is done last closes it.
-class OutputFile {
- public:
-  OutputFile(const PlannedFile& planned, OutputFolder& output, std::size_t block_size,
-             bool in_order)
-      : planned_(planned),
-        output_(output),
-        block_size_(block_size),
-        in_order_(in_order),
-        filler_(planned.bytes, block_size),
-        blocks_left_(BlockFiller::block_count(planned.bytes, block_size)) {}
-
-  /// Returns the bytes written.
-  std::size_t write_block(std::uint64_t index, std::byte* buffer) {
-    const std::span<std::byte> block = filler_.block_in(buffer, index);
-    const auto write = [&] { writer().write_at(index * block_size_, block); };
-    if (!(in_order_ ? filler_.fill(index, block, write) : filler_.fill(index, block))) return 0;
-    if (!in_order_) write();
-    if (--blocks_left_ == 0) writer().finish();
-    return block.size();
-  }
-
- private:
-  FileWriter& writer() {
-    const std::lock_guard lock(mutex_);
-    if (!writer_) writer_ = output_.create(planned_.path, planned_.bytes.size());
-    return *writer_;
-  }
-
-  const PlannedFile& planned_;
-  OutputFolder& output_;
-  std::size_t block_size_;
-  bool in_order_;
-  BlockFiller filler_;
-  std::atomic<std::uint64_t> blocks_left_;
-  std::mutex mutex_;
-  std::unique_ptr<FileWriter> writer_;
-};
-
 /// Writes a run of files, keeping state only for those that are under way.
 class FileSetWriter {
  public:
-  FileSetWriter(OutputFolder& output, const WriteStyle& style, const Runtime& runtime,
-                Progress& progress)
+  FileSetWriter(OutputFolder& output, const WriteStyle& style, Sharing sharing,
+                const Runtime& runtime, Progress& progress)
       : output_(output),
         style_(style),
+        sharing_(sharing),
         runtime_(runtime),
         progress_(progress),
         block_size_(style.block_size != 0 ? round_up(style.block_size, FileWriter::kAlignment)
@@ -74,12 +37,16 @@ class FileSetWriter {
               runs.begin(), runs.end(), [&](const Run& each) { return each.end_task <= task; });
           const std::uint64_t first = run == runs.begin() ? 0 : run[-1].end_task;
           for (const PlannedFile* file : run->files) {
-            progress_.advance(
+            const OutputFile::Done done =
                 claim(*file, run->end_task - first)
-                    ->write_block(task - first, buffers_.data() + worker * block_size_));
+                    ->write_block(task - first, buffers_.data() + worker * block_size_);
+            shared_ += done.shared;
+            progress_.advance(done.bytes);
           }
         });
   }
+
+  std::uint64_t shared() const { return shared_; }
 
  private:
   /// One file with a task for each block, or small files that are one task together. Workers that
@@ -105,7 +72,10 @@ class FileSetWriter {
   std::shared_ptr<OutputFile> claim(const PlannedFile& planned, std::uint64_t blocks) {
     const std::lock_guard lock(mutex_);
     auto& [file, claimed] = under_way_[&planned];
-    if (!file) file = std::make_shared<OutputFile>(planned, output_, block_size_, style_.in_order);
+    if (!file)
+      file = std::make_shared<OutputFile>(
+          planned, output_,
+          OutputFile::Way{block_size_, style_.in_order, sharing_ == Sharing::allowed});
     std::shared_ptr<OutputFile> result = file;
     if (++claimed == blocks) under_way_.erase(&planned);
     return result;
@@ -113,18 +83,21 @@ class FileSetWriter {
 
   OutputFolder& output_;
   WriteStyle style_;
+  Sharing sharing_;
   const Runtime& runtime_;
   Progress& progress_;
   std::size_t block_size_;
   Buffer buffers_;
+  std::atomic<std::uint64_t> shared_ = 0;
   std::mutex mutex_;
   std::map<const PlannedFile*, std::pair<std::shared_ptr<OutputFile>, std::uint64_t>> under_way_;
 };
 
 using FileList = std::vector<const PlannedFile*>;
 
-void write_here(const FileList& plan, OutputFolder& output, const Runtime& runtime) {
-  if (plan.empty()) return;
+std::uint64_t write_here(const FileList& plan, OutputFolder& output, const Runtime& runtime,
+                         Sharing sharing) {
+  if (plan.empty()) return 0;
   std::uint64_t total = 0;
   for (const PlannedFile* file : plan) total += file->bytes.size();
   WriteStyle style = output.begin(plan.size(), total);
@@ -142,33 +115,39 @@ void write_here(const FileList& plan, OutputFolder& output, const Runtime& runti
   if (style.most_workers != 0)
     writers.threads = std::min(worker_count(writers), style.most_workers);
   Progress progress(runtime, "writing", total);
-  FileSetWriter writer(output, style, writers, progress);
+  FileSetWriter writer(output, style, sharing, writers, progress);
   writer.write(std::span(plan).first(plan.size() - 1));
   writer.write(std::span(plan).last(1));
   output.finish();
+  return writer.shared();
 }
 
-void write_among_ranks(FileList files, OutputFolder& output, const Runtime& runtime) {
+std::uint64_t write_among_ranks(FileList files, OutputFolder& output, const Runtime& runtime,
+                                Sharing sharing) {
   const PlannedFile* last = files.back();
   files.pop_back();
-  share_out(
+  std::vector<std::uint64_t> shared = share_out(
       runtime, "write", files, [](const PlannedFile* file) { return file->bytes.size(); },
       [&](const FileList& own) {
-        write_here(own, output, runtime);
-        return std::vector<char>(own.size());
+        // Only the sum counts, so a rank's first file stands for all of its files.
+        std::vector<std::uint64_t> by_file(own.size());
+        if (!own.empty()) by_file[0] = write_here(own, output, runtime, sharing);
+        return by_file;
       });
-  if (leads(runtime)) write_here({last}, output, runtime);
+  if (leads(runtime)) shared.push_back(write_here({last}, output, runtime, sharing));
   from_leader(runtime, "the last file is written");
+  return std::reduce(shared.begin(), shared.end());
 }
 
 }  // namespace
 
-void write_files(const OutputPlan& plan, OutputFolder& output, const Runtime& runtime) {
+std::uint64_t write_files(const OutputPlan& plan, OutputFolder& output, const Runtime& runtime,
+                          Sharing sharing) {
   FileList files;
   files.reserve(plan.size());
   for (const PlannedFile& file : plan) files.push_back(&file);
-  runtime.crew != nullptr ? write_among_ranks(files, output, runtime)
-                          : write_here(files, output, runtime);
+  return runtime.crew != nullptr ? write_among_ranks(files, output, runtime, sharing)
+                                 : write_here(files, output, runtime, sharing);
 }
 
 }  // namespace ckpt

@@ -13,8 +13,12 @@
 // The bytes do not depend on the number of workers.
 namespace ckpt {
 
-/// A rank group divides the files among its ranks.
-void write_files(const OutputPlan& plan, OutputFolder& output, const Runtime& runtime);
+/// Whether the store may take unchanged ranges straight from the input's files.
+enum class Sharing { never, allowed };
+
+/// Returns the bytes that were shared. A rank group divides the files among its ranks.
+std::uint64_t write_files(const OutputPlan& plan, OutputFolder& output, const Runtime& runtime,
+                          Sharing sharing = Sharing::never);
 
 /// Given the blocks in order, one call at a time.
 using StreamSink = std::function<void(std::span<const std::byte>)>;

@@ -11,7 +11,6 @@
 // hidden state was lost. They are known by their names alone.
 namespace ckpt {
 
-constexpr std::string_view kCheckpointPrefix = "checkpoint-";
 /// Of the final snapshot, before its suffix.
 constexpr std::string_view kFinalName = "model";
 

@@ -94,6 +94,8 @@ SaveReport commit_to_run(const std::string& folder, const RunCommit& commit,
   const std::unique_ptr<RunStore> store = run_store_at(folder, runtime);
   store->require_writable();
   SaveOptions chosen = options;
+  // Each checkpoint of a run is the others' fallback, so one bad block must not damage two.
+  chosen.clone = false;
   {
     const RunState state(folder, RunState::Access::read, runtime);
     if (chosen.format.empty())

@@ -25,6 +25,7 @@
 #include "storage/local/standard_output.h"
 #include "storage/location.h"
 #include "storage/path.h"
+#include "storage/run_store.h"
 
 namespace ckpt {
 namespace {
@@ -105,7 +106,7 @@ class Save {
         from_leader(runtime_, "the staging folder is made",
                     output_ && runtime_.crew != nullptr ? output_->token() : "");
     if (!output_) output_ = destination().join_output(token);
-    write_files(plan_.files(), *output_, runtime_);
+    report().shared_bytes = write_files(plan_.files(), *output_, runtime_, sharing());
     if (options_.verify) plan_.free_file_contents();
     finish_reading();
     if (options_.verify) read_back();
@@ -133,6 +134,14 @@ class Save {
   }
 
  private:
+  // A run takes whatever has such a name for one of its checkpoints, however it was written.
+  Sharing sharing() const {
+    const std::string path = without_trailing_slashes(absolute_path(path_));
+    const bool may_be_in_run = base_name(path).starts_with(kCheckpointPrefix) ||
+                               base_name(parent_of(path)).starts_with(kCheckpointPrefix);
+    return options_.clone && !may_be_in_run ? Sharing::allowed : Sharing::never;
+  }
+
   std::string manifest_target() const {
     return options_.manifest.empty() ? "" : ManifestOutput::target_of(options_.manifest, false);
   }

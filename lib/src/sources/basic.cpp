@@ -33,8 +33,8 @@ class Slice final : public PlacedSource, public Foretelling {
   void read(std::uint64_t offset, std::span<std::byte> out) const override {
     whole_->read(offset_ + offset, out);
   }
-  std::optional<FilePlace> place_of(std::uint64_t offset) const override {
-    return ckpt::place_of(*whole_, offset_ + offset);
+  std::optional<Origin> origin(Certainty certainty) const override {
+    return origin_of(*whole_, offset_, certainty);
   }
   void note_seen(std::uint64_t offset, std::span<const std::byte> data) const override {
     ckpt::note_seen(*whole_, offset_ + offset, data);

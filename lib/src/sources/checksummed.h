@@ -22,8 +22,8 @@ class ChecksummedSource final : public PlacedSource {
 
   std::uint64_t size() const override { return data_->size(); }
   void read(std::uint64_t offset, std::span<std::byte> out) const override;
-  std::optional<FilePlace> place_of(std::uint64_t offset) const override {
-    return ckpt::place_of(*data_, offset);
+  std::optional<Origin> origin(Certainty certainty) const override {
+    return origin_of(*data_, 0, certainty);
   }
   void note_seen(std::uint64_t offset, std::span<const std::byte> data) const override {
     note(offset, data);

@@ -11,6 +11,8 @@
 
 namespace ckpt {
 
+constexpr std::string_view kCheckpointPrefix = "checkpoint-";
+
 /// What one save wrote in a run folder. Its paths start from there.
 struct RunFiles {
   std::vector<std::string> entries;

@@ -9,6 +9,7 @@
 
 #include "ckpt/error.h"
 #include "storage/folder.h"
+#include "storage/sharing.h"
 
 // Writing to a store: files are staged out of sight, and then committed together.
 
@@ -29,6 +30,12 @@ struct Change {
   bool is_one_rename() const { return installs.size() == 1 && removals.empty(); }
 };
 
+struct NewFile {
+  std::string path;
+  std::uint64_t size = 0;
+  UnchangedRanges unchanged = {};
+};
+
 /// One new file, whose size was given beforehand.
 class FileWriter {
  public:
@@ -37,6 +44,9 @@ class FileWriter {
 
   virtual ~FileWriter() = default;
 
+  /// Has the store take what it can of a block from the input's files, and returns the pieces that
+  /// are left to write. They are aligned as blocks are. From any thread.
+  virtual std::vector<ByteRange> share(ByteRange block) { return {block}; }
   /// From any thread. It may overwrite the rest of the block's buffer.
   virtual void write_at(std::uint64_t offset, std::span<std::byte> block) = 0;
   /// Once every block is written.
@@ -72,7 +82,7 @@ class OutputFolder {
   /// Files are created between `begin` and `finish`, which can be called again for more.
   virtual WriteStyle begin(std::size_t files, std::uint64_t bytes) = 0;
   /// From any thread.
-  virtual std::unique_ptr<FileWriter> create(const std::string& path, std::uint64_t size) = 0;
+  virtual std::unique_ptr<FileWriter> create(const NewFile& file) = 0;
   /// They are durable when this returns, if flushing was asked for.
   virtual void finish() = 0;
 

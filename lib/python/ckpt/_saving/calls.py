@@ -31,6 +31,7 @@ class _Options(TypedDict, total=False):
     force: bool
     verify: bool
     sync: bool
+    clone: bool
     manifest: Path
     max_shard_size: int
     metadata: Mapping[str, str]

@@ -1,13 +1,12 @@
 #include "formats/safetensors/format.h"
 
 #include <algorithm>
-#include <bit>
 #include <numeric>
-#include <unordered_map>
 #include <utility>
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/hash_index.h"
 #include "base/json_writer.h"
 #include "base/text.h"
 #include "formats/safetensors/header.h"
@@ -115,32 +114,23 @@ void require_tiling(const std::vector<HeaderEntry>& entries, std::uint64_t data_
     fail_damaged("{} follow the last tensor", count_of(file_size - data_start - end, "stray byte"));
 }
 
-// A flat table of hashes, which costs a fraction of a map of the names.
-bool may_repeat_names(const std::vector<HeaderEntry>& entries) {
-  std::vector<std::size_t> table(std::bit_ceil(entries.size() * 3 / 2 + 1));
-  for (const HeaderEntry& entry : entries) {
-    const std::size_t hash = std::hash<std::string_view>()(entry.name) | 1;
-    std::size_t slot = hash >> 1;
-    for (; table[slot &= table.size() - 1] != 0; ++slot) {
-      if (table[slot] == hash) return true;
-    }
-    table[slot] = hash;
-  }
-  return false;
-}
-
 // As in the reference reader, the last entry of a name wins.
 void drop_repeats(std::vector<HeaderEntry>& entries, Contents& contents) {
-  if (!may_repeat_names(entries)) return;
-  std::unordered_map<std::string_view, std::size_t> positions;
+  HashIndex positions(entries.size());
+  std::size_t count = 0;
   std::vector<std::string> repeated;
   for (HeaderEntry& entry : entries) {
-    const auto [position, is_new] = positions.try_emplace(entry.name, positions.size());
-    if (!is_new) repeated.emplace_back(entry.name);
-    HeaderEntry& kept = entries[position->second];
-    if (&kept != &entry) kept = std::move(entry);
+    const std::size_t position =
+        positions.add(std::hash<std::string_view>()(entry.name), count,
+                      [&](std::size_t other) { return entries[other].name == entry.name; });
+    if (position == count) {
+      ++count;
+    } else {
+      repeated.emplace_back(entry.name);
+    }
+    if (&entries[position] != &entry) entries[position] = std::move(entry);
   }
-  entries.resize(positions.size());
+  entries.resize(count);
   if (repeated.empty()) return;
   contents.warn("repeated-name", repeated[0],
                 fmt::format("the header lists {} more than once; the last entry is read",
@@ -196,6 +186,8 @@ OutputPlan write(const Contents& contents, const WriteRequest& request) {
   }
   std::string header = json.end().finish();
   header.resize(round_up(header.size(), 8), ' ');
+  if (header.size() + kClonedBlock <= kLargestSafetensorsHeader)
+    header.append(data.padding_to_line_up(8 + header.size(), 8), ' ');
   if (header.size() > kLargestSafetensorsHeader) {
     fail_unsupported("the safetensors header would take {}, over its limit of 100 MB",
                      format_size(header.size()),

@@ -185,9 +185,10 @@ class TorchPickler final : public PickleWriter {
 };
 
 // There is no `.format_version` record: it would promise torch's own layout, to the byte.
-ZipWriter torch_records_of(const Graph& graph, Value root, const Runtime& runtime) {
+ZipWriter torch_records_of(const Graph& graph, Value root, ZipWriter::Place place,
+                           const Runtime& runtime) {
   TorchPickler pickler(graph, root, TorchPickler::Storages::in_records, 2, runtime);
-  ZipWriter zip;
+  ZipWriter zip(place);
   zip.add("archive/data.pkl", pickler.dump());
   zip.add("archive/byteorder", PlannedBytes("little"));
   for (std::size_t key = 0; key < pickler.storages().size(); ++key) {
@@ -204,7 +205,8 @@ OutputPlan write_torch(const Contents& contents, const WriteRequest& request) {
     fail_usage(
         "torch.load takes any path that ends in .safetensors for that format; choose another name");
   }
-  ZipWriter zip = torch_records_of(contents.graph, contents.root, request.runtime);
+  ZipWriter zip = torch_records_of(contents.graph, contents.root, ZipWriter::Place::whole_file,
+                                   request.runtime);
   contents.graph.for_each_entry(contents.attachments, [&](Value name, Value bytes) {
     zip.add(fmt::format("archive/{}", contents.graph.text(name)),
             PlannedBytes(contents.graph.tensor(bytes).view.storage));
@@ -213,7 +215,7 @@ OutputPlan write_torch(const Contents& contents, const WriteRequest& request) {
 }
 
 PlannedBytes torch_zip_of(const Graph& graph, Value root, const Runtime& runtime) {
-  return torch_records_of(graph, root, runtime).finish();
+  return torch_records_of(graph, root, ZipWriter::Place::inside_a_file, runtime).finish();
 }
 
 bool is_torch_tensor(const Graph& graph, Value value) {

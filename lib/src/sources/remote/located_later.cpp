@@ -2,13 +2,13 @@
 
 #include <atomic>
 
-#include "model/derived_source.h"
+#include "storage/file_place.h"
 #include "storage/remote/reading/foretelling.h"
 
 namespace ckpt {
 namespace {
 
-class LocatedLater final : public DerivedSource, public Foretelling {
+class LocatedLater final : public PlacedSource, public Foretelling {
  public:
   LocatedLater(SourcePtr file, LikelyPlace place,
                std::function<std::uint64_t(const Source&)> locate)
@@ -30,6 +30,13 @@ class LocatedLater final : public DerivedSource, public Foretelling {
     const bool with_header = !is_known && range.begin == 0;
     ckpt::foretell(*file_, {with_header ? likely_.header : start + range.begin, start + range.end},
                    ranges);
+  }
+
+  std::optional<Origin> origin(Certainty certainty) const override {
+    // Even once the place is known: ranks that have read different members must pad alike.
+    if (certainty == Certainty::likely) return origin_of(*file_, likely_.data, certainty);
+    if (start_ == kUnknown) start_ = locate_(*file_);
+    return origin_of(*file_, start_, certainty);
   }
 
   Inputs inputs() const override { return {file_.get()}; }

@@ -1,7 +1,9 @@
 #include "storage/local/file_system.h"
 
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <sys/file.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -45,8 +47,19 @@ ssize_t FileSystem::write(int descriptor, std::span<const std::byte> data) {
   return ::write(descriptor, data.data(), data.size());
 }
 
-int FileSystem::allocate(int descriptor, std::uint64_t size) {
-  return retrying([&] { return ::fallocate(descriptor, 0, 0, static_cast<off_t>(size)); });
+int FileSystem::allocate(int descriptor, ByteRange range) {
+  return retrying([&] {
+    return ::fallocate(descriptor, 0, static_cast<off_t>(range.begin),
+                       static_cast<off_t>(range.size()));
+  });
+}
+
+int FileSystem::clone(int from, std::uint64_t from_offset, int to, ByteRange place) {
+  const file_clone_range request{.src_fd = from,
+                                 .src_offset = from_offset,
+                                 .src_length = place.size(),
+                                 .dest_offset = place.begin};
+  return retrying([&] { return ::ioctl(to, FICLONERANGE, &request); });
 }
 
 int FileSystem::truncate(int descriptor, std::uint64_t size) {

@@ -8,6 +8,8 @@
 #include <span>
 #include <string>
 
+#include "base/byte_range.h"
+
 namespace ckpt {
 
 /// Repeats a system call while it ends with EINTR, which FUSE may answer to any request.
@@ -29,7 +31,9 @@ class FileSystem {
   virtual ssize_t read_at(int descriptor, std::span<std::byte> out, std::uint64_t offset);
   virtual ssize_t write_at(int descriptor, std::span<const std::byte> data, std::uint64_t offset);
   virtual ssize_t write(int descriptor, std::span<const std::byte> data);
-  virtual int allocate(int descriptor, std::uint64_t size);
+  virtual int allocate(int descriptor, ByteRange range);
+  /// Makes `place` in the file `to` share the blocks of the file `from`.
+  virtual int clone(int from, std::uint64_t from_offset, int to, ByteRange place);
   virtual int truncate(int descriptor, std::uint64_t size);
   virtual int flush(int descriptor);
   virtual int flush_file_system(int descriptor);

@@ -28,7 +28,7 @@ void read_unchanged(const Descriptor& file, const FileVersion& version, const st
   fail_changed(file.label());
 }
 
-class NamedFile final : public PlacedSource {
+class NamedFile final : public WholeFile {
  public:
   NamedFile(const std::string& path, Descriptor opened, const FileVersion& version)
       : path_(path.starts_with('/') ? path : join_path(working_folder(), path)),
@@ -42,14 +42,7 @@ class NamedFile final : public PlacedSource {
     read_unchanged(*descriptor(), version_, path_, offset, out);
   }
 
-  std::optional<FilePlace> place_of(std::uint64_t offset) const override {
-    return FilePlace{descriptor(), offset};
-  }
-
-  Inputs inputs() const override { return {}; }
-
- private:
-  SharedDescriptor descriptor() const {
+  SharedDescriptor descriptor() const override {
     if (SharedDescriptor open = descriptor_.get()) return open;
     const std::string given = path_.substr(path_.size() - given_size_);
     int number = file_system().open(path_, O_RDONLY);
@@ -62,6 +55,7 @@ class NamedFile final : public PlacedSource {
     return descriptor_.renew(std::move(reopened));
   }
 
+ private:
   std::string path_;  // Absolute. It ends with the path that was given.
   std::size_t given_size_;
   FileVersion version_;
@@ -69,7 +63,7 @@ class NamedFile final : public PlacedSource {
 };
 
 /// A file that could not be opened again.
-class HeldFile final : public Source {
+class HeldFile final : public WholeFile {
  public:
   explicit HeldFile(Descriptor file) : file_(std::move(file)), version_(status_of(file_)) {}
   std::uint64_t size() const override { return version_.size(); }
@@ -83,7 +77,7 @@ class HeldFile final : public Source {
 };
 
 /// Our own copy of a stream, which nobody else can change.
-class SpooledFile final : public Source {
+class SpooledFile final : public WholeFile {
  public:
   SpooledFile(Descriptor file, std::uint64_t size) : file_(std::move(file)), size_(size) {}
   std::uint64_t size() const override { return size_; }

@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "base/byte_range.h"
 #include "storage/remote/object_store.h"
 
 namespace ckpt {
@@ -41,6 +42,13 @@ struct UploadedPart {
   std::string checksum;  ///< As the store wants it again at the end. May be empty.
 };
 
+/// Some bytes of one version of an object.
+struct ObjectRange {
+  const Bucket& bucket;
+  const ObjectInfo& object;
+  ByteRange bytes;
+};
+
 /// A store that can be written.
 ///
 /// Each write names its `writer`, a short token that is kept with the object. If the answer to a
@@ -68,9 +76,12 @@ class Bucket : public ObjectStore {
   /// Parts count from 1.
   virtual UploadedPart upload_part(const Upload& upload, unsigned number,
                                    std::span<const std::byte> bytes) const = 0;
-  /// Within the store. Throws an error with `ErrorCode::changed` if that version is gone.
-  virtual UploadedPart copy_part(const Upload& upload, unsigned number, const ObjectInfo& from,
-                                 std::uint64_t offset, std::uint64_t size) const = 0;
+  /// Whether both are buckets of one store, which can then be asked to copy between them.
+  virtual bool is_beside(const Bucket& other) const = 0;
+  /// From this bucket, or one beside it. Throws an error with `ErrorCode::changed` if that version
+  /// is gone.
+  virtual UploadedPart copy_part(const Upload& upload, unsigned number,
+                                 const ObjectRange& from) const = 0;
   virtual std::optional<std::string> complete(const Upload& upload,
                                               const std::vector<UploadedPart>& parts,
                                               const Condition& condition) const = 0;

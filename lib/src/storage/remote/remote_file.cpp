@@ -1,12 +1,13 @@
 #include "storage/remote/remote_file.h"
 
+#include "storage/file_place.h"
 #include "storage/remote/reading/object_cache.h"
 #include "storage/remote/reading/read_plan.h"
 
 namespace ckpt {
 namespace {
 
-class RemoteFile final : public Source, public Foretelling {
+class RemoteFile final : public WholeFile, public Foretelling {
  public:
   explicit RemoteFile(std::shared_ptr<CachedObject> object) : object_(std::move(object)) {}
 
@@ -18,7 +19,7 @@ class RemoteFile final : public Source, public Foretelling {
   void foretell(ByteRange range, RemoteRanges& ranges) const override {
     ranges.push_back({object_.get(), range});
   }
-  bool is_remote_object() const override { return true; }
+  const CachedObject* object() const override { return object_.get(); }
 
  private:
   std::shared_ptr<CachedObject> object_;

@@ -7,6 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/limits.h"
+#include "storage/local/commit/cloning.h"
 #include "storage/local/entries.h"
 #include "storage/local/file_system.h"
 #include "storage/local/local_folder.h"
@@ -40,19 +41,26 @@ int create_in_its_folder(const std::string& staged, const std::string& relative)
 
 class LocalOutput::File final : public FileWriter {
  public:
-  File(const LocalOutput& output, std::string path, std::uint64_t size)
-      : output_(output), path_(std::move(path)), size_(size) {
+  File(const LocalOutput& output, const NewFile& file)
+      : output_(output), path_(file.path), size_(file.size) {
     const std::string shown = join_path(output.target_, path_);
     const int number = create_in_its_folder(output.staged_, path_);
     if (number < 0) fail_system("create", shown, errno);
     file_ = Descriptor(number, shown);
-    if (size < kSmallestDirectFile || output.as_streams_) return;
+    to_write_ = clone_unchanged(file, file_);
+    if (size_ < kSmallestDirectFile || output.as_streams_) return;
     direct_ = output.flush_ && ::fcntl(number, F_SETFL, O_DIRECT) == 0;
-    // Reserving fails early on a full disk, and lets direct writes run side by side.
-    const std::uint64_t reserved = direct_ ? round_up(size, kDirectAlignment) : size;
-    if (file_system().allocate(number, reserved) != 0 &&
-        (errno == ENOSPC || errno == EDQUOT || errno == EFBIG))
-      fail_system("write", shown, errno);
+    for (const ByteRange& range : to_write_) {
+      if (range.size() >= kSmallestDirectFile) reserve(range);
+    }
+  }
+
+  std::vector<ByteRange> share(ByteRange block) override {
+    std::vector<ByteRange> pieces;
+    auto range = std::ranges::upper_bound(to_write_, block.begin, {}, &ByteRange::end);
+    for (; range != to_write_.end() && range->begin < block.end; ++range)
+      pieces.push_back({std::max(range->begin, block.begin), std::min(range->end, block.end)});
+    return pieces;
   }
 
   void write_at(std::uint64_t offset, std::span<std::byte> block) override {
@@ -73,10 +81,19 @@ class LocalOutput::File final : public FileWriter {
   }
 
  private:
+  // This fails early on a full disk, and lets direct writes run side by side.
+  void reserve(ByteRange range) const {
+    if (direct_) range.end = round_up(range.end, kDirectAlignment);
+    if (file_system().allocate(file_.number(), range) != 0 &&
+        (errno == ENOSPC || errno == EDQUOT || errno == EFBIG))
+      fail_system("write", file_.label(), errno);
+  }
+
   const LocalOutput& output_;
   std::string path_;
   std::uint64_t size_;
   Descriptor file_;
+  std::vector<ByteRange> to_write_;  // All that was not cloned.
   bool direct_ = false;
 };
 
@@ -95,8 +112,8 @@ WriteStyle LocalOutput::begin(std::size_t files, std::uint64_t bytes) {
   return style;
 }
 
-std::unique_ptr<FileWriter> LocalOutput::create(const std::string& path, std::uint64_t size) {
-  return std::make_unique<File>(*this, path, size);
+std::unique_ptr<FileWriter> LocalOutput::create(const NewFile& file) {
+  return std::make_unique<File>(*this, file);
 }
 
 void LocalOutput::finish() {

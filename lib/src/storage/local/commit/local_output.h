@@ -15,7 +15,7 @@ class LocalOutput : public OutputFolder {
       : staged_(std::move(staged)), target_(std::move(target)), flush_(flush) {}
 
   WriteStyle begin(std::size_t files, std::uint64_t bytes) override;
-  std::unique_ptr<FileWriter> create(const std::string& path, std::uint64_t size) override;
+  std::unique_ptr<FileWriter> create(const NewFile& file) override;
   void finish() override;
   std::string token() const override;
   FolderPtr read_back() const override;

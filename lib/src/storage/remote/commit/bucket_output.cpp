@@ -20,33 +20,27 @@ constexpr std::uint64_t kPartBudget = 64 * kMiB;
 constexpr std::uint64_t kFewestUploaders = 4;
 constexpr std::uint64_t kMostUploaders = 32;
 
-class HeldWriter final : public FileWriter {
+class UploadWriter final : public FileWriter {
  public:
-  explicit HeldWriter(ObjectUpload& upload) : upload_(upload) {}
+  /// Without a condition, the file is left for somebody else to make appear.
+  UploadWriter(std::shared_ptr<ObjectUpload> upload, std::optional<Condition> appears_if)
+      : upload_(std::move(upload)), appears_if_(std::move(appears_if)) {}
 
-  void write_at(std::uint64_t offset, std::span<std::byte> block) override {
-    upload_.write_at(offset, block);
+  std::vector<ByteRange> share(ByteRange block) override {
+    if (upload_->copy_if_unchanged(block)) return {};
+    return {block};
   }
-  void finish() override {}
+  void write_at(std::uint64_t offset, std::span<std::byte> block) override {
+    upload_->write_at(offset, block);
+  }
+  void finish() override {
+    upload_->finish();
+    if (appears_if_) upload_->appear(*appears_if_);
+  }
 
  private:
-  ObjectUpload& upload_;
-};
-
-class PartsWriter final : public FileWriter {
- public:
-  PartsWriter(const Home& home, const UploadPlace& where, std::string key, std::uint64_t size,
-              Condition condition)
-      : upload_(home, where, std::move(key), size), condition_(std::move(condition)) {}
-
-  void write_at(std::uint64_t offset, std::span<std::byte> block) override {
-    upload_.write_at(offset, block);
-  }
-  void finish() override { upload_.appear(condition_); }
-
- private:
-  ObjectUpload upload_;
-  Condition condition_;
+  std::shared_ptr<ObjectUpload> upload_;
+  std::optional<Condition> appears_if_;
 };
 
 /// A file of one block goes straight from the engine's buffer.
@@ -83,14 +77,24 @@ std::uint64_t block_size_in_bucket(std::uint64_t largest_file_size) {
   return std::max(part, kUsualPart);
 }
 
-ObjectUpload::ObjectUpload(Home home, const UploadPlace& where, std::string key, std::uint64_t size)
+ObjectUpload::ObjectUpload(Home home, const UploadPlace& where, const std::string& prefix,
+                           const NewFile& file)
     : home_(std::move(home)),
       writer_(where.writer),
-      key_(std::move(key)),
-      size_(size),
+      key_(prefix + file.path),
       block_size_(where.block_size) {
-  if (size > std::min(block_size_, kUsualPart))
-    parts_ = std::make_unique<OpenUpload>(home_, writer_, key_, divide_up(size, block_size_));
+  if (file.size <= std::min(block_size_, kUsualPart)) return;
+  parts_ = std::make_unique<OpenUpload>(home_, writer_, key_, divide_up(file.size, block_size_));
+  if (file.unchanged) unchanged_.emplace(*home_.bucket, file.unchanged);
+}
+
+bool ObjectUpload::copy_if_unchanged(ByteRange block) {
+  return unchanged_ && unchanged_->copy(*parts_, block.begin / block_size_, block);
+}
+
+void ObjectUpload::finish() {
+  if (unchanged_) unchanged_->require_unchanged();
+  unchanged_.reset();
 }
 
 void ObjectUpload::write_at(std::uint64_t offset, std::span<const std::byte> block) {
@@ -114,19 +118,22 @@ WriteStyle BucketOutput::begin(std::size_t /*files*/, std::uint64_t /*bytes*/) {
           .most_workers = workers};
 }
 
-std::unique_ptr<FileWriter> BucketOutput::create(const std::string& path, std::uint64_t size) {
-  return writer_to(place_.prefix + path, size);
+std::unique_ptr<FileWriter> BucketOutput::create(const NewFile& file) {
+  return writer_to(place_.prefix, file);
 }
 
-std::unique_ptr<FileWriter> BucketOutput::writer_to(std::string key, std::uint64_t size) const {
+std::unique_ptr<FileWriter> BucketOutput::writer_to(const std::string& prefix,
+                                                    const NewFile& file) const {
   const Condition condition = place_.must_be_new ? Condition::absent() : Condition();
-  if (size > place_.block_size)
-    return std::make_unique<PartsWriter>(home_, place_, std::move(key), size, condition);
-  return std::make_unique<OneBlockWriter>(*home_.bucket, place_.writer, std::move(key), condition);
+  if (file.size <= place_.block_size)
+    return std::make_unique<OneBlockWriter>(*home_.bucket, place_.writer, prefix + file.path,
+                                            condition);
+  return std::make_unique<UploadWriter>(std::make_shared<ObjectUpload>(home_, place_, prefix, file),
+                                        condition);
 }
 
-std::unique_ptr<FileWriter> BucketOutput::writer_into(ObjectUpload& upload) {
-  return std::make_unique<HeldWriter>(upload);
+std::unique_ptr<FileWriter> BucketOutput::writer_into(std::shared_ptr<ObjectUpload> upload) {
+  return std::make_unique<UploadWriter>(std::move(upload), std::nullopt);
 }
 
 std::string BucketOutput::token() const {

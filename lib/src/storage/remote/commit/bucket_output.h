@@ -3,7 +3,7 @@
 #include <memory>
 #include <tuple>
 
-#include "storage/remote/commit/open_upload.h"
+#include "storage/remote/commit/unchanged_parts.h"
 #include "storage/staging.h"
 
 namespace ckpt {
@@ -26,11 +26,14 @@ std::uint64_t block_size_in_bucket(std::uint64_t largest_file_size);
 /// One file on its way, which appears only when it is told to.
 class ObjectUpload {
  public:
-  ObjectUpload(Home home, const UploadPlace& where, std::string key, std::uint64_t size);
+  ObjectUpload(Home home, const UploadPlace& where, const std::string& prefix, const NewFile& file);
 
-  std::uint64_t size() const { return size_; }
+  /// From any thread. False if the block is left to write.
+  bool copy_if_unchanged(ByteRange block);
   /// From any thread. A small file is kept in memory.
   void write_at(std::uint64_t offset, std::span<const std::byte> block);
+  /// Once every block is there, and before the input is closed.
+  void finish();
   /// Throws that the target exists if the condition does not hold.
   void appear(const Condition& condition);
 
@@ -38,10 +41,10 @@ class ObjectUpload {
   Home home_;
   std::string writer_;
   std::string key_;
-  std::uint64_t size_;
   std::uint64_t block_size_;
   std::string small_;
   std::unique_ptr<OpenUpload> parts_;
+  std::optional<UnchangedParts> unchanged_;
 };
 
 /// Uploads each file of an output as it is written.
@@ -51,16 +54,16 @@ class BucketOutput : public OutputFolder {
       : home_(std::move(home)), place_(std::move(where)) {}
 
   WriteStyle begin(std::size_t files, std::uint64_t bytes) override;
-  std::unique_ptr<FileWriter> create(const std::string& path, std::uint64_t size) override;
+  std::unique_ptr<FileWriter> create(const NewFile& file) override;
   void finish() override {}
   std::string token() const override;
   FolderPtr read_back() const override;
   std::string writer() const override { return place_.writer; }
 
  protected:
-  std::unique_ptr<FileWriter> writer_to(std::string key, std::uint64_t size) const;
+  std::unique_ptr<FileWriter> writer_to(const std::string& prefix, const NewFile& file) const;
   /// Leaves it to the caller to make the file appear.
-  static std::unique_ptr<FileWriter> writer_into(ObjectUpload& upload);
+  static std::unique_ptr<FileWriter> writer_into(std::shared_ptr<ObjectUpload> upload);
 
   Home home_;
   UploadPlace place_;

@@ -90,13 +90,13 @@ class BucketStaging final : public Staging {
       place_ = staging_.place(subfolder_, std::exchange(replaced_, {}), outline);
     }
 
-    std::unique_ptr<FileWriter> create(const std::string& path, std::uint64_t size) override {
-      if (path != outline_.last_file || staging_.way_ == Way::journal)
-        return BucketOutput::create(path, size);
+    std::unique_ptr<FileWriter> create(const NewFile& file) override {
+      if (file.path != outline_.last_file || staging_.way_ == Way::journal)
+        return BucketOutput::create(file);
       // An upload cannot be read before it is completed.
-      if (outline_.is_read_back) return writer_to(staging_.staged_ + path, size);
-      staging_.held_ = std::make_unique<ObjectUpload>(home_, place_, home_.key_of(path), size);
-      return writer_into(*staging_.held_);
+      if (outline_.is_read_back) return writer_to(staging_.staged_, file);
+      staging_.held_ = std::make_shared<ObjectUpload>(home_, place_, home_.prefix, file);
+      return writer_into(staging_.held_);
     }
 
    private:
@@ -279,7 +279,7 @@ class BucketStaging final : public Staging {
   std::vector<std::string> last_files_;  // Of each output.
   std::unique_ptr<Lease> lease_;
   std::optional<JournalRecord> claim_;
-  std::unique_ptr<ObjectUpload> held_;  // The last file, unless it is staged.
+  std::shared_ptr<ObjectUpload> held_;  // The last file, unless it is staged.
   bool has_staged_ = false;
   bool may_be_committed_ = false;
 };

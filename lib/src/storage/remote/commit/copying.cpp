@@ -60,7 +60,7 @@ std::uint64_t copy_one_part(const Copier& copier, const ObjectCopy& copy, std::u
   }
   const std::uint64_t offset = part * copied_part_size(copy.from.size);
   const std::uint64_t size = std::min(copied_part_size(copy.from.size), copy.from.size - offset);
-  state.upload->copy_part(part, copy.from, offset, size);
+  state.upload->copy_part(part, {*copier.home.bucket, copy.from, {offset, offset + size}});
   if (++state.parts_done == parts) {
     make_appear(copier, copy.to, [&] { return state.upload->complete(copier.condition); });
     state.upload.reset();

@@ -58,11 +58,9 @@ void OpenUpload::write_part(std::size_t index, std::span<const std::byte> bytes)
   parts_.at(index) = home_.bucket->upload_part(upload_, static_cast<unsigned>(index + 1), bytes);
 }
 
-void OpenUpload::copy_part(std::size_t index, const ObjectInfo& from, std::uint64_t offset,
-                           std::uint64_t size) {
+void OpenUpload::copy_part(std::size_t index, const ObjectRange& from) {
   write_note_if_due();
-  parts_.at(index) =
-      home_.bucket->copy_part(upload_, static_cast<unsigned>(index + 1), from, offset, size);
+  parts_.at(index) = home_.bucket->copy_part(upload_, static_cast<unsigned>(index + 1), from);
 }
 
 bool OpenUpload::complete(const Condition& condition) {

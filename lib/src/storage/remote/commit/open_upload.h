@@ -17,8 +17,7 @@ class OpenUpload {
 
   // From any thread. Parts count from 0.
   void write_part(std::size_t index, std::span<const std::byte> bytes);
-  void copy_part(std::size_t index, const ObjectInfo& from, std::uint64_t offset,
-                 std::uint64_t size);
+  void copy_part(std::size_t index, const ObjectRange& from);
 
   /// False if the condition does not hold.
   bool complete(const Condition& condition);

@@ -2,14 +2,14 @@
 
 #include <string>
 
-#include "ckpt/tensor.h"
+#include "storage/file_place.h"
 #include "storage/local/descriptor.h"
 
 namespace ckpt::http {
 
 /// Our own copy of a body that comes only whole. Its start is in memory, and the rest in a
 /// temporary file.
-class Spool final : public Source {
+class Spool final : public WholeFile {
  public:
   explicit Spool(std::size_t head_size) : head_size_(head_size) {}
 

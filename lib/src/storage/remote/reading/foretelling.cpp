@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/bytes.h"
-#include "model/derived_source.h"
+#include "storage/file_place.h"
 #include "storage/remote/reading/object_cache.h"
 
 namespace ckpt {
@@ -25,8 +25,8 @@ ByteRange share_of_input(ByteRange range, std::uint64_t size, std::uint64_t inpu
 bool leads_to_remote_object(const Source* source, std::unordered_set<const Source*>& seen_joins) {
   const auto* derived = dynamic_cast<const DerivedSource*>(source);
   if (derived == nullptr) {
-    const auto* foretelling = dynamic_cast<const Foretelling*>(source);
-    return foretelling != nullptr && foretelling->is_remote_object();
+    const auto* file = dynamic_cast<const WholeFile*>(source);
+    return file != nullptr && file->object() != nullptr;
   }
   const DerivedSource::Inputs inputs = derived->inputs();
   if (inputs.size() > 1 && !seen_joins.insert(source).second) return false;

@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "base/byte_range.h"
 #include "ckpt/tensor.h"
-#include "storage/remote/reading/byte_range.h"
 
 // Which bytes of remote objects a read is going to need. A wrong answer costs only time.
 
@@ -27,8 +27,6 @@ class Foretelling {
  public:
   virtual ~Foretelling() = default;
   virtual void foretell(ByteRange range, RemoteRanges& ranges) const = 0;
-  /// Whether it is a remote object itself.
-  virtual bool is_remote_object() const { return false; }
 };
 
 /// Adds what reading that range of the source will fetch.

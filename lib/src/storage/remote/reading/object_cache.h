@@ -60,6 +60,8 @@ class CachedObject : public std::enable_shared_from_this<CachedObject> {
   CachedObject& operator=(const CachedObject&) = delete;
   ~CachedObject();
 
+  const ObjectStore& store() const { return *store_; }
+  const ObjectInfo& info() const { return info_; }
   std::uint64_t size() const { return info_.size; }
   /// Objects that were opened later have higher ones.
   std::uint64_t serial() const { return serial_; }

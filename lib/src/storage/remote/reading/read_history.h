@@ -3,7 +3,7 @@
 #include <array>
 #include <cstddef>
 
-#include "storage/remote/reading/byte_range.h"
+#include "base/byte_range.h"
 
 namespace ckpt {
 

@@ -28,6 +28,7 @@ class BucketClient {
   BucketClient(std::shared_ptr<Account> account, std::string bucket);
 
   const std::string& bucket() const { return bucket_; }
+  const Account& account() const { return *account_; }
   BucketFacts& facts() const { return facts_; }
   unsigned most_attempts() const { return account_->settings().most_attempts; }
   bool sends_crc() const { return account_->settings().sends_crc && !facts_.refuses_crc; }

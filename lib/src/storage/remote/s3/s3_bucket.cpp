@@ -176,23 +176,31 @@ class S3Bucket final : public Bucket {
     return {etag_in(answer), {}};
   }
 
-  UploadedPart copy_part(const Upload& upload, unsigned number, const ObjectInfo& from,
-                         std::uint64_t offset, std::uint64_t size) const override {
+  bool is_beside(const Bucket& other) const override {
+    const auto* bucket = dynamic_cast<const S3Bucket*>(&other);
+    return bucket != nullptr && &bucket->client_.account() == &client_.account();
+  }
+
+  UploadedPart copy_part(const Upload& upload, unsigned number,
+                         const ObjectRange& from) const override {
+    const auto& [bucket, object, bytes] = from;
     Call call = call_for_part(upload, number);
     call.root = "CopyPartResult";
-    call.request.time_to_think = std::chrono::seconds(size / kSlowestCopyPerSecond);
+    call.request.time_to_think = std::chrono::seconds(bytes.size() / kSlowestCopyPerSecond);
     http::Headers& headers = call.request.headers;
-    headers.emplace_back("x-amz-copy-source", client_.bucket() + "/" + encoded_key(from.key));
-    if (!from.version.empty()) headers.emplace_back("x-amz-copy-source-if-match", from.version);
+    headers.emplace_back(
+        "x-amz-copy-source",
+        static_cast<const S3Bucket&>(bucket).client_.bucket() + "/" + encoded_key(object.key));
+    if (!object.version.empty()) headers.emplace_back("x-amz-copy-source-if-match", object.version);
     // AWS takes no range of an object under 5 MB.
-    if (size != from.size) {
+    if (bytes.size() != object.size) {
       headers.emplace_back("x-amz-copy-source-range",
-                           fmt::format("bytes={}-{}", offset, offset + size - 1));
+                           fmt::format("bytes={}-{}", bytes.begin, bytes.end - 1));
     }
     const Answer answer = client_.send(call);
     if (answer.status() == 412 || answer.code == "NoSuchKey") {
-      fail_at(ErrorKind::io, "the object changed while it was being copied", url_of(from.key), {},
-              ErrorCode::changed);
+      fail_at(ErrorKind::io, "the object changed while it was being copied",
+              bucket.url_of(object.key), {}, ErrorCode::changed);
     }
     if (!answer.is_ok()) fail_upload(upload, answer);
     return {etag_in(answer), {}};
