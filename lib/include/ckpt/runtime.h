@@ -28,8 +28,9 @@ struct Runtime {
       {};
   /// Once this is true, work stops, cleans up and throws. A signal handler may set it.
   const std::atomic<bool>* cancelled = nullptr;
-  /// Lets checks map files instead of reading them, which can halve their time. So that a file
-  /// which shrinks is still just an error, this installs a handler of SIGBUS for the process.
+  /// Lets checks and transposes map files instead of reading them, which can halve their time. So
+  /// that a file which shrinks is still just an error, this installs a handler of SIGBUS for the
+  /// process.
   bool map_files = false;
   /// The processes that share the work. Only `MpiJob::sharing` sets it.
   RankGroup* crew = nullptr;

@@ -19,6 +19,10 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+constexpr std::size_t kLine = 64;
+// The bytes that go to one row of the output at a time.
+constexpr std::size_t kStripBytes = 4 * kLine;
+
 template <std::size_t kSize>
 HWY_INLINE void copy_one_by_one(const std::byte* in, std::byte* out, Axis rows, Axis columns) {
   for (std::uint64_t row = 0; row < rows.extent; ++row) {
@@ -56,22 +60,34 @@ HWY_INLINE void transpose_square(const std::byte* in, std::size_t in_pitch, std:
   }
 }
 
-// A cache line from each of as many rows, by way of a buffer. Rows that are a power of two apart
-// evict each other, so each line is visited just once on either side.
+// A cache line from each of the input's rows, by way of a buffer. Rows that are a power of two
+// apart evict each other, so each line is visited just once on either side. The processor foresees
+// neither side, so the output is fetched meanwhile, and the input that is `upcoming`.
 template <class T>
 HWY_INLINE void transpose_lines(const std::byte* in, std::size_t in_pitch, std::byte* out,
-                                std::size_t out_pitch) {
-  constexpr std::size_t kLine = 64;
-  constexpr std::size_t kSide = kLine / sizeof(T);
+                                std::size_t out_pitch, std::size_t columns,
+                                const std::byte* upcoming) {
+  constexpr std::size_t kRows = kLine / sizeof(T);
   constexpr std::size_t kLanes = 16 / sizeof(T);
-  alignas(kLine) std::byte tile[kSide * kLine];
-  for (std::size_t column = 0; column < kSide; column += kLanes) {
-    for (std::size_t row = 0; row < kSide; row += kLanes)
+  alignas(kLine) std::byte tile[kRows * kStripBytes];
+  const std::size_t width = columns * sizeof(T);
+  std::size_t fetched = 0;
+  for (std::size_t column = 0; column < columns; column += kLanes) {
+    for (std::size_t i = column; i < column + kLanes; ++i)
+      __builtin_prefetch(upcoming + i * in_pitch + kLine - 1, 0, 2);
+    for (; fetched * columns < (column + kLanes) * kRows; ++fetched) {
+      for (std::size_t at = 0; at <= width; at += kLine)
+        __builtin_prefetch(out + fetched * out_pitch + at, 1, 2);
+    }
+    for (std::size_t row = 0; row < kRows; row += kLanes)
       transpose_square<T>(in + column * in_pitch + row * sizeof(T), in_pitch,
-                          tile + row * kLine + column * sizeof(T), kLine);
+                          tile + row * kStripBytes + column * sizeof(T), kStripBytes);
   }
-  for (std::size_t row = 0; row < kSide; ++row)
-    std::memcpy(out + row * out_pitch, tile + row * kLine, kLine);
+  for (std::size_t row = 0; row < kRows; ++row) {
+    // A constant size is copied inline.
+    width == kStripBytes ? std::memcpy(out + row * out_pitch, tile + row * kStripBytes, kStripBytes)
+                         : std::memcpy(out + row * out_pitch, tile + row * kStripBytes, width);
+  }
 }
 #endif
 
@@ -79,25 +95,26 @@ HWY_INLINE void transpose_lines(const std::byte* in, std::size_t in_pitch, std::
 template <class T>
 void copy_plane_of(const std::byte* in, std::byte* out, Axis rows, Axis columns) {
   constexpr std::size_t kSize = sizeof(T);
-  constexpr std::uint64_t kTile = 64;
-  for (std::uint64_t left = 0; left < columns.extent; left += kTile) {
+  constexpr std::size_t kLanes = 16 / kSize;
+  Axis strip = columns;
+  for (std::uint64_t left = 0; left < columns.extent; left += strip.extent) {
     const std::byte* const from = in + left * columns.in_stride * kSize;
     std::byte* const to = out + left * columns.out_stride * kSize;
-    Axis strip = columns;
-    strip.extent = std::min(kTile, columns.extent - left);
+    strip.extent = std::min<std::uint64_t>(kStripBytes / kSize, columns.extent - left);
+    if (strip.extent > kLanes) strip.extent -= strip.extent % kLanes;
     std::uint64_t row = 0;
 #if HWY_TARGET != HWY_SCALAR
     if constexpr (kSize <= 8) {
-      constexpr std::size_t kLanes = 16 / kSize;
       const std::size_t in_pitch = columns.in_stride * kSize;
       const std::size_t out_pitch = rows.out_stride * kSize;
       const bool whole =
           rows.in_stride == 1 && columns.out_stride == 1 && strip.extent % kLanes == 0;
-      constexpr std::size_t kSide = 64 / kSize;
-      for (; whole && strip.extent % kSide == 0 && row + kSide <= rows.extent; row += kSide) {
-        for (std::uint64_t column = 0; column < strip.extent; column += kSide)
-          transpose_lines<T>(from + column * in_pitch + row * kSize, in_pitch,
-                             to + row * out_pitch + column * kSize, out_pitch);
+      constexpr std::size_t kRows = kLine / kSize;
+      for (; whole && row + kRows <= rows.extent; row += kRows) {
+        const std::byte* upcoming =
+            from + (row + kRows < rows.extent ? row * kSize + kLine : strip.extent * in_pitch);
+        transpose_lines<T>(from + row * kSize, in_pitch, to + row * out_pitch, out_pitch,
+                           strip.extent, upcoming);
       }
       for (; whole && row + kLanes <= rows.extent; row += kLanes) {
         for (std::uint64_t column = 0; column < strip.extent; column += kLanes) {

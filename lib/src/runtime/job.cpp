@@ -17,6 +17,7 @@ JobContext context_for(const Runtime& runtime) {
   JobContext context = job_context();
   if (!context.job) context.job = std::make_shared<Job>();
   if (runtime.cancelled != nullptr && !context.winding_up) context.cancelled = runtime.cancelled;
+  context.may_map = may_map_files(runtime, worker_count(runtime));
   return context;
 }
 

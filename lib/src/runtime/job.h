@@ -45,6 +45,8 @@ struct JobContext {
   bool winding_up = false;
   /// Runs after each `sleep_in_job`, and may throw: what was allowed before a wait may not be now.
   const std::function<void()>* after_sleep = nullptr;
+  /// Whether a source may map a few megabytes of a file while it is read.
+  bool may_map = false;
 };
 
 const JobContext& job_context();

@@ -41,6 +41,13 @@ std::size_t block_size_for(unsigned buffers) {
   return std::min(std::bit_floor(kBufferBudget / buffers), kLargestBlock);
 }
 
+bool may_map_files(const Runtime& runtime, unsigned mappings) {
+  // Mapped pages count against the memory bound, and more cores than this fill the memory bus
+  // anyway.
+  constexpr unsigned kMostMappings = 4;
+  return runtime.map_files && mappings <= kMostMappings;
+}
+
 void throw_if_cancelled(const Runtime& runtime) {
   if (runtime.cancelled != nullptr && runtime.cancelled->load()) fail(ErrorKind::io, "interrupted");
 }

@@ -20,6 +20,8 @@ unsigned worker_count(const Runtime& runtime);
 
 /// The size of each of `buffers` buffers, so that together they stay inside the memory bound.
 std::size_t block_size_for(unsigned buffers);
+/// With that many mappings of a few megabytes at once.
+bool may_map_files(const Runtime& runtime, unsigned mappings);
 
 void throw_if_cancelled(const Runtime& runtime);
 

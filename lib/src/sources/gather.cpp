@@ -5,7 +5,9 @@
 
 #include "base/bytes.h"
 #include "model/tensor.h"
+#include "runtime/job.h"
 #include "sources/element_source.h"
+#include "storage/range_reader.h"
 
 namespace ckpt {
 namespace {
@@ -37,6 +39,12 @@ std::vector<Axis> simplified_axes(const Tensor& tensor) {
 
 bool lies_further_apart(const Axis& a, const Axis& b) {
   return a.in_stride > b.in_stride;
+}
+
+std::uint64_t elements_spanned_by(std::span<const Axis> axes) {
+  std::uint64_t span = 1;
+  for (const Axis& axis : axes) span += (axis.extent - 1) * axis.in_stride;
+  return span;
 }
 
 /// The inner axes that lie so close together that one read takes them all.
@@ -147,10 +155,39 @@ void Gather::read_block(Positions rows, Positions columns, std::byte* out,
       axes.insert(axes.end(), column_box.axes.begin(), column_box.axes.end());
       std::sort(axes.begin(), axes.end(), lies_further_apart);
       const std::uint64_t position = row_box.out_offset * pitch + column_box.out_offset;
-      read_box(offset_ + row_box.in_offset + column_box.in_offset, std::move(axes),
-               out + position * item_size_, scratch.get());
+      const auto take = is_worth_mapping(axes) ? &Gather::map_box : &Gather::read_box;
+      (this->*take)(offset_ + row_box.in_offset + column_box.in_offset, std::move(axes),
+                    out + position * item_size_, scratch.get());
     }
   }
+}
+
+// Mapping a page costs about an eighth of copying it, but its gaps are mapped too.
+bool Gather::is_worth_mapping(std::span<const Axis> axes) const {
+  std::uint64_t wanted = 1;
+  for (const Axis& axis : axes) wanted *= axis.extent;
+  return job_context().may_map && wanted * item_size_ >= 2 * kScratchBytes &&
+         elements_spanned_by(axes) / 8 <= wanted && place_of(*storage_, 0);
+}
+
+// Straight from the page cache, a window at a time. The axes are sorted as for `read_box`.
+void Gather::map_box(std::uint64_t in_offset, std::vector<Axis> axes, std::byte* out,
+                     std::byte* scratch) const {
+  constexpr std::uint64_t kWindow = 2 * kMiB;
+  std::erase_if(axes, [](const Axis& axis) { return axis.extent == 1; });
+  const std::uint64_t begin = in_offset * item_size_;
+  const std::uint64_t size = elements_spanned_by(axes) * item_size_;
+  if (size > kWindow) {
+    const Axis whole = axes.front();
+    const std::uint64_t half = axes.front().extent = std::bit_floor(whole.extent - 1);
+    map_box(in_offset, axes, out, scratch);
+    axes.front().extent = whole.extent - half;
+    return map_box(in_offset + half * whole.in_stride, std::move(axes),
+                   out + half * whole.out_stride * item_size_, scratch);
+  }
+  const auto copy = [&](const std::byte* window) { copy_strided(window, out, axes, item_size_); };
+  if (!look_in_cache(*storage_, {begin, begin + size}, copy))
+    read_box(in_offset, std::move(axes), out, scratch);
 }
 
 // The axes are sorted by their stride in the storage, largest first.

@@ -53,6 +53,9 @@ class Gather {
 
   void take_row_axes(std::size_t count);
   static std::vector<Box> boxes_of(std::span<const Axis> axes, Positions range);
+  bool is_worth_mapping(std::span<const Axis> axes) const;
+  void map_box(std::uint64_t in_offset, std::vector<Axis> axes, std::byte* out,
+               std::byte* scratch) const;
   void read_box(std::uint64_t in_offset, std::vector<Axis> axes, std::byte* out,
                 std::byte* scratch) const;
   void read_runs(std::uint64_t in_offset, std::span<const Axis> outer, std::uint64_t run,

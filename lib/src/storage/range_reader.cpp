@@ -12,19 +12,24 @@
 namespace ckpt {
 namespace {
 
-// Mapped pages count against the memory bound, and more cores than this fill the memory bus anyway.
-constexpr unsigned kMostMappings = 4;
 // Below this, ordinary reads are as fast.
 constexpr std::size_t kLongRange = 512 * kKiB;
 // Below this, a buffer's large page takes longer to clear than the range to read.
 constexpr std::size_t kShortRange = 128 * kKiB;
+
+void require_as_seen(const Mapping& mapping, const Source& source, std::uint64_t end) {
+  mapping.require_intact();
+  // An ordinary read fails if the file has been written to.
+  std::byte last{};
+  source.read(end - 1, {&last, 1});
+}
 
 }  // namespace
 
 ReadBuffers::ReadBuffers(const Runtime& runtime, unsigned slots_per_worker)
     : slots_(slots_per_worker * worker_count(runtime)),
       block_size_(block_size_for(slots_)),
-      may_map_(runtime.map_files && slots_ <= kMostMappings) {}
+      may_map_(may_map_files(runtime, slots_)) {}
 
 std::byte* ReadBuffers::buffer(unsigned slot) {
   const std::size_t size = block_size_ + 2 * kDirectAlignment;
@@ -102,11 +107,20 @@ void RangeReader::copy_to(std::span<std::byte> out) {
 }
 
 void RangeReader::finish() const {
-  if (!mapping_) return;
-  mapping_->require_intact();
-  // An ordinary read fails if the file has been written to.
-  std::byte last{};
-  source_.read(end_ - 1, {&last, 1});
+  if (mapping_) require_as_seen(*mapping_, source_, end_);
+}
+
+bool look_in_cache(const Source& source, ByteRange range,
+                   const std::function<void(const std::byte*)>& look) {
+  const std::optional<FilePlace> place = place_of(source, range.begin);
+  if (!place) return false;
+  Mapping mapping(*place, range.size());
+  if (!mapping.is_cached(range.size() / 2)) return false;
+  const std::span<const std::byte> bytes = mapping.expose();
+  if (bytes.empty()) return false;
+  look(bytes.data());
+  require_as_seen(mapping, source, range.end);
+  return true;
 }
 
 }  // namespace ckpt

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
 
+#include "base/byte_range.h"
 #include "runtime/workers.h"
 #include "storage/local/mapping.h"
 
@@ -59,5 +61,10 @@ class RangeReader {
   Descriptor direct_file_;
   std::uint64_t source_in_file_ = 0;
 };
+
+/// Maps a range for `look`, if it is a plain range of a file in the page cache. Throws afterwards
+/// unless all that was seen was the source's. It does not count towards the source's CRC.
+bool look_in_cache(const Source& source, ByteRange range,
+                   const std::function<void(const std::byte*)>& look);
 
 }  // namespace ckpt
