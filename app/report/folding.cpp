@@ -36,12 +36,15 @@ bool is_padded(Number number) {
 // Calls `visit(text, number)` for each number and the text before it, and returns the rest.
 template <class Visit>
 std::string_view for_each_number(std::string_view name, Visit&& visit) {
-  constexpr std::string_view kDigits = "0123456789";
   constexpr std::size_t kMostDigits = 18;
-  for (std::size_t start = name.find_first_of(kDigits); start != std::string_view::npos;) {
-    const std::size_t end = std::min(name.find_first_not_of(kDigits, start), name.size());
+  const auto next = [&](std::size_t at, bool digit) {
+    while (at < name.size() && (name[at] >= '0' && name[at] <= '9') != digit) ++at;
+    return at;
+  };
+  for (std::size_t start = next(0, true); start < name.size();) {
+    const std::size_t end = next(start, false);
     if (end - start > kMostDigits) {
-      start = name.find_first_of(kDigits, end);
+      start = next(end, true);
       continue;
     }
     Number number = 1;
@@ -49,7 +52,7 @@ std::string_view for_each_number(std::string_view name, Visit&& visit) {
       number = number * 10 + static_cast<Number>(digit - '0');
     visit(name.substr(0, start), number);
     name.remove_prefix(end);
-    start = name.find_first_of(kDigits);
+    start = next(0, true);
   }
   return name;
 }
@@ -103,9 +106,10 @@ class Products {
   std::vector<FoldedName> of(std::size_t members) const {
     std::vector<std::size_t> order(members);
     std::iota(order.begin(), order.end(), 0);
-    std::sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
+    const auto before = [&](std::size_t a, std::size_t b) {
       return std::ranges::lexicographical_compare(numbers_of(a), numbers_of(b));
-    });
+    };
+    if (!std::ranges::is_sorted(order, before)) std::ranges::sort(order, before);
     if (auto names = from(0, order)) return std::move(*names);
     return {with_wildcards(members)};
   }

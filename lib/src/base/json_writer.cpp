@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -39,6 +40,20 @@ std::string_view first_piece(std::string_view text) {
 
 JsonWriter::JsonWriter(JsonStyle style, Sink sink) : style_(style), sink_(std::move(sink)) {}
 
+// A listing is a million short pieces, and `std::string` makes a call for each.
+inline char* JsonWriter::room_for(std::size_t count) {
+  if (text_.size() - size_ < count) text_.resize(size_ + count + std::min(size_, kPieceSize));
+  return text_.data() + std::exchange(size_, size_ + count);
+}
+
+inline void JsonWriter::put(char character) {
+  *room_for(1) = character;
+}
+
+inline void JsonWriter::put(std::string_view text) {
+  std::ranges::copy(text, room_for(text.size()));
+}
+
 JsonWriter& JsonWriter::begin_object(JsonLayout layout) {
   return begin('{', '}', layout);
 }
@@ -49,7 +64,7 @@ JsonWriter& JsonWriter::begin_array(JsonLayout layout) {
 
 JsonWriter& JsonWriter::begin(char opener, char closer, JsonLayout layout) {
   begin_item();
-  text_ += opener;
+  put(opener);
   open_.push_back({closer, layout});
   return *this;
 }
@@ -58,14 +73,14 @@ JsonWriter& JsonWriter::end() {
   const Container ended = open_.back();
   open_.pop_back();
   if (ended.layout == JsonLayout::line_each && ended.has_items) begin_line();
-  text_ += ended.closer;
+  put(ended.closer);
   return *this;
 }
 
 JsonWriter& JsonWriter::key(std::string_view name) {
   value(name);
-  text_ += ':';
-  if (!style_.compact) text_ += ' ';
+  put(':');
+  if (!style_.compact) put(' ');
   after_key_ = true;
   return *this;
 }
@@ -96,12 +111,13 @@ JsonWriter& JsonWriter::raw(std::string_view json) {
 }
 
 JsonWriter& JsonWriter::continue_raw(std::string_view json) {
-  text_ += json;
+  put(json);
   flush_if_full();
   return *this;
 }
 
 std::string JsonWriter::finish() {
+  text_.resize(std::exchange(size_, 0));
   std::string text = std::exchange(text_, {});
   if (!sink_) return text;
   sink_(text);
@@ -112,43 +128,43 @@ void JsonWriter::begin_item() {
   if (std::exchange(after_key_, false) || open_.empty()) return;
   flush_if_full();
   const bool follows = std::exchange(open_.back().has_items, true);
-  if (follows) text_ += ',';
+  if (follows) put(',');
   if (open_.back().layout == JsonLayout::line_each) {
     begin_line();
   } else if (follows && !style_.compact) {
-    text_ += ' ';
+    put(' ');
   }
 }
 
 void JsonWriter::begin_line() {
-  text_ += '\n';
-  text_.append(2 * open_.size(), ' ');
+  put('\n');
+  std::memset(room_for(2 * open_.size()), ' ', 2 * open_.size());
 }
 
 void JsonWriter::append_quoted(std::string_view text) {
-  text_ += '"';
+  put('"');
   while (!text.empty()) {
     const std::string_view piece = first_piece(text);
     text.remove_prefix(piece.size());
     if (needs_no_escape(piece)) {
-      text_ += piece;
+      put(piece);
     } else {
       // Short of escaping all, nlohmann lets C1 controls and the marks that reorder text through.
       using Json = nlohmann::ordered_json;
       const std::string quoted =
           style_.ensure_ascii ? Json(piece).dump(-1, ' ', true, Json::error_handler_t::replace)
                               : json_string(piece);
-      text_.append(quoted, 1, quoted.size() - 2);
+      put(std::string_view(quoted).substr(1, quoted.size() - 2));
     }
     flush_if_full();
   }
-  text_ += '"';
+  put('"');
 }
 
 void JsonWriter::flush_if_full() {
-  if (text_.size() < kPieceSize || !sink_) return;
-  sink_(text_);
-  text_.clear();
+  if (size_ < kPieceSize || !sink_) return;
+  sink_({text_.data(), size_});
+  size_ = 0;
 }
 
 }  // namespace ckpt

@@ -82,6 +82,9 @@ class JsonWriter {
   };
 
   JsonWriter& begin(char opener, char closer, JsonLayout layout);
+  char* room_for(std::size_t count);
+  void put(char character);
+  void put(std::string_view text);
   void begin_item();
   void begin_line();
   void append_quoted(std::string_view text);
@@ -90,6 +93,7 @@ class JsonWriter {
   JsonStyle style_;
   Sink sink_;
   std::string text_;
+  std::size_t size_ = 0;  // How much of that is written.
   std::vector<Container> open_;
   bool after_key_ = false;
 };

@@ -47,6 +47,7 @@ std::string_view short_escape(char32_t c) {
 }  // namespace
 
 bool is_utf8(std::string_view text, Surrogates surrogates) {
+  if (std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; })) return true;
   while (!text.empty()) {
     const Decoded next = decode_first(text);
     if (next.length == 0) return false;

@@ -174,8 +174,8 @@ SourcePtr data_of(MemberLocator& locator, const ZipEntry& entry,
 }
 
 std::uint64_t bytes_outside(std::vector<Extent> extents, std::uint64_t file_size) {
-  std::sort(extents.begin(), extents.end(),
-            [](const Extent& a, const Extent& b) { return a.begin < b.begin; });
+  if (!std::ranges::is_sorted(extents, {}, &Extent::begin))
+    std::ranges::sort(extents, {}, &Extent::begin);
   extents.push_back({file_size, file_size});
   std::uint64_t outside = 0;
   std::uint64_t end = 0;
@@ -211,8 +211,7 @@ ZipListing list_zip(const SourcePtr& file, const std::string& path) {
   const auto spool = std::make_shared<InflationSpool>();
   Cursor cursor(slice(file, directory.offset, directory.size));
   MemberLocator locator(file, directory);
-  std::vector<Extent> extents = {
-      {directory.offset, directory.offset + directory.size + directory.closing_size}};
+  std::vector<Extent> extents;
   std::uint64_t count = 0;
   std::uint64_t stored_bytes = 0;
   for (; cursor.remaining() > 0; ++count) {
@@ -233,7 +232,8 @@ ZipListing list_zip(const SourcePtr& file, const std::string& path) {
     fail_damaged("the zip directory lists {} members where it promises {}", count, directory.count);
   }
   listing.end = directory.end;
-  listing.unambiguous = extents[0].end == directory.end && !directory.zip64_record_apart;
+  extents.push_back({directory.offset, directory.offset + directory.size + directory.closing_size});
+  listing.unambiguous = extents.back().end == directory.end && !directory.zip64_record_apart;
   listing.unread_bytes = bytes_outside(std::move(extents), file->size());
   return listing;
 }
@@ -250,16 +250,19 @@ ZipArchive::ZipArchive(std::vector<ZipMember> unpacked) : members_(std::move(unp
 }
 
 void ZipArchive::index_names() {
+  by_name_ = HashIndex(members_.size());
   for (std::size_t i = 0; i < members_.size(); ++i) {
-    if (!by_name_.emplace(members_[i].name, i).second) {
-      fail_damaged("two zip members are named {}", quote(members_[i].name));
-    }
+    const std::string_view name = members_[i].name;
+    const auto is_same = [&](std::size_t other) { return members_[other].name == name; };
+    if (by_name_.add(std::hash<std::string_view>()(name), i, is_same) != i)
+      fail_damaged("two zip members are named {}", quote(name));
   }
 }
 
 const ZipMember* ZipArchive::find(std::string_view name) const {
-  const auto found = by_name_.find(name);
-  return found == by_name_.end() ? nullptr : &members_[found->second];
+  const auto found = by_name_.find(std::hash<std::string_view>()(name),
+                                   [&](std::size_t each) { return members_[each].name == name; });
+  return found ? &members_[*found] : nullptr;
 }
 
 std::vector<std::shared_ptr<const ChecksummedSource>> ZipArchive::checksums() const {

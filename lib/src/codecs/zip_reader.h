@@ -4,9 +4,9 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
+#include "base/hash_index.h"
 #include "sources/checksummed.h"
 #include "sources/inflated.h"
 
@@ -50,7 +50,7 @@ class ZipArchive {
 
   std::uint64_t unread_bytes_ = 0;
   std::vector<ZipMember> members_;
-  std::unordered_map<std::string_view, std::size_t> by_name_;
+  HashIndex by_name_;
 };
 
 }  // namespace ckpt

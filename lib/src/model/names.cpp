@@ -1,9 +1,9 @@
 #include "model/names.h"
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "base/big_integer.h"
+#include "base/hash_index.h"
 #include "base/text.h"
 
 namespace ckpt {
@@ -148,7 +148,7 @@ bool is_flat_dict(const Graph& graph, Value value) {
 }
 
 std::vector<std::size_t> first_ties(const Graph& graph, const std::vector<Named>& tensors) {
-  std::unordered_map<std::string, std::size_t> first;
+  std::optional<HashIndex> first;
   std::vector<bool> seen(graph.size());
   std::vector<bool> repeated(graph.size());
   for (const Named& each : tensors) {
@@ -163,9 +163,15 @@ std::vector<std::size_t> first_ties(const Graph& graph, const std::vector<Named>
     // Most tensors have one name and a storage of their own, and need no key.
     const bool shared =
         view.storage.use_count() > 1 || repeated[static_cast<std::size_t>(each.value)];
-    const bool tieable = shared && view.storage && byte_size(view) > 0;
-    ties.push_back(tieable ? first.try_emplace(view_key(view), ties.size()).first->second
-                           : ties.size());
+    if (!shared || !view.storage || byte_size(view) == 0) {
+      ties.push_back(ties.size());
+      continue;
+    }
+    if (!first) first.emplace(tensors.size());
+    const std::string key = view_key(view);
+    ties.push_back(first->add(std::hash<std::string>()(key), ties.size(), [&](std::size_t other) {
+      return view_key(graph.tensor(tensors[other].value).view) == key;
+    }));
   }
   return ties;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstring>
 
 #include "base/error.h"
 #include "base/limits.h"
@@ -19,10 +20,12 @@ class CompactText {
 
   std::string_view rest() const { return rest_; }
 
-  bool take(std::string_view literal) {
-    if (!rest_.starts_with(literal)) return false;
-    rest_.remove_prefix(literal.size());
-    return true;
+  // With its size known, the comparison is a few instructions.
+  template <std::size_t kSize>
+  bool take(const char (&literal)[kSize]) {
+    constexpr std::size_t kLength = kSize - 1;
+    return rest_.size() >= kLength && std::memcmp(rest_.data(), literal, kLength) == 0 &&
+           skip(kLength);
   }
 
   bool take_ascii(std::string_view& text) {
@@ -31,14 +34,14 @@ class CompactText {
       return c < ' ' || c > '~' || c == '"' || c == '\\';
     });
     text = {rest_.begin(), end};
-    return take(text) && take("\"");
+    return skip(text.size()) && take("\"");
   }
 
   bool take_count(std::int64_t& number) {
     const auto [end, problem] = std::from_chars(rest_.begin(), rest_.end(), number);
     if (problem != std::errc() || rest_[0] == '-' || (rest_[0] == '0' && end != rest_.begin() + 1))
       return false;
-    return take({rest_.begin(), end});
+    return skip(static_cast<std::size_t>(end - rest_.begin()));
   }
 
   bool take_entry(HeaderEntry& entry) {
@@ -63,13 +66,18 @@ class CompactText {
         in_string = !in_string;
       } else if (!in_string && (rest_[at] == '{' || rest_[at] == '}')) {
         object = rest_.substr(0, at + 1);
-        return rest_[at] == '}' && take(object);
+        return rest_[at] == '}' && skip(object.size());
       }
     }
     return false;
   }
 
  private:
+  bool skip(std::size_t count) {
+    rest_.remove_prefix(count);
+    return true;
+  }
+
   std::string_view rest_;
 };
 
@@ -82,8 +90,8 @@ SafetensorsHeader::SafetensorsHeader(std::string text) : text_(std::move(text)) 
   parse_any();
 }
 
-// Nearly every file is spelled this way. For 20,000 tensors this takes 2.4 ms, simdjson 6.8 ms and
-// nlohmann longer still, and all of listing them 29 ms.
+// Nearly every file is spelled this way. This takes a third of simdjson's time, and nlohmann is
+// slower still.
 bool SafetensorsHeader::parse_compact() {
   CompactText text(trim(text_));
   std::string_view metadata_text;
