@@ -4,125 +4,41 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import subprocess
 import sys
-from functools import cache
 from pathlib import Path
 
+from contenders import (
+    BARE,
+    CKPT,
+    EMPTY,
+    RING,
+    SCRIPT,
+    SUFFIXES,
+    bare,
+    convert,
+    cp,
+    forget_workloads,
+    inside_mount,
+    made,
+    ours,
+    saved,
+    script_convert,
+)
 from timing import (
     Command,
     Contender,
-    Prepare,
     clear,
     cold,
     race,
-    remove,
     run,
-    time_once,
-    warm,
     warm_with_free_memory,
+    warm_with_fresh_memory,
 )
-from workloads import FP8_CONFIG, LORA_CONFIG, fp8_items, lora_items, random_items, shapes_of
+from workloads import FP8_CONFIG, LORA_CONFIG, fp8_items, lora_items
 
-BUILD, ROUNDS = Path(sys.argv[1]), int(sys.argv[2])
-CKPT = BUILD / "ckpt"
-BARE = BUILD / "scripts/benchmarks/ckpt_bare"
-EMPTY = BUILD / "scripts/benchmarks/ckpt_empty"
-SCRIPT = [sys.executable, Path(__file__).with_name("peers.py")]
-
-SUFFIXES = {"pickle": ".pkl", "folder": "/", "torch": ".pt", "safetensors": ".safetensors"}
-# Each format is read once and written once.
-RING = list(zip(SUFFIXES, [*list(SUFFIXES)[1:], "pickle"]))
-
-
-def saved(path: str, items: dict[str, str], *flags: object) -> None:
-    Path("items.json").write_text(json.dumps(items))
-    run([CKPT, "save", path, "--items", "items.json", "--no-sync", *flags])
-    os.sync()
-
-
-def made(workload: str, form: str = "safetensors", *flags: object, stem: str = "") -> str:
-    """The workload in that format, flushed and in the cache."""
-    path = f"{stem or workload}{SUFFIXES[form]}"
-    if not Path(path).exists():
-        saved(path, random_items(shapes_of(workload)), *flags)
-    return path
-
-
-def forget_workloads() -> None:
-    for name in os.listdir():
-        remove(name)
-    os.sync()
-
-
-def ours(*arguments: object) -> Contender:
-    return Contender("ckpt", [[CKPT, *arguments]])
-
-
-def convert(
-    source: str, form: str, *flags: object, name: str = "ckpt", target: float | None = None
-) -> Contender:
-    output = "out" + SUFFIXES[form]
-    transforms = flags if {"--cast", "--transpose"} & set(flags) else ()
-    return Contender(
-        name,
-        [[CKPT, "convert", source, output, *flags]],
-        output,
-        target,
-        check=[CKPT, "verify", source, output, *transforms],
-    )
-
-
-def script_convert(source: str, form: str, target: float, *protocol: int) -> Contender:
-    output = "out" + SUFFIXES[form]
-    return Contender(
-        "the script",
-        [[*SCRIPT, "convert", source, output, *protocol]],
-        output,
-        target,
-        True,
-        [CKPT, "verify", source, output],
-    )
-
-
-def cp(source: str, target: float, flushed: bool = True) -> Contender:
-    commands: list[Command] = [["cp", "-r", source, "copy"], ["sync"]]
-    return Contender(
-        "cp, sync" if flushed else "cp", commands[: 2 if flushed else 1], "copy", target
-    )
-
-
-def bare_variant(
-    job: str, way: str, threads: int, files: tuple[str, ...], target: float | None
-) -> Contender:
-    output = "copy" if job == "copy" else None
-    command = [BARE, job, way, threads, *files, *([output] if output else [])]
-    return Contender(
-        f"bare {job} {way} x{threads}",
-        [command],
-        output,
-        target,
-        check=["cmp", files[0], output] if output else None,
-        is_limit=True,
-    )
-
-
-@cache
-def bare(job: str, *files: str, target: float | None = None, prepare: Prepare = warm) -> Contender:
-    """The fastest way to do that job, found by trying."""
-    cores = len(os.sched_getaffinity(0))
-    counts = {"copy": [cores, 4 * cores], "read": [2]}.get(job, [cores])
-    ways = ["pread", "map", "direct" if prepare is cold else "populate"]
-    variants = [bare_variant(job, way, count, files, target) for way in ways for count in counts]
-
-    def trial(variant: Contender) -> float:
-        seconds = time_once(variant, prepare)[0]
-        clear(variant)
-        return seconds
-
-    trials = [[trial(each) for each in variants] for _ in range(2)]
-    bests = [min(column) for column in zip(*trials)]
-    return variants[bests.index(min(bests))]
+ROUNDS = int(sys.argv[2])
 
 
 def flushed() -> None:
@@ -140,8 +56,8 @@ def unflushed() -> None:
         for first, second in RING:
             source = made(workload, first)
             job = f"{workload}, {first} to {second}, --no-sync"
-            own, peers = convert(source, second, "--no-sync"), [cp(source, 1.2, False)]
-            race(job, own, peers, ROUNDS)
+            own, peers = convert(source, second, "--no-sync"), [cp(source, 1, False)]
+            race(f"{job}, into fresh memory", own, peers, ROUNDS, warm_with_fresh_memory)
             race(f"{job}, into touched memory", own, peers, ROUNDS, warm_with_free_memory)
         forget_workloads()
 
@@ -165,6 +81,7 @@ def transforms() -> None:
     for workload, flags, target in (
         ("M", ("--cast", "bf16"), 1.2),
         ("M", ("--transpose", "*"), 1.2),
+        ("M", ("--transpose", "h.*"), None),
         ("E", ("--transpose", "*"), 4),
     ):
         source = made(workload)
@@ -238,7 +155,7 @@ def inspect() -> None:
     race(
         "S, inspect --json",
         ours("inspect", "--json", made("S")),
-        [listing(made("S"), "safe_open", 0.2)],
+        [listing(made("S"), "safe_open", 0.1)],
         ROUNDS,
     )
     for workload in "LM":
@@ -325,21 +242,39 @@ def conditions() -> None:
     )
 
     # ramfs is the one file system at hand that refuses O_DIRECT.
-    Path("ram").mkdir()
-    if subprocess.run(["mount", "-t", "ramfs", "ramfs", "ram"], check=False).returncode != 0:
-        print("\nwithout direct I/O: skipped, since mounting a ramfs needs root")
-        return
-    try:
-        os.chdir("ram")
-        race(
-            "M, to torch, without direct I/O",
-            convert(f"../{source}", "torch"),
-            [cp(f"../{source}", 1)],
-            ROUNDS,
-        )
-    finally:
-        os.chdir("..")
-        run(["umount", "ram"])
+    with inside_mount("-t", "ramfs", "ramfs") as is_mounted:
+        if is_mounted:
+            own, peer = convert(f"../{source}", "torch"), cp(f"../{source}", 1)
+            race("M, to torch, without direct I/O", own, [peer], ROUNDS)
+
+
+def race_no_clone(job: str, source: str, form: str, flags: Command, target: float | None) -> None:
+    own = convert(source, form, *flags)
+    own.check = [CKPT, "verify", source, own.output, *(flags if "--add-prefix" in flags else [])]
+    peer = convert(source, form, *flags, "--no-clone", name="--no-clone", target=target)
+    peer.check = own.check
+    race(job, own, [peer], ROUNDS)
+    free = shutil.disk_usage(".").free
+    run(own.commands[0])
+    taken = (free - shutil.disk_usage(".").free) / Path(source).stat().st_size
+    print(f"  new space: {taken:.4%} of the source", flush=True)
+    clear(own)
+
+
+def cloning() -> None:
+    run(["truncate", "-s", "8G", "xfs.img"])
+    run(["mkfs.xfs", "-q", "xfs.img"])
+    with inside_mount("-o", "loop", "xfs.img") as is_mounted:
+        if not is_mounted:
+            return
+        # Otherwise every write would fill the page cache too, which no real disk makes it do.
+        device = subprocess.check_output(["findmnt", "-no", "SOURCE", "-T", "."], text=True)
+        run(["losetup", "--direct-io=on", device.strip()])
+        source, rename = made("M"), ["--add-prefix", "model."]
+        race_no_clone("M on XFS, new names", source, "safetensors", rename, 0.05)
+        race_no_clone("M on XFS, new metadata", source, "safetensors", ["--metadata", "a=b"], 0.05)
+        race_no_clone("M on XFS, to shards", source, "folder", ["--max-shard-size", "500MB"], 0.05)
+        race_no_clone("M on XFS, torch with new names", made("M", "torch"), "torch", rename, None)
 
 
 GROUPS = [
@@ -355,6 +290,7 @@ GROUPS = [
     scan,
     growth,
     conditions,
+    cloning,
 ]
 
 

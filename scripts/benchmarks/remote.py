@@ -134,10 +134,11 @@ def count(file_size: int, *arguments: str) -> None:
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     transfer = json.loads(result.stdout)["transfer"]
     seconds, peak = result.stderr.split()[-2:]
-    requests, size = transfer["requests"], transfer["bytes_read"]
+    requests, size, sent = transfer["requests"], transfer["bytes_read"], transfer["bytes_written"]
     print(
         f"  {' '.join(arguments):72} {seconds:>6} s {requests:5} requests {size / 1e6:9.2f} MB"
-        f" ({size / file_size:7.2%} of the file) {int(peak) / 1024:4.0f} MiB",
+        f" ({size / file_size:7.2%} of the file) down, {sent / file_size:7.2%} up"
+        f" {int(peak) / 1024:4.0f} MiB",
         flush=True,
     )
 
@@ -166,6 +167,17 @@ def main() -> None:
             source = stored(f"{workload}.pt")
             count(sizes[source], "verify", source)
             count(sizes[source], "convert", source, stored(f"{workload}-bf16.pt"), "--cast", "bf16")
+        print("\nWithin the store. Target: 5% of the bytes pass through ckpt.")
+        source, rename = stored(f"{WORKLOAD}.safetensors"), ["--add-prefix", "model."]
+        for output, flags in (
+            ("renamed.safetensors", rename),
+            ("labelled.safetensors", ["--metadata", "a=b"]),
+            ("shards/", ["--max-shard-size", "500MB"]),
+            ("anew.safetensors", [*rename, "--no-clone"]),
+        ):
+            count(sizes[source], "convert", source, stored(output), *flags)
+            run([CKPT, "verify", SOURCE, stored(output), *(rename if rename[0] in flags else [])])
+            run([S5CMD, "rm", stored(f"{output}*")])
 
 
 if __name__ == "__main__":

@@ -79,6 +79,17 @@ def touch_free_memory(output_size: int) -> None:
             memory[at] = 1
 
 
+def await_fresh_memory() -> None:
+    """Linux reports free memory to the host after 2 s. So whoever runs sooner after another
+    program gets that one's pages, and the order of a race would decide it."""
+    time.sleep(3)
+
+
+def warm_with_fresh_memory(contender: Contender) -> None:
+    warm(contender)
+    await_fresh_memory()
+
+
 def warm_with_free_memory(contender: Contender) -> None:
     warm(contender)
     touch_free_memory(sum(path.stat().st_size for path in inputs_of(contender)))
