@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "formats/orbax/folders.h"
 #include "formats/registry.h"
+#include "storage/run_store.h"
 #include "storage/text_file.h"
 
 namespace ckpt {
