@@ -53,8 +53,8 @@ TEST_CASE("The JSON of a listing is the text that the command prints") {
 TEST_CASE("The JSON of each report has the fields that its command prints") {
   const Scratch scratch;
   CHECK(fields_of(save_example(scratch / "a.pt")) ==
-        "schema path format tensor_count total_bytes dropped dry_run removed files decisions "
-        "warnings ok");
+        "schema path format tensor_count total_bytes shared_bytes dropped dry_run removed files "
+        "decisions warnings ok");
   CHECK(fields_of(commands::inspect({.path = scratch / "a.pt", .show = "w"})) ==
         "schema format name value warnings ok");
   CHECK(fields_of(commands::verify({scratch / "a.pt"})) ==

@@ -80,6 +80,8 @@ TEST_CASE("Every fuzz target accepts its seed and notices damage to it") {
       CHECK_NOTHROW(objections += bed.feed(damaged).empty() ? 0U : 1U);
     };
     for_each_damaged(bed.seed(), feed, 20);
+    // A lenient parser objects to few kinds of damage.
+    if (objections == 0) for_each_damaged(bed.seed(), feed);
     CHECK(objections > 0);
     const std::string objection = bed.feed(bed.seed());
     INFO(objection);
