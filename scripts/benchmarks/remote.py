@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from latency import LatencyProxy
-from timing import Command, Contender, race, run, touch_free_memory
+from timing import Command, Contender, await_fresh_memory, race, run, touch_free_memory
 from workloads import random_items, shapes_of
 
 CKPT, PROGRAMS, ROUNDS = Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
@@ -122,8 +122,10 @@ def convert(job: str, source: str, output: str) -> None:
     if is_download != is_upload:
         peers.insert(0, contender("s5cmd cp", [[S5CMD, "cp", source, output]], output, 1.1))
     ours = contender("ckpt", [[CKPT, "convert", source, output, "--no-sync"]], output)
-    race(job, ours, peers, ROUNDS)
-    if not is_upload:
+    if is_upload:
+        race(job, ours, peers, ROUNDS)
+    else:
+        race(f"{job}, into fresh memory", ours, peers, ROUNDS, lambda _: await_fresh_memory())
         size = Path(SOURCE).stat().st_size
         race(f"{job}, into touched memory", ours, peers, ROUNDS, lambda _: touch_free_memory(size))
 
