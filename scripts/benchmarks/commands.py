@@ -248,15 +248,22 @@ def conditions() -> None:
             race("M, to torch, without direct I/O", own, [peer], ROUNDS)
 
 
+def settled_free_space() -> int:
+    """XFS frees a removed file's blocks in the background, and a freeze waits for that."""
+    run(["fsfreeze", "--freeze", "."])
+    run(["fsfreeze", "--unfreeze", "."])
+    return shutil.disk_usage(".").free
+
+
 def race_no_clone(job: str, source: str, form: str, flags: Command, target: float | None) -> None:
     own = convert(source, form, *flags)
     own.check = [CKPT, "verify", source, own.output, *(flags if "--add-prefix" in flags else [])]
     peer = convert(source, form, *flags, "--no-clone", name="--no-clone", target=target)
     peer.check = own.check
     race(job, own, [peer], ROUNDS)
-    free = shutil.disk_usage(".").free
+    free = settled_free_space()
     run(own.commands[0])
-    taken = (free - shutil.disk_usage(".").free) / Path(source).stat().st_size
+    taken = (free - settled_free_space()) / Path(source).stat().st_size
     print(f"  new space: {taken:.4%} of the source", flush=True)
     clear(own)
 
