@@ -56,7 +56,7 @@ void keep_footers_as_written(Formatter& formatter) {
 
 class Parser {
  public:
-  /// If `first_word` names a command, the others are left out, which saves a third of the start-up.
+  /// If `first_word` names a command, the others are left out, which saves a fifth of the start-up.
   explicit Parser(std::string_view first_word = {})
       : app_("Save, inspect, convert and verify model checkpoints.", "ckpt") {
     app_.get_formatter()->column_width(30);
