@@ -226,3 +226,20 @@ def test_more_means_than_fit_in_a_buffer(ckpt, shape, axis):
     ckpt("convert", "a.npz", "b.npz", "--recipe", "r.json", "--verify")
     mean = array.mean(axis, np.float64, keepdims=True).astype(np.float32)
     assert_holds("b.npz", {"w": np.concatenate([array, mean, mean], axis)}, step)
+
+
+# Two workers gather from a mapping of the file, and eight from ordinary reads.
+@pytest.mark.parametrize("threads", ["2", "8"])
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "int64"])
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((2051, 1531), [1, 0]), ((131, 157, 163), [2, 0, 1]), ((700001, 5), [1, 0])]
+)
+def test_permuting_more_than_a_window_of_the_file(ckpt, shape, axes, dtype, threads):
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    array = np.frombuffer(np.random.default_rng(0).bytes(size), dtype).reshape(shape)
+    np.savez("a.npz", w=array)
+    ckpt("convert", "a.npz", "a.safetensors", "--no-sync")
+    step = {"permute": "w", "axes": axes}
+    Path("r.json").write_text(json.dumps({"ckpt_recipe": 1, "steps": [step]}))
+    ckpt("convert", "a.safetensors", "b.npz", "--recipe", "r.json", "--threads", threads)
+    assert_holds("b.npz", {"w": array.transpose(axes)}, step)

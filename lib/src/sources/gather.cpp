@@ -47,6 +47,16 @@ std::uint64_t elements_spanned_by(std::span<const Axis> axes) {
   return span;
 }
 
+// Cuts a box in two along one axis. `take` gets each part, and its offsets in the whole.
+template <class Take>
+void for_each_half(std::vector<Axis> axes, std::size_t cut, const Take& take) {
+  const Axis whole = axes[cut];
+  const std::uint64_t half = axes[cut].extent = std::bit_floor(whole.extent - 1);
+  take(axes, 0, 0);
+  axes[cut].extent = whole.extent - half;
+  take(std::move(axes), half * whole.in_stride, half * whole.out_stride);
+}
+
 /// The inner axes that lie so close together that one read takes them all.
 struct Run {
   /// The axes are sorted by their stride in the storage, largest first.
@@ -178,12 +188,10 @@ void Gather::map_box(std::uint64_t in_offset, std::vector<Axis> axes, std::byte*
   const std::uint64_t begin = in_offset * item_size_;
   const std::uint64_t size = elements_spanned_by(axes) * item_size_;
   if (size > kWindow) {
-    const Axis whole = axes.front();
-    const std::uint64_t half = axes.front().extent = std::bit_floor(whole.extent - 1);
-    map_box(in_offset, axes, out, scratch);
-    axes.front().extent = whole.extent - half;
-    return map_box(in_offset + half * whole.in_stride, std::move(axes),
-                   out + half * whole.out_stride * item_size_, scratch);
+    return for_each_half(
+        std::move(axes), 0, [&](std::vector<Axis> half, std::uint64_t from, std::uint64_t to) {
+          map_box(in_offset + from, std::move(half), out + to * item_size_, scratch);
+        });
   }
   const auto copy = [&](const std::byte* window) { copy_strided(window, out, axes, item_size_); };
   if (!look_in_cache(*storage_, {begin, begin + size}, copy))
@@ -209,17 +217,13 @@ void Gather::read_box(std::uint64_t in_offset, std::vector<Axis> axes, std::byte
   }
   // Halve the box: along the storage while runs are long, so that tiles stay wide enough to write.
   constexpr std::uint64_t kLongRunBytes = 4 * kKiB;
-  Axis& cut = run * item_size_ > kLongRunBytes && axes.back().in_stride > 0 &&
-                      axes.back().extent * item_size_ > kLongRunBytes
-                  ? axes.back()
-                  : axes.front();
-  const Axis whole = cut;
-  const std::uint64_t half = std::bit_floor(whole.extent - 1);
-  cut.extent = half;
-  read_box(in_offset, axes, out, scratch);
-  cut.extent = whole.extent - half;
-  read_box(in_offset + half * whole.in_stride, std::move(axes),
-           out + half * whole.out_stride * item_size_, scratch);
+  const bool has_long_runs = run * item_size_ > kLongRunBytes && axes.back().in_stride > 0 &&
+                             axes.back().extent * item_size_ > kLongRunBytes;
+  const std::size_t cut = has_long_runs ? axes.size() - 1 : 0;
+  for_each_half(std::move(axes), cut,
+                [&](std::vector<Axis> half, std::uint64_t from, std::uint64_t to) {
+                  read_box(in_offset + from, std::move(half), out + to * item_size_, scratch);
+                });
 }
 
 void Gather::read_runs(std::uint64_t in_offset, std::span<const Axis> outer, std::uint64_t run,
