@@ -12,14 +12,19 @@ endif()
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(ckpt_libraries REQUIRED QUIET IMPORTED_TARGET icu-uc libisal re2 libxxhash libzstd)
 
+# Sets NAME_LIBRARY and NAME_HEADERS. CMake alone pairs conda's library with the system's headers.
+function(ckpt_find_with_headers name library header)
+  find_library(${name}_LIBRARY ${library} REQUIRED)
+  cmake_path(GET ${name}_LIBRARY PARENT_PATH folder)
+  find_path(${name}_HEADERS ${header} HINTS ${folder}/../include REQUIRED)
+endfunction()
+
 # Each shared library slows every start, so LevelDB and Snappy are linked statically where archives
 # lie beside them. The library also goes into shared objects. Debian's archives are not compiled for
 # those, and fit only while their symbols are hidden.
 function(ckpt_find_leveldb)
-  find_library(CKPT_LEVELDB_LIBRARY leveldb REQUIRED)
-  find_library(CKPT_SNAPPY_LIBRARY snappy REQUIRED)
-  find_path(CKPT_LEVELDB_HEADERS leveldb/table.h REQUIRED)
-  find_path(CKPT_SNAPPY_HEADERS snappy.h REQUIRED)
+  ckpt_find_with_headers(CKPT_LEVELDB leveldb leveldb/table.h)
+  ckpt_find_with_headers(CKPT_SNAPPY snappy snappy.h)
   set(libraries ${CKPT_LEVELDB_LIBRARY} ${CKPT_SNAPPY_LIBRARY})
   list(TRANSFORM libraries REPLACE "\\.so$" .a OUTPUT_VARIABLE archives)
   list(APPEND archives -Wl,--exclude-libs=libleveldb.a -Wl,--exclude-libs=libsnappy.a)

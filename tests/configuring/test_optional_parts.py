@@ -2,10 +2,9 @@
 
 import os
 import shutil
-import subprocess
 
 import pytest
-from conftest import ROOT
+from configuring import configure
 
 # What Debian's mpicxx says and does when libopenmpi-dev is missing.
 WRAPPER_WITHOUT_HEADERS = """#!/bin/sh
@@ -17,14 +16,6 @@ case $1 in
   *) exec c++ -I/absent/openmpi/include "$@" ;;
 esac
 """
-
-
-def configure(folder, *options):
-    """CMake's messages, and the compile commands that it decided on."""
-    command = ["cmake", "-S", ROOT, "-B", folder / "build", "-G", "Ninja", *options]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
-    return result.stderr, (folder / "build/compile_commands.json").read_text()
 
 
 def test_an_mpi_without_its_headers_is_left_out(tmp_path, monkeypatch):
